@@ -1,0 +1,29 @@
+"""What the commands share."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cajax._checks import InputError
+from cajax.instances import BY_NAME
+
+ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=f"A TOML file, or: {', '.join(BY_NAME)}.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Seed = Annotated[int, typer.Option(help="With the replicate's number, it decides every draw.")]
+Replicates = Annotated[int, typer.Option(help="Independent runs of each rule.")]
+
+
+def as_json(data: Any) -> str:
+    return json.dumps(data, allow_nan=False)
+
+
+def prepare_folder(out: Path) -> None:
+    """Find out before a long run, and not after it, that its results cannot be written."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise InputError(f"cannot write to the folder --out {out}: {error.strerror}") from None

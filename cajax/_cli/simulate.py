@@ -1,0 +1,103 @@
+import contextlib
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from cajax import _simulate, plot
+from cajax._allocation import optimal_allocation
+from cajax._checks import InputError
+from cajax._cli.common import AsJson, ProblemName, Replicates, Seed, as_json, prepare_folder
+from cajax._engine.job import make_job
+from cajax._files import configure, find_instance
+from cajax._problem import Instance
+from cajax._results.runs import Runs
+from cajax._results.storage import atomically
+from cajax._results.summary import side_by_side
+from cajax._sampling import RULES
+from cajax._stopping import GLR, STOPS
+from cajax._sweep.grid import refuse_repeats
+from cajax._tracing import label
+
+RULE_HELP = f"Repeat it to compare: {', '.join(RULES)}. Settings follow a colon: track-and-stop:period=10,tracking=c."
+
+
+def simulate(
+    problem: ProblemName,
+    rule: Annotated[list[str], Option(help=RULE_HELP)] = ["pan"],  # noqa: B006
+    stop: Annotated[str, Option(help=f"One of: {', '.join(STOPS)}.")] = "glr",
+    delta: Annotated[float, Option(help="The error level.")] = 0.01,
+    replicates: Replicates = _simulate.DEFAULT_REPLICATES,
+    max_budget: Annotated[
+        float | None,
+        Option(help="Each run's cap. Default: 1e6 pulls of the dearest arm; with --stop none, 1e4 at the mean cost."),
+    ] = None,
+    seed: Seed = 0,
+    precision: Annotated[str, Option(help="float64 or float32.")] = "float64",
+    block_growth: Annotated[float | None, Option(help="Pull in blocks of this share of the pulls so far.")] = None,
+    block_size: Annotated[int | None, Option(help="Pull in blocks of at least this many.")] = None,
+    checkpoints: Annotated[int | None, Option(help="Record curves at this many points, for --out.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for the replicates, the summary and plots.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Run sampling rules many times, and show what each spends to reach an answer."""
+    instance, delta = find_instance(problem), GLR(delta).delta
+    rules = [configure("rule", RULES, _settings(text), delta=delta) for text in rule]
+    refuse_repeats("--rule", [label(each) for each in rules])
+    stopping = configure("stop", STOPS, stop, delta=delta)
+    options: dict[str, Any] = {"replicates": replicates, "max_budget": max_budget, "seed": seed, "precision": precision}
+    options |= {"block_growth": block_growth, "block_size": block_size, "checkpoints": checkpoints}
+    for each in rules:
+        make_job(instance, each, stopping, **options)
+    if out is not None:
+        prepare_folder(out)
+
+    results = [_simulate.simulate(instance, each, stopping, **options) for each in rules]
+    summaries = [runs.summary() for runs in results]
+    rows = [summary.to_dict() | {"rule": text} for text, summary in zip(rule, summaries, strict=True)]
+    report = {
+        "problem": problem,
+        "stop": stopping.name,
+        "delta": delta,
+        "names": instance.problem.names,
+        "results": rows,
+    }
+    heading = f"{problem}, stopping by {stopping.name}" + (f" at delta {delta:g}" if hasattr(stopping, "delta") else "")
+    print(as_json(report) if json else f"{heading}\n{side_by_side(summaries)}")
+    if out is not None:
+        _write(out, instance, results, report)
+
+
+def _settings(text: str) -> dict[str, Any]:
+    """`name:key=value,key=value` as a table."""
+    name, _, rest = text.partition(":")
+    table: dict[str, Any] = {"kind": name}
+    for setting in filter(None, rest.split(",")):
+        key, equals, table[key] = setting.partition("=")
+        if not equals:
+            raise InputError(f"--rule {text}: write each setting as key=value")
+        with contextlib.suppress(ValueError):
+            table[key] = int(table[key]) if table[key].isdigit() else float(table[key])
+    return table
+
+
+def _write(out: Path, instance: Instance, results: list[Runs], report: dict[str, Any]) -> None:
+    from matplotlib.figure import Figure  # slow, and only --out needs it
+
+    for runs in results:
+        runs.save(out / (re.sub(r"[^\w.=-]+", "_", runs.rule).strip("_") + ".parquet"))
+    with atomically(out / "summary.json") as file:
+        file.write(as_json(report).encode())
+    best = optimal_allocation(instance)
+    plots = {
+        "budgets": lambda ax: plot.budgets(results, ax),
+        "allocation": lambda ax: plot.allocation(results, best, ax),
+    }
+    if results[0].curves is not None:
+        plots["posterior-error"] = lambda ax: plot.posterior_error(results, best, ax)
+    for name, draw in plots.items():
+        figure = Figure(figsize=(8, 5), layout="constrained")
+        draw(figure.subplots())
+        with atomically(out / f"{name}.png") as file:
+            figure.savefig(file, dpi=130)

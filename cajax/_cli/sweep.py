@@ -1,0 +1,41 @@
+import contextlib
+import json as json_module
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from cajax._checks import InputError
+from cajax._cli.common import AsJson, as_json
+from cajax._sweep.compare import compare
+from cajax._sweep.file import load_sweep
+
+
+def sweep(
+    file: Annotated[Path, Argument(metavar="SWEEP.toml")],
+    out: Annotated[Path, Option(help="The folder of results. The same command resumes a sweep that is there.")],
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Run a grid of simulations, and compare each rule with the first."""
+    definition = load_sweep(file)
+    with contextlib.nullcontext() if scheduler is None else _connect(scheduler) as client:
+        table = compare(definition.run(out, client))
+    if json:
+        print(as_json({"results": json_module.loads(table.to_json(orient="records", double_precision=15))}))
+    else:
+        print(
+            table.rename(columns=lambda name: name.split("_")[0]).to_string(index=False, float_format="{:.5g}".format)
+        )
+        print("\nThe difference is in mean budget, from the first rule's; low and high are its paired 95% interval.")
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask: install cajax with its dask extra") from None
+    try:
+        return Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach --scheduler {address}: {error}") from None

@@ -1,0 +1,1 @@
+"""The simulator: replicates in lockstep, in chunks, on every core or device."""

@@ -1,0 +1,72 @@
+"""A chunk: one tile of replicates advancing in lockstep. The replicates lie on the last axis."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int
+
+from cajax._engine.rounds import Purse, Replicate, Setting, Status
+from cajax._lanes import lanewise
+from cajax._learner import Learner
+from cajax._tally import Tally
+from cajax._types import Flag, Index
+
+STRIDE = 16  # rounds in one scan; between scans, a tile whose replicates have all ended leaves early
+
+
+class Progress(eqx.Module):
+    """What a replicate carries between chunks. The belief is not here: each chunk fits it afresh."""
+
+    tally: Tally
+    state: Any
+    status: Index
+
+
+class Tile(eqx.Module):
+    """`own` holds the leaves of the setting that differ between replicates, and None elsewhere."""
+
+    progress: Progress
+    own: Setting
+    words: Array
+    left: Array
+
+
+def advance(shared: Setting, tile: Tile, start: Index, end: Index, in_lanes: bool) -> tuple[Progress, Array, Array]:
+    """Run from `start` pulls to `end`: the progress, the answers, and the pulls reached."""
+    batch: Any = lanewise if in_lanes else functools.partial(jax.vmap, in_axes=-1, out_axes=-1)
+    purse = Purse(tile.left, tile.progress.tally.counts)
+
+    def each(move: Callable[..., Any], *lanes: Any) -> Any:
+        def one(lane: Any) -> Any:
+            own, words, purse, *rest = lane
+            return move(Replicate(eqx.combine(own, shared), words, purse), *rest)
+
+        return batch(one)((tile.own, tile.words, purse, *lanes))
+
+    def step(carry: tuple[Index, Learner, Array], _: None) -> tuple[Any, None]:
+        pulls, learner, status = carry
+        move, due = Replicate.round if shared.blocks is None else Replicate.block, pulls < end
+        learner, status = each(lambda replicate, *lanes: move(replicate, *lanes, pulls, due), learner, status)
+        size = 1 if shared.blocks is None else shared.blocks.size(pulls)
+        return (jnp.where(due, pulls + size, pulls), learner, status), None
+
+    def unfinished(carry: tuple[Index, Learner, Int[Array, " lanes"]]) -> Flag:
+        return (carry[0] < end) & (carry[2] == Status.RUNNING).any()
+
+    opening = start == 0
+    progress = lax.cond(opening, lambda: each(_open, tile.progress), lambda: tile.progress)
+    learner = each(lambda replicate, p: Learner.of(replicate.setting.problem, p.tally, p.state), progress)
+    carry = jnp.where(opening, shared.problem.arms, start), learner, progress.status
+    pulls, learner, status = lax.while_loop(unfinished, lambda c: lax.scan(step, c, length=STRIDE)[0], carry)
+    status, answers = each(Replicate.close, learner, status)
+    return Progress(learner.tally, learner.state, status), answers, jnp.broadcast_to(pulls, status.shape)
+
+
+def _open(replicate: Replicate, blank: Progress) -> Progress:
+    tally, state, status = replicate.open()
+    return Progress(tally, state, jnp.maximum(status, blank.status))  # an idle lane stays idle

@@ -1,0 +1,131 @@
+"""What happens to one replicate: the opening pulls, a round or a block, and the verdict."""
+
+import enum
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, UInt32
+
+from cajax._learner import Learner
+from cajax._numerics.select import positions, take
+from cajax._problem import Problem, Truth
+from cajax._randomness import Dice
+from cajax._sampling import Rule
+from cajax._stopping import Stop
+from cajax._tally import Tally
+from cajax._types import Answer, Counts, Flag, Index, Scalar
+from cajax._view import Snapshot
+
+MAX_PULLS = 2**31 - 1
+_RULE, _REWARD = 0, 1  # forks of a round's dice
+
+
+class Status(enum.IntEnum):
+    RUNNING = 0
+    STOPPED = 1
+    CENSORED = 2
+    FAILED = 3
+
+
+class Blocks(eqx.Module):
+    """A block holds `growth` times the pulls so far, and at least `least`."""
+
+    growth: Any
+    least: Any
+
+    def size(self, pulls: Index) -> Index:
+        wanted = jnp.maximum(jnp.floor(self.growth * pulls), self.least)
+        return jnp.minimum(wanted, MAX_PULLS - pulls).astype(jnp.int32)
+
+
+class Setting(eqx.Module):
+    """All that stays fixed while a replicate runs."""
+
+    problem: Problem
+    truth: Truth
+    rule: Rule
+    stop: Stop
+    blocks: Blocks | None
+
+
+class Purse(eqx.Module):
+    """The money that was left at some counts. Spending is reckoned from there, so float32 stays exact."""
+
+    left: Scalar
+    counts: Counts
+
+
+class Replicate(eqx.Module):
+    """A replicate's moves, given its setting, key and purse."""
+
+    setting: Setting
+    words: UInt32[Array, " 2"]
+    purse: Purse
+
+    def open(self) -> tuple[Tally, Any, Index]:
+        """Pull each arm once, as far as the budget goes: the tally, the rule's state and the status."""
+        problem = self.setting.problem
+        arms = positions(problem.arms)
+        paid = jnp.cumsum(self.setting.truth.costs) <= self.purse.left
+        rewards = jax.vmap(self._reward)(arms, arms)
+        tally = Tally.of(paid.astype(jnp.int32), jnp.where(paid, rewards, 0))
+        return tally, self.setting.rule.init(problem), _status(True, False, ~paid.all())
+
+    def round(self, learner: Learner, status: Index, pulls: Index, due: Flag) -> tuple[Learner, Index]:
+        """Stop, or pull one arm. Unless the round is `due`, nothing changes."""
+        problem, view = self.setting.problem, self._look(learner, pulls)
+        arm, state = self.setting.rule.select(view, learner.state, self._dice(pulls, _RULE))
+        arm = jnp.asarray(arm, jnp.int32)
+        broke = take(self.setting.truth.costs, arm) > self._left(view)
+        status = self._judge(view, status, due, (arm >= 0) & (arm < problem.arms), broke)
+        going = due & (status == Status.RUNNING)
+        state = _where(going, state, learner.state)
+        return learner.tell(problem, jnp.where(going, arm, -1), self._reward(arm, pulls), state), status
+
+    def block(self, learner: Learner, status: Index, pulls: Index, due: Flag) -> tuple[Learner, Index]:
+        """Stop, or pull a block, cut down in proportion if it costs more than is left."""
+        setting, view = self.setting, self._look(learner, pulls)
+        model, truth = setting.problem.model, setting.truth
+        size = setting.blocks.size(pulls)  # type: ignore[union-attr]
+        wanted, state = setting.rule.select_block(view, learner.state, self._dice(pulls, _RULE), size)
+        part = jnp.clip(self._left(view) / (wanted * truth.costs).sum(), 0, 1)
+        counts = jnp.floor(wanted * part).astype(jnp.int32)
+        status = self._judge(view, status, due, wanted.min() >= 0, counts.max() <= 0)
+        going = due & (status == Status.RUNNING)
+        counts = jnp.where(going, counts, 0)
+        sums = model.family.draw_sums(counts, truth.means, model.variances, self._dice(pulls, _REWARD))
+        return learner.tell_block(setting.problem, counts, sums, _where(going, state, learner.state)), status
+
+    def close(self, learner: Learner, status: Index) -> tuple[Index, Answer]:
+        """The status, failed if the estimate is not finite, and the answer."""
+        pulls = learner.tally.counts.sum(dtype=jnp.int32)
+        status = jnp.where(jnp.isfinite(learner.belief.theta).all(), status, jnp.int32(Status.FAILED))
+        return status, learner.answer(self.setting.problem, self._dice(pulls, _RULE))
+
+    def _dice(self, pulls: Index, purpose: int) -> Dice:
+        return Dice(self.words, pulls).fork(purpose)
+
+    def _look(self, learner: Learner, pulls: Index) -> Snapshot:
+        return learner.look(self.setting.problem, pulls, self._dice(pulls, _RULE))
+
+    def _left(self, view: Snapshot) -> Scalar:
+        return self.purse.left - ((view.counts - self.purse.counts) * self.setting.truth.costs).sum()
+
+    def _reward(self, arm: Index, pulls: Index) -> Scalar:
+        model, means = self.setting.problem.model, self.setting.truth.means
+        return model.family.draw(take(means, arm), take(model.variances, arm), self._dice(pulls, _REWARD))
+
+    def _judge(self, view: Snapshot, status: Index, due: Flag, valid: Flag, broke: Flag) -> Index:
+        verdict = _status(valid, self.setting.stop.reached(view, self.setting.truth), broke)
+        return jnp.where(due & (status == Status.RUNNING), verdict, status)
+
+
+def _status(valid: Any, stopped: Any, broke: Any) -> Index:
+    going = jnp.where(broke, jnp.int32(Status.CENSORED), jnp.int32(Status.RUNNING))
+    return jnp.where(stopped, jnp.int32(Status.STOPPED), jnp.where(valid, going, jnp.int32(Status.FAILED)))
+
+
+def _where(condition: Flag, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda new, old: jnp.where(condition, new, old).astype(old.dtype), new, old)

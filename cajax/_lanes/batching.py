@@ -1,0 +1,139 @@
+"""Running a graph with the replicates on the last axis."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from cajax._lanes.graph import ELEMENTWISE, Graph, Lane, Step, bind
+
+SELECT_LIMIT = 8  # up to this many rows, selecting among all beats fetching one
+
+
+@functools.cache
+def compiler_options() -> dict[str, Any]:
+    """Keep barriers until after fusion, and use the widest vectors. Only speed depends on these."""
+    options = {"xla_disable_hlo_passes": "cse_barrier_expander", "xla_cpu_prefer_vector_width": 512}
+    import os
+
+    options |= eval(os.environ.get("XO", "{}"))
+    try:
+        jax.jit(lax.optimization_barrier, compiler_options=options)(0.0)
+    except jax.errors.JaxRuntimeError:  # they are not stable options, and a later XLA may drop them
+        return {}
+    return options
+
+
+def lanewise(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """As `jax.vmap(function, in_axes=-1, out_axes=-1)`, for a function of one pytree."""
+
+    def batched(lanes: Any) -> Any:
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), lanes)
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(one)
+        leaves = jax.tree.leaves(lanes)
+        return jax.tree.unflatten(jax.tree.structure(shapes), _run(closed, leaves, leaves[0].shape[-1]))
+
+    return batched
+
+
+def _run(closed: Any, arguments: Sequence[Array], width: int) -> list[Array]:
+    """A closed jaxpr on arguments that may have the lane axis. Every result has it."""
+    inputs = [Lane(a) if jnp.ndim(x) > a.ndim else x for a, x in zip(closed.in_avals, arguments, strict=True)]
+    values = {lane: x for lane, x in zip(inputs, arguments, strict=True) if isinstance(lane, Lane)}
+    graph = Graph()
+    outputs = graph.add(closed, inputs)
+    steps, stored = graph.plan(outputs)
+
+    def read(operand: Any) -> Array:
+        return values[operand] if isinstance(operand, Lane) else operand
+
+    for step in steps:
+        operands = [read(operand) for operand in step.operands]
+        rule = _elementwise if step.name in ELEMENTWISE else _RULES.get(step.name, _vmapped)
+        for lane, value in zip(step.results, rule(step, operands, width), strict=True):
+            values[lane] = lax.optimization_barrier(value) if lane in stored else value
+    return [_widen(read(output), aval, width) for output, aval in zip(outputs, closed.out_avals, strict=True)]
+
+
+def _widen(x: Array, aval: Any, width: int) -> Array:
+    """`x`, which has the shape of `aval` with or without the lane axis, with it."""
+    return x if jnp.ndim(x) > aval.ndim else lax.broadcast_in_dim(x, (*aval.shape, width), range(aval.ndim))
+
+
+def _vmapped(step: Step, operands: list[Array], width: int) -> list[Array]:
+    axes = [-1 if isinstance(operand, Lane) else None for operand in step.operands]
+    return jax.vmap(functools.partial(bind, step.equation), axes, -1)(*operands)
+
+
+def _elementwise(step: Step, operands: list[Array], width: int) -> list[Array]:
+    shape = *step.results[0].aval.shape, width
+    wide = (_widen(x, atom.aval, width) for x, atom in zip(operands, step.equation.invars, strict=True))
+    return bind(step.equation, *(jnp.broadcast_to(x, shape) for x in wide))
+
+
+def _broadcast(step: Step, operands: list[Array], width: int) -> list[Array]:
+    shape, axes = step.results[0].aval.shape, step.equation.params["broadcast_dimensions"]
+    return [lax.broadcast_in_dim(operands[0], (*shape, width), (*axes, len(shape)))]
+
+
+def _reshape(step: Step, operands: list[Array], width: int) -> list[Array]:
+    if step.name == "reshape" and step.equation.params["dimensions"] is not None:
+        return _vmapped(step, operands, width)
+    return [lax.reshape(operands[0], (*step.results[0].aval.shape, width))]
+
+
+def _transpose(step: Step, operands: list[Array], width: int) -> list[Array]:
+    order = step.equation.params["permutation"]
+    return [lax.transpose(operands[0], (*order, len(order)))]
+
+
+def _lookup(step: Step, operands: list[Array], width: int) -> list[Array]:
+    """`table[index]`, where each replicate has its own index."""
+    table, index, *_ = operands
+    shape, own = step.equation.invars[0].aval.shape, isinstance(step.operands[0], Lane)
+    if step.results[0].aval.shape != (1, *shape[1:]) or not isinstance(step.operands[1], Lane):
+        return _vmapped(step, operands, width)
+    if shape[0] <= SELECT_LIMIT:
+        rows = [table[i] if own else table[i][..., None] for i in range(shape[0])]
+        picked = functools.reduce(lambda x, i: jnp.where(index >= i, rows[i], x), range(shape[0]), rows[0])
+        return [picked[None]]
+    row_size = table.size // shape[0]
+    offsets = lax.iota(jnp.int32, row_size).reshape(table.shape[1:] if own else (*shape[1:], 1))
+    flat = jnp.clip(index, 0, shape[0] - 1).astype(jnp.int32) * row_size + offsets
+    return [jnp.ravel(table).at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)[None]]
+
+
+def _scan(step: Step, operands: list[Array], width: int) -> list[Array]:
+    params = step.equation.params
+    body, fixed, carried = params["jaxpr"], params["num_consts"], params["num_carry"]
+    avals = body.in_avals[fixed : fixed + carried]
+    start = [_widen(x, aval, width) for x, aval in zip(operands[fixed:], avals, strict=False)]
+
+    def iterate(carry: list[Array], xs: list[Array]) -> tuple[list[Array], list[Array]]:
+        results = _run(body, [*operands[:fixed], *carry, *xs], width)
+        return results[:carried], results[carried:]
+
+    end, stacked = lax.scan(iterate, start, operands[fixed + carried :], params["length"], params["reverse"])
+    return [*end, *stacked]
+
+
+def _cond(step: Step, operands: list[Array], width: int) -> list[Array]:
+    if isinstance(step.operands[0], Lane):
+        return _vmapped(step, operands, width)
+    branches = [functools.partial(_run, branch, width=width) for branch in step.equation.params["branches"]]
+    return lax.switch(operands[0], branches, operands[1:])
+
+
+_RULES = {
+    "broadcast_in_dim": _broadcast,
+    "reshape": _reshape,
+    "squeeze": _reshape,
+    "transpose": _transpose,
+    "dynamic_slice": _lookup,
+    "scan": _scan,
+    "cond": _cond,
+}

@@ -1,0 +1,82 @@
+"""Instances that differ from one replicate to the next."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import lax
+
+from cajax._checks import InputError
+from cajax._models.linear import Linear
+from cajax._problem import Instance, Problem, Truth, nearest_pitfall, unnamed
+from cajax._randomness import replicate_keys, threefry
+from cajax._tracing import on_host
+
+_THETA, _COSTS = 2**32 - 1, 2**32 - 2  # in place of a round number, which never gets this high
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomInstance:
+    """A problem for which each replicate draws its own truth, from the seed and its number alone.
+
+    Args:
+        theta: a frozen `scipy.stats` distribution for the entries of theta (for independent arms, the
+            means), or fixed values.
+        costs: likewise for the costs; if left out, the problem's own.
+    """
+
+    problem: Problem
+    theta: Any
+    costs: Any = None
+
+    def __post_init__(self) -> None:
+        if self.costs is not None and self.problem.price_function is not None:
+            raise InputError("costs cannot be both random and a function of theta")
+        self.instance(0, 0)
+
+    def instance(self, seed: int, replicate: int) -> Instance:
+        """The instance that one replicate faces."""
+        theta, prices = self._draw(seed, np.array([replicate]))
+        return Instance(_priced(self.problem, None if prices is None else prices[0]), theta[0])
+
+    def truths(self, seed: int, replicates: np.ndarray) -> Truth:
+        """The truths of many replicates, along the last axis."""
+        truths, tied = _truths(unnamed(self.problem), *self._draw(seed, replicates))
+        low, high = self.problem.model.family.means
+        doubtful = tied | ~((truths.means > low) & (truths.means < high) & (truths.costs > 0)).all(1)
+        for replicate in replicates[doubtful]:
+            try:
+                self.instance(seed, replicate)
+            except InputError as error:
+                raise InputError(f"the random instance of replicate {replicate}: {error}") from None
+        return jax.tree.map(lambda x: np.moveaxis(x, 0, -1), truths)
+
+    def _draw(self, seed: int, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        model, keys = self.problem.model, replicate_keys(seed, replicates)[..., None]
+
+        def entries(field: str, law: Any, size: int, purpose: int) -> np.ndarray:
+            bits, _ = threefry(keys[0], keys[1], np.uint32(purpose), np.arange(size, dtype=np.uint32))
+            try:
+                values = law.ppf((bits + 0.5) / 2**32) if hasattr(law, "ppf") else np.asarray(law, float)
+                return np.broadcast_to(values, bits.shape)
+            except (TypeError, ValueError):
+                raise InputError(f"{field} must be a scipy.stats distribution for {size} entries") from None
+
+        size = model.features.shape[1] if isinstance(model, Linear) else model.arms
+        prices = None if self.costs is None else entries("costs", self.costs, model.arms, _COSTS)
+        return entries("theta", self.theta, size, _THETA), prices
+
+
+def _priced(problem: Problem, prices: Any) -> Problem:
+    return problem if prices is None else eqx.tree_at(lambda p: p.prices, problem, prices)
+
+
+@on_host
+def _truths(problem: Problem, thetas: Any, prices: Any) -> tuple[Any, Any]:
+    def one(drawn: Any) -> tuple[Truth, Any]:
+        truth = Truth.at(_priced(problem, drawn[1]), drawn[0])
+        return truth, nearest_pitfall(problem.query, truth)[1]
+
+    return lax.map(one, (thetas, prices))

@@ -1,0 +1,61 @@
+"""The paper's figures."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from cajax import plot
+from cajax._files import configure, find_instance
+from cajax._results.storage import atomically
+from cajax._sampling import RULES
+from cajax._simulate import simulate
+from cajax._stopping import PosteriorOracle
+
+TARGETS = 1e-2, 1e-3  # the paper states the second, but its medians are those of the first
+CAP = 1e6
+
+
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    """An instance, and the median budget that the paper reports for each rule."""
+
+    problem: str
+    medians: dict[str, float]
+
+
+_HARD = Panel(
+    "paper-hard",
+    {"pan": 27_700, "track-and-stop-paper": 33_200, "lingape": 88_500, "od-linbai": 108_000, "uniform": 144_000},
+)
+_EQUAL = Panel("paper-equal-costs", {"pan": 460, "track-and-stop-paper": 450, "lingape": 595})
+_TRAP = Panel("paper-cost-trap", {"pan": 12_500, "track-and-stop-paper": 11_000, "lingape": 34_200})
+FIGURES = {"figure-1": [_HARD], "figure-2": [_EQUAL, _TRAP], "figure-2-left": [_EQUAL], "figure-2-right": [_TRAP]}
+
+
+def reproduce(name: str, out: Path, targets: Sequence[float], replicates: int, seed: int) -> pd.DataFrame:
+    """Write the figure, with a row for each target, and the table of medians, which is also returned."""
+    from matplotlib.figure import Figure  # slow, and every command imports this module
+
+    panels, stops = FIGURES[name], [PosteriorOracle(target) for target in targets]
+    figure = Figure(figsize=(6.4 * len(panels), 4 * len(stops)), layout="constrained")
+    rows: dict[tuple[str, str], dict[str, float | None]] = {}
+    for stop, axes in zip(stops, figure.subplots(len(stops), len(panels), squeeze=False), strict=True):
+        for panel, ax in zip(panels, axes, strict=True):
+            instance, results = find_instance(panel.problem), []
+            for rule_name, published in panel.medians.items():
+                rule = configure("rule", RULES, rule_name, delta=stop.delta)
+                runs = simulate(instance, rule, stop, replicates=replicates, max_budget=CAP, seed=seed)
+                results.append(dataclasses.replace(runs, rule=rule_name))
+                summary = runs.summary()
+                row = rows.setdefault((panel.problem, rule_name), {"paper": published})
+                values = summary.median_budget, *summary.median_interval
+                row |= {f"{key} {stop.delta:g}": x for key, x in zip(("median", "low", "high"), values, strict=True)}
+            plot.budgets(results, ax).set_title(f"{panel.problem}: posterior error at most {stop.delta:g}")
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["problem", "rule"])
+    with atomically(out / f"{name}.png") as file:
+        figure.savefig(file, dpi=130)
+    with atomically(out / f"{name}.csv") as file:
+        table.to_csv(file)
+    return table

@@ -1,0 +1,1 @@
+"""Results: one row for each replicate, their summary, and their storage."""

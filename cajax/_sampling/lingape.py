@@ -1,0 +1,38 @@
+"""LinGapE."""
+
+from typing import Any, cast
+
+import jax.numpy as jnp
+
+from cajax._models.linear import Linear
+from cajax._numerics.select import argmax, argmin
+from cajax._problem import Problem
+from cajax._randomness import Dice
+from cajax._sampling.base import Rule, require_linear_best_arm
+from cajax._stopping import delta_field, heuristic_threshold
+from cajax._types import Index
+from cajax._view import Snapshot
+
+
+class LinGapE(Rule):
+    """The greedy rule of Xu, Honda and Sugiyama (2018), which ignores cost.
+
+    The challenger is the arm with the best optimistic gap to the leader, at a width of
+    sqrt(2 log((1 + log n) / delta)). The pull is the one that most reduces the variance of that gap.
+    """
+
+    name = "lingape"
+
+    delta: Any = delta_field()
+
+    def check(self, problem: Problem) -> None:
+        require_linear_best_arm(self, problem)
+
+    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+        model, pitfalls = cast(Linear, view.problem.model), view.pitfalls
+        variances = model.contrast_variances(view.belief, pitfalls)
+        level = heuristic_threshold(view.pulls.astype(variances.dtype), self.delta)
+        least_gaps = pitfalls.slack(view.means) - jnp.sqrt(2 * level * variances)
+        challenger = pitfalls.pick(argmin(jnp.where(variances > 0, least_gaps, jnp.inf), view.luck))
+        reductions = view.project(challenger).profile / (1 + model.mean_variances(view.belief) / model.variances)
+        return argmax(reductions, view.luck), state

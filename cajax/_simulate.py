@@ -1,0 +1,101 @@
+"""The simulator's entry point."""
+
+import dataclasses
+import importlib.metadata
+from collections.abc import Sequence
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from cajax._checks import integer
+from cajax._engine.curves import measure
+from cajax._engine.job import Job, make_job
+from cajax._engine.program import cores, local_devices
+from cajax._engine.rounds import Status
+from cajax._engine.run import run
+from cajax._engine.waves import Outcome
+from cajax._problem import Instance
+from cajax._random_instance import RandomInstance
+from cajax._results.runs import Curves, Runs
+from cajax._sampling import Rule
+from cajax._stopping import GLR, FixedBudget, Stop
+from cajax._tracing import describe, label
+
+DEFAULT_REPLICATES = 200
+
+
+def simulate(
+    instance: Instance | RandomInstance,
+    rule: Rule,
+    stop: Stop | None = None,
+    *,
+    replicates: int | range = DEFAULT_REPLICATES,
+    max_budget: float | None = None,
+    seed: int = 0,
+    precision: str = "float64",
+    block_growth: float | None = None,
+    block_size: int | None = None,
+    checkpoints: int | Sequence[int] | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> Runs:
+    """Run a sampling rule on an instance many times.
+
+    Args:
+        stop: `GLR(delta=0.01)` if left out.
+        replicates: how many, or a range of their numbers. Replicate r is the same in any company.
+        max_budget: the cap on each replicate's spending. By default, a million pulls of the dearest arm;
+            under `FixedBudget`, ten thousand at the mean cost.
+        precision: "float64" or "float32". Blocks always compute in float64.
+        block_growth: commit blocks of this share of the pulls so far. It is far faster, and spends more.
+        block_size: commit blocks of this many pulls; with `block_growth`, of at least this many.
+        checkpoints: numbers of pulls at which to record `Runs.curves`, or how many to space evenly in log.
+        threads: CPU threads; by default one for each core.
+        progress: show a bar, if standard error is a terminal.
+    """
+    stop = GLR() if stop is None else stop
+    job = make_job(
+        instance,
+        rule,
+        stop,
+        replicates=replicates,
+        max_budget=max_budget,
+        seed=seed,
+        precision=precision,
+        block_growth=block_growth,
+        block_size=block_size,
+        checkpoints=checkpoints,
+    )
+    threads = cores() if threads is None else integer("threads", threads, 1, 4096)
+    with tqdm(total=len(job.replicates), desc=rule.name, unit="run", leave=False, disable=not progress or None) as bar:
+        outcome, timing = run(job, threads, bar)
+
+    settings = {"rule": describe(rule), "stop": {"name": stop.name} | describe(stop), "seed": job.seed}
+    settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(job.shared.blocks)}
+    settings |= {"device": local_devices()[0].device_kind, "devices": len(local_devices())}
+    settings["versions"] = {name: importlib.metadata.version(name) for name in ("cajax", "jax", "jaxlib")}
+    names = np.array([status.name.lower() for status in Status])
+    if isinstance(stop, FixedBudget):
+        names[Status.CENSORED] = "stopped"
+    size, right = len(job.replicates), np.asarray(job.setting.truth.answer)
+    answers = outcome.answers.reshape(-1, size)
+    return Runs(
+        rule=label(rule),
+        names=instance.problem.names,
+        replicate=np.asarray(job.replicates),
+        status=names[outcome.status],
+        counts=outcome.counts.T,
+        costs=job.costs.T,
+        answers=np.moveaxis(outcome.answers, -1, 0),
+        correct=(answers == right.reshape(len(answers), -1)).all(0) & (outcome.status != Status.FAILED),
+        settings=settings | dataclasses.asdict(timing),
+        curves=_curves(job, outcome) if job.checkpoints else None,
+    )
+
+
+def _curves(job: Job, outcome: Outcome) -> Curves:
+    counts = np.moveaxis(outcome.counts_at, -1, 0).astype(float)
+    counts[~counts.any(-1)] = np.nan
+    rate, error = measure(job.shared, job.own, outcome.counts_at, outcome.sums_at)
+    budget = np.einsum("rca,ar->rc", counts, job.costs)
+    return Curves(np.array(job.checkpoints), budget, rate, error, counts / counts.sum(-1, keepdims=True))

@@ -1,0 +1,1 @@
+"""Sweeps: a grid of simulations that streams to disk and resumes."""

@@ -1,0 +1,124 @@
+"""Sweep files."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from cajax._checks import InputError, choice, integer, known_keys, number
+from cajax._files import PROBLEM_KEYS, configure, find_instance, parse_instance, read_toml
+from cajax._problem import Instance, Problem
+from cajax._queries import QUERIES
+from cajax._random_instance import RandomInstance
+from cajax._sampling import RULES, Rule
+from cajax._stopping import STOPS, Stop
+from cajax._sweep.grid import Sweep, refuse_repeats
+from cajax._tracing import label
+
+KEYS = [field.name for field in dataclasses.fields(Sweep)] + ["deltas"]
+MAX_VARIANTS = 10_000
+
+
+def load_sweep(path: str | os.PathLike[str]) -> Sweep:
+    """The sweep in a TOML file. Problem files that it names are found beside it."""
+    table = read_toml(path)
+    try:
+        known_keys("key", table, KEYS)
+        entries = _listed(table.pop("problems", None), "problems")
+        problems = [named for entry in entries for named in _problems(entry, Path(path).parent)]
+        rules = [rule for entry in _listed(table.pop("rules", "pan"), "rules") for rule in _rules(entry)]
+        refuse_repeats("problems", [name for name, _ in problems])
+        refuse_repeats("rules", [name for name, _ in rules])
+        grid = itertools.product(
+            _listed(table.pop("stops", "glr"), "stops"), _listed(table.pop("deltas", 0.01), "deltas")
+        )
+        stops = [configure("stop", STOPS, name, delta=delta) for name, delta in grid]
+        return Sweep(dict(problems), dict(rules), list({label(stop): stop for stop in stops}.values()), **table)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _listed(value: Any, field: str) -> list[Any]:
+    if value is None or value == []:
+        raise InputError(f"{field} is missing or empty")
+    return value if isinstance(value, list) else [value]
+
+
+def _variants(choices: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Every way of taking one value for each key."""
+    values = [_listed(value, key) for key, value in choices.items()]
+    integer("the number of variants", math.prod(map(len, values)), 1, MAX_VARIANTS)
+    return (dict(zip(choices, taken, strict=True)) for taken in itertools.product(*values))
+
+
+def _rules(entry: Any) -> Iterator[tuple[str, Any]]:
+    for settings in _variants(entry if isinstance(entry, dict) else {"kind": entry}):
+        yield label(configure("rule", RULES, settings)), functools.partial(_rule_for, settings)
+
+
+def _rule_for(settings: dict[str, Any], stop: Stop) -> Rule:
+    """A rule that takes a delta and was given none gets the stopping rule's."""
+    return configure("rule", RULES, settings, delta=getattr(stop, "delta", 0.01))
+
+
+def _problems(entry: Any, folder: Path) -> Iterator[tuple[str, Instance | RandomInstance]]:
+    if not isinstance(entry, dict):
+        yield str(entry).removesuffix(".toml"), find_instance(str(entry), folder)
+        return
+    known_keys("key of a problem:", entry, [*PROBLEM_KEYS, "label", "vary", "arms"])
+    name, vary = entry.pop("label", None), entry.pop("vary", {})
+    if not isinstance(name, str) or not isinstance(vary, dict):
+        raise InputError("a problem written out in a sweep needs a label, and its vary must be a table")
+    for changes in _variants(vary):
+        table = copy.deepcopy(entry)
+        for place, value in changes.items():
+            _assign(table, place, value)
+        suffix = ", ".join(f"{place}={value}" for place, value in changes.items())
+        yield f"{name}({suffix})" if changes else name, _instance(table)
+
+
+def _assign(table: Any, place: str, value: Any) -> None:
+    """Set an entry such as `costs.2` or `query.level`."""
+    try:
+        *parents, last = (int(part) if part.isdigit() else part for part in place.split("."))
+        functools.reduce(lambda inner, part: inner[part], parents, table)[last] = value
+    except (LookupError, TypeError):
+        raise InputError(f"vary names {place!r}, which the problem does not have") from None
+
+
+def _instance(table: dict[str, Any]) -> Instance | RandomInstance:
+    if not any(isinstance(table.get(key), dict) for key in ("means", "theta", "costs")):
+        return parse_instance(table)
+    known_keys("key of a problem:", table, [*PROBLEM_KEYS, "arms"])
+    key = "theta" if "features" in table else "means"
+    if "family" not in table or {"means", "theta"} & set(table) != {key}:
+        raise InputError("a random problem needs family, and either means or both features and theta")
+    theta = _law(key, table.pop(key))
+    if key == "means" and isinstance(theta, list):
+        table.setdefault("arms", len(theta))
+    costs = _law("costs", table.pop("costs")) if isinstance(table.get("costs"), dict) else None
+    query = configure("query", QUERIES, table.pop("query", "best-arm"))
+    return RandomInstance(Problem(**table, query=query), theta, costs)
+
+
+def _law(field: str, table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    import scipy.stats  # slow, and only random problems need it
+
+    laws: dict[str, Any] = {
+        "normal": (("mean", "sd"), scipy.stats.norm),
+        "uniform": (("low", "high"), lambda low, high: scipy.stats.uniform(low, high - low)),
+        "log-uniform": (("low", "high"), scipy.stats.loguniform),
+    }
+    keys, make = choice(f"kind of {field}", table.get("kind"), laws)
+    known_keys(f"key of {field}:", table, ["kind", *keys])
+    law = make(*(number(f"{field}.{key}", table.get(key)) for key in keys))
+    if math.isnan(law.ppf(0.5)):
+        raise InputError(f"{field} is no distribution: check its {keys[0]} and {keys[1]}")
+    return law

@@ -1,0 +1,160 @@
+"""A sweep's definition, and running it."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from tqdm.auto import tqdm
+
+from cajax._checks import InputError, integer
+from cajax._engine.job import MAX_REPLICATES, make_job
+from cajax._problem import Instance
+from cajax._random_instance import RandomInstance
+from cajax._results.storage import runs_table
+from cajax._sampling import Rule
+from cajax._simulate import DEFAULT_REPLICATES, simulate
+from cajax._stopping import GLR, Stop
+from cajax._sweep.store import Store
+from cajax._tracing import describe, label
+
+MAX_SHARDS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One simulation of the grid. `columns` name it in the table."""
+
+    instance: Instance | RandomInstance
+    rule: Rule
+    stop: Stop
+    options: dict[str, Any]
+    columns: dict[str, Any]
+
+    def shard(self, replicates: range, threads: int | None) -> pa.Table:
+        runs = simulate(
+            self.instance, self.rule, self.stop, replicates=replicates, threads=threads, progress=False, **self.options
+        )
+        table = runs_table(runs)
+        for position, (name, value) in enumerate(self.columns.items()):
+            scalar = pa.scalar(value, pa.string() if isinstance(value, str) else pa.float64())
+            table = table.add_column(position, name, pa.repeat(scalar, len(table)))
+        return table
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """Every problem, under every rule and every stopping rule, with common random numbers.
+
+    Args:
+        problems: instances by name.
+        rules: a list, or rules by name. A function of the stopping rule may stand for a rule.
+        shard: the replicates in one file, which is also one Dask task and the most that a crash loses.
+
+    The other arguments are those of `simulate`.
+    """
+
+    problems: Mapping[str, Instance | RandomInstance]
+    rules: Sequence[Rule] | Mapping[str, Any]
+    stops: Sequence[Stop] = (GLR(),)
+    _: dataclasses.KW_ONLY
+    replicates: int = DEFAULT_REPLICATES
+    shard: int = 2000
+    max_budget: float | None = None
+    seed: int = 0
+    precision: str = "float64"
+    block_growth: float | None = None
+    block_size: int | None = None
+
+    def run(self, out: str | os.PathLike[str], client: Any = None, *, progress: bool = True) -> pd.DataFrame:
+        """Compute the shards that the folder `out` lacks, and give a row for each cell and replicate.
+
+        `client` is a `distributed.Client`. Only this process writes, so workers need no shared disk.
+        """
+        size = integer("replicates", self.replicates, 1, MAX_REPLICATES)
+        step = integer("shard", self.shard, 1, MAX_REPLICATES)
+        count = len(self.problems) * len(self.rules) * len(self.stops) * -(-size // step)
+        integer("the number of shards (problems x rules x stops x replicates / shard)", count, 1, MAX_SHARDS)
+        cells, parts = list(self._cells()), [range(size)[start : start + step] for start in range(0, size, step)]
+        for cell in cells:
+            make_job(cell.instance, cell.rule, cell.stop, replicates=parts[0], **cell.options)
+        store = Store.open(out, self._definition())
+        shards = list(itertools.product(range(len(cells)), parts))
+        missing = [shard for shard in shards if not store.has(*shard)]
+        done = len(shards) - len(missing)
+        with tqdm(total=len(shards), initial=done, unit="shard", disable=not progress or None) as bar:
+            for shard, table in _in_process(cells, missing) if client is None else _on_dask(client, cells, missing):
+                store.write(*shard, table)
+                bar.update()
+        return store.read(shards)
+
+    def _options(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("max_budget", "seed", "precision", "block_growth", "block_size")}
+
+    def _named_rules(self) -> dict[str, Any]:
+        if isinstance(self.rules, Mapping):
+            return dict(self.rules)
+        if not all(isinstance(rule, Rule) for rule in self.rules):
+            raise InputError("rules must be a list of rules such as cajax.PAN(), or a dictionary of them")
+        refuse_repeats("rules", [label(rule) for rule in self.rules])
+        return {label(rule): rule for rule in self.rules}
+
+    def _cells(self) -> Iterator[Cell]:
+        if not isinstance(self.problems, Mapping) or not all(isinstance(stop, Stop) for stop in self.stops):
+            raise InputError("problems must be a dictionary of instances, and stops a list of stopping rules")
+        refuse_repeats("stops", [label(stop) for stop in self.stops])
+        grid = itertools.product(self.problems.items(), self.stops, self._named_rules().items())
+        for (problem, instance), stop, (name, rule) in grid:
+            columns = {"problem": str(problem), "stop": stop.name, "delta": getattr(stop, "delta", None)}
+            yield Cell(instance, _made(rule, stop), stop, self._options(), columns | {"rule": str(name)})
+
+    def _definition(self) -> dict[str, Any]:
+        """All that decides the results, which is all but the number of replicates."""
+        problems = [[str(name), _digest(instance)] for name, instance in self.problems.items()]
+        rules = [[str(name), [_made(rule, stop) for stop in self.stops]] for name, rule in self._named_rules().items()]
+        grid = {"problems": problems, "rules": rules, "stops": list(self.stops), "shard": self.shard}
+        return describe(grid | self._options())
+
+
+def refuse_repeats(field: str, labels: Sequence[str]) -> None:
+    for name, times in Counter(labels).items():
+        if times > 1:
+            raise InputError(f"{field} has {name} {times} times")
+
+
+def _made(rule: Any, stop: Stop) -> Rule:
+    return rule(stop) if callable(rule) and not isinstance(rule, Rule | type) else rule
+
+
+def _digest(instance: Instance | RandomInstance) -> str:
+    # The true costs stand in for a cost function, whose code cannot be compared.
+    example = instance if isinstance(instance, Instance) else instance.instance(0, 0)
+    costs = example.problem.price_function and [f"{cost:.12g}" for cost in example.truth.costs]
+    return hashlib.sha256(json.dumps([describe(instance), costs]).encode()).hexdigest()
+
+
+Shard = tuple[int, range]
+
+
+def _in_process(cells: list[Cell], shards: list[Shard]) -> Iterator[tuple[Shard, pa.Table]]:
+    for cell, replicates in shards:
+        yield (cell, replicates), cells[cell].shard(replicates, None)
+
+
+def _on_dask(client: Any, cells: list[Cell], shards: list[Shard]) -> Iterator[tuple[Shard, pa.Table]]:
+    from distributed import as_completed  # an optional extra
+
+    # One thread a task, since Dask runs a task on each of a worker's threads.
+    pending = {client.submit(cells[cell].shard, part, 1, pure=False): (cell, part) for cell, part in shards}
+    try:
+        for future in as_completed(pending):
+            yield pending[future], future.result()
+            del pending[future]
+    finally:
+        client.cancel(list(pending))

@@ -1,0 +1,61 @@
+"""A sweep's folder: its definition, and a Parquet file for each shard."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cajax._checks import InputError
+from cajax._results.storage import FORMAT, atomically, check_format, write_table
+
+MANIFEST = "_sweep.json"  # Parquet readers skip names that start with _ or .
+COLUMNS = ["problem", "stop", "delta", "rule", "replicate", "status", "budget", "pulls", "correct"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str], definition: dict[str, Any]) -> "Store":
+        """Start a sweep in the folder, or make sure that it holds this one."""
+        folder = Path(folder)
+        if not (folder / MANIFEST).exists():
+            if any(folder.glob("*.parquet")):
+                raise InputError(f"{folder} holds Parquet files that are not a sweep's; choose another folder")
+            with atomically(folder / MANIFEST) as file:
+                file.write(json.dumps({"format": FORMAT, "definition": definition}, indent=1).encode())
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read {folder / MANIFEST}: {error}") from None
+        check_format(manifest, folder)
+        if changed := [key for key, value in definition.items() if manifest["definition"].get(key) != value]:
+            raise InputError(
+                f"{folder} holds a sweep with other {' and '.join(changed)}; "
+                "only replicates may change, so restore the definition or choose another folder"
+            )
+        return cls(folder)
+
+    def has(self, cell: int, replicates: range) -> bool:
+        """Whether the shard is there in full. One that is short or damaged is computed again."""
+        try:
+            return pq.read_metadata(self._path(cell, replicates)).num_rows >= len(replicates)
+        except (OSError, pa.ArrowException):
+            return False
+
+    def write(self, cell: int, replicates: range, table: pa.Table) -> None:
+        write_table(table, self._path(cell, replicates))
+
+    def read(self, shards: Sequence[tuple[int, range]]) -> pd.DataFrame:
+        tables = [pq.ParquetFile(self._path(*shard)).read(COLUMNS)[: len(shard[1])] for shard in shards]
+        return pa.concat_tables(tables).to_pandas()
+
+    def _path(self, cell: int, replicates: range) -> Path:
+        return self.folder / f"cell-{cell:06}-from-{replicates.start:09}.parquet"

@@ -1,0 +1,52 @@
+"""Which parts of a configuration are traced. Floats are, so that changing a number never recompiles."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def as_arrays(tree: T) -> T:
+    """The tree with its Python floats as NumPy arrays."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf, tree)
+
+
+def on_host(function: Callable[..., T]) -> Callable[..., T]:
+    """`function` compiled, run in float64 whatever the caller's settings, and giving NumPy."""
+    compiled = eqx.filter_jit(function)
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> T:
+        with jax.enable_x64(True):
+            return jax.device_get(compiled(*as_arrays(arguments)))
+
+    return run
+
+
+def describe(thing: Any) -> Any:
+    """A configuration as JSON data, to record with results and to tell when it has changed."""
+    if dataclasses.is_dataclass(thing):
+        fields = {field.name: describe(getattr(thing, field.name)) for field in dataclasses.fields(thing)}
+        return {"class": type(thing).__name__} | fields
+    if eqx.is_array(thing):
+        return thing.tolist()
+    if isinstance(thing, list | tuple):
+        return [describe(item) for item in thing]
+    if isinstance(thing, dict):
+        return {str(key): describe(value) for key, value in thing.items()}
+    if hasattr(thing, "ppf"):  # a frozen SciPy distribution
+        return [thing.dist.name, describe(thing.args), describe(thing.kwds)]
+    return thing if isinstance(thing, str | int | float | None) else getattr(thing, "__qualname__", repr(thing))
+
+
+def label(part: Any) -> str:
+    """A rule's name, with the settings that are not its defaults: `track-and-stop(period=10)`."""
+    values = ((field, describe(getattr(part, field.name))) for field in dataclasses.fields(part))
+    changed = [f"{field.name}={value}" for field, value in values if value != field.default]
+    return f"{part.name}({', '.join(changed)})" if changed else part.name
