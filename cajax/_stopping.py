@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax import lax
+from jax.scipy.special import ndtri
 
 from cajax._checks import InputError, number
 from cajax._models.linear import Linear
@@ -25,8 +27,8 @@ class Stop(eqx.Module):
     ridge: ClassVar[float] = 0.0
 
     @abc.abstractmethod
-    def reached(self, view: Snapshot, truth: Truth) -> Flag:
-        """Whether to stop now."""
+    def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
+        """Whether to stop now. It is ignored unless the replicate is `running`."""
 
     def prepare(self, problem: Problem) -> Problem:
         """The problem with its estimator settled, or an `InputError`."""
@@ -46,7 +48,7 @@ class GLR(Stop):
         events, arms = problem.query.union(problem.arms)
         return problem.model.deviation_bound(arms, pulls, jnp.log(float(events)) - jnp.log(self.delta))
 
-    def reached(self, view: Snapshot, truth: Truth) -> Flag:
+    def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
         return view.rates.min() > self.threshold(view.problem, view.pulls.astype(view.weights.dtype))
 
     def prepare(self, problem: Problem) -> Problem:
@@ -66,7 +68,7 @@ class GLRHeuristic(Stop):
 
     delta: Any = delta_field()
 
-    def reached(self, view: Snapshot, truth: Truth) -> Flag:
+    def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
         return view.rates.min() > heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
 
 
@@ -78,8 +80,13 @@ class PosteriorOracle(Stop):
 
     delta: Any = delta_field()
 
-    def reached(self, view: Snapshot, truth: Truth) -> Flag:
-        return view.defending(truth.answer).log_posterior_error() <= jnp.log(self.delta)
+    def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
+        def exact() -> Flag:
+            return view.defending(truth.answer).log_posterior_error() <= jnp.log(self.delta)
+
+        # No pitfall may hold more than delta on its own. The rule needs the rates anyway, so this is free.
+        least = jnp.minimum(ndtri(self.delta), 0) ** 2 / 2
+        return lax.cond(running & (view.rates.min() >= 0.999 * least), exact, lambda: jnp.bool_(False))
 
 
 class FixedBudget(Stop):
@@ -87,7 +94,7 @@ class FixedBudget(Stop):
 
     name = "none"
 
-    def reached(self, view: Snapshot, truth: Truth) -> Flag:
+    def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
         return jnp.bool_(False)
 
 

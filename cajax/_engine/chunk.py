@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from cajax._engine.rounds import Purse, Replicate, Setting, Status
-from cajax._lanes import lanewise
+from cajax._lanes import as_one_kernel, lanewise
 from cajax._learner import Learner
 from cajax._tally import Tally
 from cajax._types import Flag, Index
@@ -36,9 +36,9 @@ class Tile(eqx.Module):
     left: Array
 
 
-def advance(shared: Setting, tile: Tile, start: Index, end: Index, in_lanes: bool) -> tuple[Progress, Array, Array]:
+def advance(shared: Setting, tile: Tile, start: Index, end: Index, cpu: bool) -> tuple[Progress, Array, Array]:
     """Run from `start` pulls to `end`: the progress, the answers, and the pulls reached."""
-    batch: Any = lanewise if in_lanes else functools.partial(jax.vmap, in_axes=-1, out_axes=-1)
+    batch: Any = lanewise if cpu else functools.partial(jax.vmap, in_axes=-1, out_axes=-1)
     purse = Purse(tile.left, tile.progress.tally.counts)
 
     def each(move: Callable[..., Any], *lanes: Any) -> Any:
@@ -55,6 +55,9 @@ def advance(shared: Setting, tile: Tile, start: Index, end: Index, in_lanes: boo
         size = 1 if shared.blocks is None else shared.blocks.size(pulls)
         return (jnp.where(due, pulls + size, pulls), learner, status), None
 
+    def stride(carry: Any) -> Any:
+        return lax.scan(step, carry, length=STRIDE)[0]
+
     def unfinished(carry: tuple[Index, Learner, Int[Array, " lanes"]]) -> Flag:
         return (carry[0] < end) & (carry[2] == Status.RUNNING).any()
 
@@ -62,7 +65,7 @@ def advance(shared: Setting, tile: Tile, start: Index, end: Index, in_lanes: boo
     progress = lax.cond(opening, lambda: each(_open, tile.progress), lambda: tile.progress)
     learner = each(lambda replicate, p: Learner.of(replicate.setting.problem, p.tally, p.state), progress)
     carry = jnp.where(opening, shared.problem.arms, start), learner, progress.status
-    pulls, learner, status = lax.while_loop(unfinished, lambda c: lax.scan(step, c, length=STRIDE)[0], carry)
+    pulls, learner, status = lax.while_loop(unfinished, as_one_kernel(stride) if cpu else stride, carry)
     status, answers = each(Replicate.close, learner, status)
     return Progress(learner.tally, learner.state, status), answers, jnp.broadcast_to(pulls, status.shape)
 

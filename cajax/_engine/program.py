@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,13 +16,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cajax._engine.chunk import Progress, Tile, advance
 from cajax._engine.rounds import Setting
-from cajax._lanes import compiler_options
+from cajax._lanes import COMPILER_OPTIONS
 from cajax._tally import Tally
 
-CPU_TILE_BYTES = int(os.environ.get("TB", 2**17))  # of the widest array, so that a round stays in one core's cache
-CPU_WIDTHS = eval(
-    os.environ.get("TW", "16,240")
-)  # least and most; not a power of two, whose rows would share cache sets
+CPU_TILE_BYTES = 2**16  # of the widest array, so that a round stays in one core's cache
+CPU_WIDTHS = 48, 240  # least and most; odd multiples of 16, since powers of two share cache sets
+CPU_TAIL_WIDTH = 16
 ACCELERATOR_TILE_BYTES = 2**27
 ACCELERATOR_WIDTHS = 256, 2**18
 
@@ -69,8 +69,8 @@ class Program:
             return cls(dict(zip(widths, pool.map(build, widths), strict=True)), blank, workers)
 
     def width_for(self, live: int) -> int:
-        """The narrowest tile that `live` replicates would fill no more than twice."""
-        return min((width for width in self.chunks if live <= 2 * width), default=max(self.chunks))
+        """The widest tile that would be over a quarter full, or else the narrowest."""
+        return next((width for width in self.chunks if 4 * live > width), min(self.chunks))
 
 
 def _blank(setting: Setting) -> Progress:
@@ -89,16 +89,16 @@ def _footprint(setting: Setting) -> int:
 
 def _widths(footprint: int, replicates: int, devices: tuple[Any, ...]) -> list[int]:
     """A wide tile for the bulk, and narrower ones for the long tail. Each costs a compilation."""
-    if devices[0].platform == "cpu":
-        least, most = CPU_WIDTHS
-        wide = min(most, max(least, CPU_TILE_BYTES // footprint // least * least))
-        ladder = {wide, min(wide, 2 * least)} if footprint < 2**20 else {1}
-    else:
+    if devices[0].platform != "cpu":
         least, most = ACCELERATOR_WIDTHS
         wide = min(most, 1 << max(ACCELERATOR_TILE_BYTES // footprint, 1).bit_length() - 1)
-        ladder = {wide, *(width for width in (wide // 8, wide // 64) if width >= least)}
-    widths = sorted(width * len(devices) for width in ladder)
-    return [width for i, width in enumerate(widths) if i == 0 or replicates > 2 * widths[i - 1]][::-1]
+        ladder = [width for width in (wide >> 3 * i for i in range(6)) if width >= min(least, wide)]
+    elif footprint > CPU_TILE_BYTES // 2:
+        ladder = [CPU_TAIL_WIDTH]
+    else:
+        ladder = [int(np.clip((CPU_TILE_BYTES // footprint // 16 | 1) * 16, *CPU_WIDTHS)), CPU_TAIL_WIDTH]
+    widths = [width * len(devices) for width in ladder]
+    return [width for width in widths[:-1] if 4 * replicates > width] + widths[-1:]
 
 
 def _mesh(devices: tuple[Any, ...]) -> Mesh:
@@ -108,12 +108,20 @@ def _mesh(devices: tuple[Any, ...]) -> Mesh:
 @functools.lru_cache(maxsize=128)
 def _compile(leaves: tuple[Any, ...], tree: Any, devices: tuple[Any, ...], x64: bool) -> Any:
     """Keyed on shapes and structure alone, so that new numbers find it compiled."""
-    structure, numbers, tile = jax.tree.unflatten(tree, leaves)
+    arguments = jax.tree.unflatten(tree, leaves)
+    if devices[0].platform == "cpu":
+        try:
+            return _lower(*arguments, devices, cpu=True).compile(COMPILER_OPTIONS)
+        except jax.errors.JaxRuntimeError as error:
+            warnings.warn(f"this XLA refused cajax's CPU tuning, so the run is slower: {error}", stacklevel=1)
+    return _lower(*arguments, devices, cpu=False).compile()
+
+
+def _lower(structure: Setting, numbers: Setting, tile: Tile, devices: tuple[Any, ...], cpu: bool) -> Any:
     mesh, count = _mesh(devices), jax.ShapeDtypeStruct((), np.int32)
-    options = compiler_options() if devices[0].platform == "cpu" else {}
 
     def chunk(numbers: Setting, tile: Tile, start: Any, end: Any) -> Any:
-        return advance(eqx.combine(numbers, structure), tile, start, end, in_lanes=bool(options))
+        return advance(eqx.combine(numbers, structure), tile, start, end, cpu)
 
     def split(shapes: Any) -> Any:
         return jax.tree.map(lambda x: PartitionSpec(*[None] * (x.ndim - 1), "replicates"), shapes)
@@ -124,5 +132,4 @@ def _compile(leaves: tuple[Any, ...], tree: Any, devices: tuple[Any, ...], x64: 
         outputs = split(jax.eval_shape(chunk, numbers, tile, count, count))
         chunk = jax.shard_map(chunk, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
     placed = jax.tree.map(lambda spec: NamedSharding(mesh, spec), inputs)
-    jitted = jax.jit(chunk, in_shardings=placed, compiler_options=options)
-    return jitted.lower(numbers, tile, count, count).compile()
+    return jax.jit(chunk, in_shardings=placed).lower(numbers, tile, count, count)

@@ -118,8 +118,9 @@ class Replicate(eqx.Module):
         return model.family.draw(take(means, arm), take(model.variances, arm), self._dice(pulls, _REWARD))
 
     def _judge(self, view: Snapshot, status: Index, due: Flag, valid: Flag, broke: Flag) -> Index:
-        verdict = _status(valid, self.setting.stop.reached(view, self.setting.truth), broke)
-        return jnp.where(due & (status == Status.RUNNING), verdict, status)
+        running = due & (status == Status.RUNNING)
+        verdict = _status(valid, self.setting.stop.reached(view, self.setting.truth, running), broke)
+        return jnp.where(running, verdict, status)
 
 
 def _status(valid: Any, stopped: Any, broke: Any) -> Index:

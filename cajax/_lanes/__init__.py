@@ -6,6 +6,7 @@ reductions and lookups as elementwise steps, keeps the replicates last, and stor
 Whatever it has no rule for goes to `jax.vmap`. Results are those of `jax.vmap`, up to rounding.
 """
 
-from cajax._lanes.batching import compiler_options, lanewise
+from cajax._lanes.batching import lanewise
+from cajax._lanes.xla import COMPILER_OPTIONS, as_one_kernel
 
-__all__ = ["compiler_options", "lanewise"]
+__all__ = ["COMPILER_OPTIONS", "as_one_kernel", "lanewise"]

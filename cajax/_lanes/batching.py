@@ -1,6 +1,7 @@
 """Running a graph with the replicates on the last axis."""
 
 import functools
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,22 +11,9 @@ from jax import lax
 from jaxtyping import Array
 
 from cajax._lanes.graph import ELEMENTWISE, Graph, Lane, Step, bind
+from cajax._lanes.xla import as_one_loop
 
 SELECT_LIMIT = 8  # up to this many rows, selecting among all beats fetching one
-
-
-@functools.cache
-def compiler_options() -> dict[str, Any]:
-    """Keep barriers until after fusion, and use the widest vectors. Only speed depends on these."""
-    options = {"xla_disable_hlo_passes": "cse_barrier_expander", "xla_cpu_prefer_vector_width": 512}
-    import os
-
-    options |= eval(os.environ.get("XO", "{}"))
-    try:
-        jax.jit(lax.optimization_barrier, compiler_options=options)(0.0)
-    except jax.errors.JaxRuntimeError:  # they are not stable options, and a later XLA may drop them
-        return {}
-    return options
 
 
 def lanewise(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -46,17 +34,21 @@ def _run(closed: Any, arguments: Sequence[Array], width: int) -> list[Array]:
     values = {lane: x for lane, x in zip(inputs, arguments, strict=True) if isinstance(lane, Lane)}
     graph = Graph()
     outputs = graph.add(closed, inputs)
-    steps, stored = graph.plan(outputs)
 
-    def read(operand: Any) -> Array:
-        return values[operand] if isinstance(operand, Lane) else operand
+    def compute(steps: list[Step]) -> list[Array]:
+        known = ChainMap({}, values)
+        for step in steps:
+            operands = [known[operand] if isinstance(operand, Lane) else operand for operand in step.operands]
+            rule = _elementwise if step.name in ELEMENTWISE else _RULES.get(step.name, _vmapped)
+            known.update(zip(step.results, rule(step, operands, width), strict=True))
+        return [known[lane] for lane in steps[-1].results]
 
-    for step in steps:
-        operands = [read(operand) for operand in step.operands]
-        rule = _elementwise if step.name in ELEMENTWISE else _RULES.get(step.name, _vmapped)
-        for lane, value in zip(step.results, rule(step, operands, width), strict=True):
-            values[lane] = lax.optimization_barrier(value) if lane in stored else value
-    return [_widen(read(output), aval, width) for output, aval in zip(outputs, closed.out_avals, strict=True)]
+    for steps in graph.loops(outputs):
+        nested = steps[-1].name in ("scan", "cond")
+        results = compute(steps) if nested else as_one_loop(functools.partial(compute, steps))
+        values.update(zip(steps[-1].results, results, strict=True))
+    outputs = [values[output] if isinstance(output, Lane) else output for output in outputs]
+    return [_widen(output, aval, width) for output, aval in zip(outputs, closed.out_avals, strict=True)]
 
 
 def _widen(x: Array, aval: Any, width: int) -> Array:
@@ -122,10 +114,17 @@ def _scan(step: Step, operands: list[Array], width: int) -> list[Array]:
 
 
 def _cond(step: Step, operands: list[Array], width: int) -> list[Array]:
-    if isinstance(step.operands[0], Lane):
-        return _vmapped(step, operands, width)
+    index, *arguments = operands
     branches = [functools.partial(_run, branch, width=width) for branch in step.equation.params["branches"]]
-    return lax.switch(operands[0], branches, operands[1:])
+    if not isinstance(step.operands[0], Lane):
+        return lax.switch(index, branches, arguments)
+
+    def every_branch(arguments: list[Array]) -> list[Array]:
+        results = zip(*(branch(arguments) for branch in branches), strict=True)
+        return [lax.select_n(jnp.broadcast_to(index, cases[0].shape), *cases) for cases in results]
+
+    # Where `vmap` always runs every branch, this skips those that no replicate takes.
+    return lax.cond(index.max() > 0, every_branch, branches[0], arguments)
 
 
 _RULES = {

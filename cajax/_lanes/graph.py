@@ -28,7 +28,6 @@ class Lane:
     """A value that each replicate has its own of. `aval` describes one replicate's."""
 
     aval: Any
-    source: "Step | None" = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -85,35 +84,32 @@ class Graph:
             if spelled.out_avals:
                 return self.add(spelled, operands)
         step = Step(equation, operands)
-        step.results = [Lane(var.aval, step) for var in equation.outvars]
+        step.results = [Lane(var.aval) for var in equation.outvars]
         self.steps.append(step)
         return step.results
 
-    def plan(self, outputs: Sequence[Any]) -> tuple[list[Step], set[Lane]]:
-        """The steps that `outputs` need, and the values to store because they would be computed repeatedly."""
-        loops: dict[Lane, set[Any]] = defaultdict(set)  # the loops that read each value
-        for output in outputs:
-            if isinstance(output, Lane):
-                loops[output].add(output)
-        needed, stored = [], set()
+    def loops(self, outputs: Sequence[Any]) -> list[list[Step]]:
+        """The steps that `outputs` need, in groups that each end with a value to store.
+
+        A value is stored if it would otherwise be computed more than once, unless that is cheap.
+        """
+        kept = {output for output in outputs if isinstance(output, Lane)}
+        loops: dict[Step, list[Step]] = {}
+        readers: dict[Lane, set[Step]] = defaultdict(set)  # by the last steps of their loops
+        repeated: set[Lane] = set()
         for step in reversed(self.steps):
-            if not any(result in loops for result in step.results):
+            if not any(result in readers or result in kept for result in step.results):
                 continue
-            needed.append(step)
-            result = step.results[0]
-            readers = loops[result]
-            if step.name not in VIEWS | ELEMENTWISE:
-                readers = {step}
-                stored.update(step.results)
-            elif step.name not in VIEWS | CHEAP and len(readers) > 1:
-                readers = {result}
-                stored.add(result)
-            for operand in step.operands:
-                if isinstance(operand, Lane):
-                    loops[operand] |= readers
-                    if step.name in ELEMENTWISE | VIEWS and operand.aval.size < result.aval.size:
-                        loops[operand].add("repeated")
-        return needed[::-1], stored
+            result, fusible = step.results[0], step.name in VIEWS | ELEMENTWISE
+            shared = len(readers[result]) > 1 or result in repeated
+            stored = not fusible or result in kept or (shared and step.name not in VIEWS | CHEAP)
+            for last in (ends := {step} if stored else readers[result]):
+                loops.setdefault(last, []).append(step)
+            for operand in (operand for operand in step.operands if isinstance(operand, Lane)):
+                readers[operand] |= ends
+                if (fusible and operand.aval.size < result.aval.size) or (result in repeated and not stored):
+                    repeated.add(operand)
+        return [steps[::-1] for steps in reversed(loops.values())]
 
 
 def example(aval: Any) -> jax.ShapeDtypeStruct:

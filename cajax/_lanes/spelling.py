@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -64,8 +65,13 @@ def _dot(left: Array, right: Array, *, dimension_numbers: Any, preferred_element
     left, right = jnp.moveaxis(left, left_axes[0], 0), jnp.moveaxis(right, right_axes[0], 0)
     if left.dtype != right.dtype or (left.size * math.prod(right.shape[1:]) > SMALL_PRODUCT):
         return None
-    left_view = jnp.expand_dims(left, range(left.ndim, left.ndim + right.ndim - 1))
-    return (left_view * jnp.expand_dims(right, range(1, left.ndim))).sum(0, dtype=left.dtype)
+    if len(left) > FAN:
+        return jax.vmap(_outer)(left, right).sum(0, dtype=left.dtype)
+    return functools.reduce(lax.add, (_outer(left[i], right[i]) for i in range(len(left))))
+
+
+def _outer(left: Array, right: Array) -> Array:
+    return jnp.expand_dims(left, range(left.ndim, left.ndim + right.ndim)) * right
 
 
 def _cumsum(x: Array, *, axis: int, reverse: bool) -> Array | None:

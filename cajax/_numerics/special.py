@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -21,9 +21,12 @@ def floats(*values: Any) -> list[Array]:
     return jnp.broadcast_arrays(*(jnp.asarray(value, dtype) for value in values))
 
 
-def _polynomial(coefficients: Iterable[float], x: Array) -> Array:
-    """Horner's scheme, highest power first."""
-    return functools.reduce(lambda total, c: total * x + float(c), coefficients, jnp.zeros_like(x))
+def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:
+    """Lowest power first. Estrin's scheme: its short chains of products keep the processor busy."""
+    if len(coefficients) == 1:
+        return coefficients[0]
+    pairs = [low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    return _polynomial([*pairs, *coefficients[2 * len(pairs) :]], x * x)
 
 
 @jax.custom_jvp
@@ -39,8 +42,8 @@ def deviance(x: Array, m: Array, difference: Array) -> Array:
     near = lax.bitcast_convert_type(m_bits + octaves, x.dtype)
     exponent = lax.shift_right_logical(octaves, jnp.asarray(info.bits - 32, integer)).astype(jnp.int32)
     step = jnp.where(octaves == 0, difference, x - near)
-    s = step / (x + near)
-    series = _polynomial([2 / (2 * k + 3) for k in reversed(range(info.nmant // 5))], s * s)
+    s = step * (1 / (x + near))  # XLA would end its loop at a quotient that is read twice
+    series = _polynomial([2 / (2 * k + 3) for k in range(info.nmant // 5)], s * s)
     whole = exponent.astype(x.dtype) * (math.log(2) / 2 ** (info.nmant + 32 - info.bits))
     value = s * step + (m - near) + x * (whole + s * s * s * series)
     return jnp.where(x == 0, m, jnp.where(m == 0, jnp.inf, value))
@@ -55,14 +58,14 @@ def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
 
 
 @functools.cache
-def _mills_coefficients(degree: int) -> np.ndarray:
+def _mills_coefficients(degree: int) -> list[float]:
     """Q(z) exp(z^2 / 2) (z + 4) as a polynomial in (z - 4) / (z + 4), for z >= 0."""
 
     def target(t: np.ndarray) -> np.ndarray:
         z = 4 * (1 + t) / (1 - t)
         return scipy.special.erfcx(z / math.sqrt(2)) / 2 * (z + 4)
 
-    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(target, degree))[::-1]
+    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(target, degree)).tolist()
 
 
 def log_normal_tails(z: Float[Array, " size"]) -> Scalar:
@@ -72,4 +75,6 @@ def log_normal_tails(z: Float[Array, " size"]) -> Scalar:
     t = 1 / (size + 4)
     mills = t * _polynomial(_mills_coefficients(16 if z.dtype == jnp.float64 else 9), 1 - 8 * t)
     tail = mills * jnp.exp(jnp.maximum((nearest - size) * (nearest + size) / 2, -60))
-    return jnp.log(jnp.where(z < 0, 1 - tail, tail).sum()) - nearest**2 / 2
+    total = jnp.where(z < 0, 1 - tail, tail).sum()
+    log_total = total - 1 - deviance(jnp.ones_like(total), total, 1 - total)  # jnp.log would not vectorise
+    return log_total - nearest**2 / 2

@@ -1,0 +1,130 @@
+"""PAN as a careful person would write it in Numba: one replicate at a time, one core, float64, no stopping rule.
+
+The linear loop keeps `features @ covariance` by rank-one updates. The independent loop keeps each arm's
+entropy and each pitfall's rate, and recomputes only those that the last pull changed, which replicates
+in lockstep cannot do. Both return the mean final pull shares.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+jit = numba.njit(fastmath=True, error_model="numpy")
+inline = numba.njit(fastmath=True, error_model="numpy", inline="always")
+FAR = 1e300
+
+
+@inline
+def is_forced(n, arms):
+    return int(math.sqrt(n // arms)) ** 2 == n // arms
+
+
+@jit
+def linear(rng, features, means, variances, costs, ridge, replicates, rounds):
+    arms, d = features.shape
+    shares, scale, sd = np.zeros(arms), 1 / (variances * costs), np.sqrt(variances)
+    estimates, chances, gain = np.empty(arms), np.empty(arms), np.empty(d)
+    for _ in range(replicates):
+        spread, counts = features / ridge, np.zeros(arms)
+        estimates[:] = 0
+        for n in range(rounds):
+            arm = n % arms
+            if not is_forced(n, arms):
+                leader, challenger, least = np.argmax(estimates), 0, FAR
+                for k in range(arms):
+                    variance = 0.0
+                    for i in range(d):
+                        variance += (features[leader, i] - features[k, i]) * (spread[leader, i] - spread[k, i])
+                    gap = estimates[leader] - estimates[k]
+                    if variance > 0 and gap * gap < least * variance:
+                        challenger, least = k, gap * gap / variance
+                total = 0.0
+                for k in range(arms):
+                    move = 0.0
+                    for i in range(d):
+                        move += features[k, i] * (spread[leader, i] - spread[challenger, i])
+                    total += counts[k] * move * move * scale[k]
+                    chances[k] = total
+                point, arm = rng.random() * total, 0
+                for k in range(arms - 1):
+                    arm += chances[k] < point
+            residual, variance = means[arm] + sd[arm] * rng.standard_normal() - estimates[arm], variances[arm]
+            for i in range(d):
+                gain[i] = spread[arm, i]
+                variance += features[arm, i] * gain[i]
+            for k in range(arms):
+                covariance = 0.0
+                for i in range(d):
+                    covariance += features[k, i] * gain[i]
+                covariance /= variance
+                estimates[k] += covariance * residual
+                for i in range(d):
+                    spread[k, i] -= covariance * gain[i]
+            counts[arm] += 1
+        shares += counts / (rounds * replicates)
+    return shares
+
+
+@inline
+def potential(mean, bernoulli):
+    """The convex function whose Bregman divergence is the KL."""
+    if not bernoulli:
+        return mean * mean / 2
+    return mean * math.log(mean) + (1 - mean) * math.log(1 - mean) if 0 < mean < 1 else 0.0
+
+
+@inline
+def pair_rate(i, j, estimates, weights, potentials, bernoulli):
+    total = weights[i] + weights[j]
+    meeting = (weights[i] * estimates[i] + weights[j] * estimates[j]) / total
+    return weights[i] * potentials[i] + weights[j] * potentials[j] - total * potential(meeting, bernoulli)
+
+
+@inline
+def leader_chance(i, j, estimates, weights, potentials, costs, bernoulli):
+    meeting = (weights[i] * estimates[i] + weights[j] * estimates[j]) / (weights[i] + weights[j])
+    first, second = 1 / weights[i], 1 / weights[j]
+    if bernoulli and estimates[i] - estimates[j] > 1e-7:
+        on, off = math.log(meeting), math.log(1 - meeting)
+        first = weights[i] * (potentials[i] - estimates[i] * on - (1 - estimates[i]) * off)
+        second = weights[j] * (potentials[j] - estimates[j] * on - (1 - estimates[j]) * off)
+    return first / costs[i] / (first / costs[i] + second / costs[j])
+
+
+@jit
+def independent(rng, bernoulli, means, variances, costs, replicates, rounds):
+    arms = len(means)
+    shares, sd = np.zeros(arms), np.sqrt(variances)
+    for _ in range(replicates):
+        counts, sums, estimates = np.zeros(arms), np.zeros(arms), np.zeros(arms)
+        weights, potentials, rates = np.zeros(arms), np.zeros(arms), np.zeros(arms)
+        leader, arm, stale = 0, 0, True
+        for n in range(rounds):
+            if is_forced(n, arms):
+                arm, stale = n % arms, True
+            else:
+                if stale or arm == leader or estimates[arm] > estimates[leader]:
+                    leader, stale = np.argmax(estimates), False
+                    for k in range(arms):
+                        rates[k] = pair_rate(leader, k, estimates, weights, potentials, bernoulli)
+                    rates[leader] = FAR
+                else:
+                    rates[arm] = pair_rate(leader, arm, estimates, weights, potentials, bernoulli)
+                challenger = np.argmin(rates)
+                chance = leader_chance(leader, challenger, estimates, weights, potentials, costs, bernoulli)
+                arm = leader if rng.random() < chance else challenger
+            sums[arm] += (rng.random() < means[arm]) if bernoulli else means[arm] + sd[arm] * rng.standard_normal()
+            counts[arm] += 1
+            estimates[arm], weights[arm] = sums[arm] / counts[arm], counts[arm] / variances[arm]
+            potentials[arm] = potential(estimates[arm], bernoulli)
+        shares += counts / (rounds * replicates)
+    return shares
+
+
+def run(instance, replicates, rounds):
+    model, truth, rng = instance.problem.model, instance.truth, np.random.default_rng(0)
+    means, costs = np.array(truth.means), np.array(truth.costs)
+    if hasattr(model, "features"):
+        return linear(rng, model.features, means, model.variances, costs, 1e-3, replicates, rounds)
+    return independent(rng, model.family.name == "bernoulli", means, model.variances, costs, replicates, rounds)
