@@ -3,11 +3,12 @@
 from cajax import instances, kernels, plot
 from cajax._allocation import Allocation, optimal_allocation
 from cajax._checks import InputError
-from cajax._families import Bernoulli, Exponential, Gaussian, Poisson
+from cajax._families import Bernoulli, Exponential, Gaussian, NaturalFamily, Poisson
 from cajax._files import load_instance
-from cajax._pitfalls import Cross, Overtake
-from cajax._problem import Instance, Problem, make_instance
-from cajax._queries import BestArm, Query, Threshold, TopM
+from cajax._instance import Instance, make_instance
+from cajax._pitfalls import Cross, Either, Overtake, Together
+from cajax._problem import Problem
+from cajax._queries import AllGood, AnyBelow, BestArm, Pareto, Query, Ranking, Threshold, TopM
 from cajax._random_instance import RandomInstance
 from cajax._results.runs import Runs
 from cajax._results.storage import load_runs
@@ -21,10 +22,13 @@ from cajax._sweep.grid import Sweep
 __all__ = [
     "GLR",
     "PAN",
+    "AllGood",
     "Allocation",
+    "AnyBelow",
     "Bernoulli",
     "BestArm",
     "Cross",
+    "Either",
     "Exponential",
     "FixedBudget",
     "GLRHeuristic",
@@ -32,17 +36,21 @@ __all__ = [
     "InputError",
     "Instance",
     "LinGapE",
+    "NaturalFamily",
     "ODLinBAI",
     "Overtake",
+    "Pareto",
     "Poisson",
     "PosteriorOracle",
     "Problem",
     "Query",
     "RandomInstance",
+    "Ranking",
     "Rule",
     "Runs",
     "Sweep",
     "Threshold",
+    "Together",
     "TopM",
     "TrackAndStop",
     "TrackAndStopPaper",

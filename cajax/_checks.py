@@ -2,9 +2,11 @@
 
 import difflib
 import numbers
+import pkgutil
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
+import equinox as eqx
 import numpy as np
 
 T = TypeVar("T")
@@ -12,6 +14,17 @@ T = TypeVar("T")
 
 class InputError(ValueError):
     """Bad input. The command line prints the message and exits with status 2."""
+
+
+class Named(eqx.Module):
+    """A part that messages and results refer to by `name`: its class's, unless it sets one."""
+
+    name: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
 
 
 def number_array(field: str, value: Any, ndim: int) -> np.ndarray:
@@ -34,13 +47,13 @@ def require(field: str, array: np.ndarray, holds: np.ndarray, what: str) -> None
         raise InputError(f"{field}{''.join(f'[{i}]' for i in index)} must be {what}, got {array[index]:g}")
 
 
-def positive_per_arm(field: str, value: Any, arms: int) -> np.ndarray:
+def positive_per_arm(field: str, value: Any, arms: int, each: str = "arms") -> np.ndarray:
     """One positive number for each arm; a single number stands for all."""
     single = isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0
     array = number_array(field, value, 0 if single else 1)
     require(field, array, array > 0, "positive")
     if not single and len(array) != arms:
-        raise InputError(f"{field} has {len(array)} entries for {arms} arms")
+        raise InputError(f"{field} has {len(array)} entries for {arms} {each}")
     return np.full(arms, array)
 
 
@@ -64,6 +77,20 @@ def choice(field: str, name: Any, options: Mapping[str, T]) -> T:
     """The option called `name`, in any letter case."""
     known_keys(field, [str(name).lower()], options)
     return options[str(name).lower()]
+
+
+def part_class(field: str, name: Any, options: Mapping[str, type[T]]) -> type[T]:
+    """The built-in class called `name`, or the user's own of that kind at the dotted path `module.Class`."""
+    if not isinstance(name, str) or "." not in name:
+        return choice(field, name, options)
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import the {field} {name!r}: {error}; is its folder on PYTHONPATH?") from None
+    base = next(kind for kind in next(iter(options.values())).__mro__ if Named in kind.__bases__)
+    if not isinstance(found, type) or not issubclass(found, base):
+        raise InputError(f"the {field} {name!r} must be a subclass of {base.__name__}")
+    return found
 
 
 def known_keys(field: str, keys: Iterable[str], known: Collection[str]) -> None:

@@ -7,14 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cajax._checks import InputError, choice, known_keys
-from cajax._problem import Instance, make_instance
+from cajax._checks import InputError, choice, known_keys, part_class
+from cajax._instance import Instance, make_instance
 from cajax._queries import QUERIES
 from cajax.instances import BY_NAME
 
 T = TypeVar("T")
 
-PROBLEM_KEYS = ("family", "means", "features", "theta", "variances", "costs", "names", "ridge", "query")
+PROBLEM_KEYS = (
+    *("family", "means", "variances", "estimate_variances", "costs", "names", "query"),
+    *("features", "theta", "link", "ridge", "items", "item_names"),
+)
 MAX_BYTES = 50_000_000
 
 
@@ -40,7 +43,7 @@ def configure(what: str, options: Mapping[str, type[T]], table: Any, **defaults:
     if "kind" not in settings:
         raise InputError(f"{what} needs a kind; choose from: {', '.join(options)}")
     name = settings.pop("kind")
-    kind: Any = choice(what, name, options)
+    kind: Any = part_class(what, name, options)
     fields = {field.name: field for field in dataclasses.fields(kind)}
     known_keys(f"key of {what} {name}:", settings, fields)
     settings = {key: value for key, value in defaults.items() if key in fields} | settings

@@ -1,6 +1,7 @@
 """Instances that differ from one replicate to the next."""
 
 import dataclasses
+import math
 from typing import Any
 
 import equinox as eqx
@@ -9,8 +10,9 @@ import numpy as np
 from jax import lax
 
 from cajax._checks import InputError
-from cajax._models.linear import Linear
-from cajax._problem import Instance, Problem, Truth, nearest_pitfall, unnamed
+from cajax._instance import Instance, Truth, nearest_pitfall
+from cajax._models.generalised import EDGE
+from cajax._problem import Problem, unnamed
 from cajax._randomness import replicate_keys, threefry
 from cajax._tracing import on_host
 
@@ -45,7 +47,8 @@ class RandomInstance:
         """The truths of many replicates, along the last axis."""
         truths, tied = _truths(unnamed(self.problem), *self._draw(seed, replicates))
         low, high = self.problem.model.family.means
-        doubtful = tied | ~((truths.means > low) & (truths.means < high) & (truths.costs > 0)).all(1)
+        inside = (truths.means > low + EDGE) & (truths.means < min(high - EDGE, 1 / EDGE))
+        doubtful = tied | ~(inside.reshape(len(tied), -1).all(1) & (truths.costs > 0).all(1))
         for replicate in replicates[doubtful]:
             try:
                 self.instance(seed, replicate)
@@ -56,17 +59,18 @@ class RandomInstance:
     def _draw(self, seed: int, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         model, keys = self.problem.model, replicate_keys(seed, replicates)[..., None]
 
-        def entries(field: str, law: Any, size: int, purpose: int) -> np.ndarray:
+        def entries(field: str, law: Any, shape: tuple[int, ...], purpose: int) -> np.ndarray:
+            size = math.prod(shape)
             bits, _ = threefry(keys[0], keys[1], np.uint32(purpose), np.arange(size, dtype=np.uint32))
             try:
-                values = law.ppf((bits + 0.5) / 2**32) if hasattr(law, "ppf") else np.asarray(law, float)
-                return np.broadcast_to(values, bits.shape)
+                uniforms = ((bits + 0.5) / 2**32).reshape(-1, *shape)
+                values = law.ppf(uniforms) if hasattr(law, "ppf") else np.asarray(law, float)
+                return np.broadcast_to(values, uniforms.shape)
             except (TypeError, ValueError):
                 raise InputError(f"{field} must be a scipy.stats distribution for {size} entries") from None
 
-        size = model.features.shape[1] if isinstance(model, Linear) else model.arms
-        prices = None if self.costs is None else entries("costs", self.costs, model.arms, _COSTS)
-        return entries("theta", self.theta, size, _THETA), prices
+        prices = None if self.costs is None else entries("costs", self.costs, (model.arms,), _COSTS)
+        return entries("theta", self.theta, model.theta_shape, _THETA), prices
 
 
 def _priced(problem: Problem, prices: Any) -> Problem:
@@ -77,6 +81,6 @@ def _priced(problem: Problem, prices: Any) -> Problem:
 def _truths(problem: Problem, thetas: Any, prices: Any) -> tuple[Any, Any]:
     def one(drawn: Any) -> tuple[Truth, Any]:
         truth = Truth.at(_priced(problem, drawn[1]), drawn[0])
-        return truth, nearest_pitfall(problem.query, truth)[1]
+        return truth, nearest_pitfall(problem, truth)[1]
 
     return lax.map(one, (thetas, prices))

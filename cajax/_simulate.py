@@ -14,7 +14,7 @@ from cajax._engine.program import cores, local_devices
 from cajax._engine.rounds import Status
 from cajax._engine.run import run
 from cajax._engine.waves import Outcome
-from cajax._problem import Instance
+from cajax._instance import Instance
 from cajax._random_instance import RandomInstance
 from cajax._results.runs import Curves, Runs
 from cajax._sampling import Rule
@@ -46,7 +46,7 @@ def simulate(
         replicates: how many, or a range of their numbers. Replicate r is the same in any company.
         max_budget: the cap on each replicate's spending. By default, a million pulls of the dearest arm;
             under `FixedBudget`, ten thousand at the mean cost.
-        precision: "float64" or "float32". Blocks always compute in float64.
+        precision: "float64" or "float32". Blocks, links and estimated variances always compute in float64.
         block_growth: commit blocks of this share of the pulls so far. It is far faster, and spends more.
         block_size: commit blocks of this many pulls; with `block_growth`, of at least this many.
         checkpoints: numbers of pulls at which to record `Runs.curves`, or how many to space evenly in log.
@@ -77,8 +77,6 @@ def simulate(
     names = np.array([status.name.lower() for status in Status])
     if isinstance(stop, FixedBudget):
         names[Status.CENSORED] = "stopped"
-    size, right = len(job.replicates), np.asarray(job.setting.truth.answer)
-    answers = outcome.answers.reshape(-1, size)
     return Runs(
         rule=label(rule),
         names=instance.problem.names,
@@ -87,7 +85,7 @@ def simulate(
         counts=outcome.counts.T,
         costs=job.costs.T,
         answers=np.moveaxis(outcome.answers, -1, 0),
-        correct=(answers == right.reshape(len(answers), -1)).all(0) & (outcome.status != Status.FAILED),
+        correct=outcome.correct & (outcome.status != Status.FAILED),
         settings=settings | dataclasses.asdict(timing),
         curves=_curves(job, outcome) if job.checkpoints else None,
     )

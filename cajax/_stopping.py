@@ -1,6 +1,7 @@
 """Stopping rules."""
 
 import abc
+import math
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -8,9 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.special import ndtri
 
-from cajax._checks import InputError, number
-from cajax._models.linear import Linear
-from cajax._problem import Problem, Truth
+from cajax._checks import Named, number
+from cajax._instance import Truth
+from cajax._problem import Problem
 from cajax._types import Flag, Scalar
 from cajax._view import Snapshot
 
@@ -20,10 +21,9 @@ def delta_field() -> Any:
     return eqx.field(default=0.01, converter=lambda delta: number("delta", delta, 1e-37, 1))
 
 
-class Stop(eqx.Module):
+class Stop(Named):
     """`ridge` is the prior precision that a linear problem gets if it names none."""
 
-    name: ClassVar[str]
     ridge: ClassVar[float] = 0.0
 
     @abc.abstractmethod
@@ -32,9 +32,10 @@ class Stop(eqx.Module):
 
     def prepare(self, problem: Problem) -> Problem:
         """The problem with its estimator settled, or an `InputError`."""
-        if isinstance(problem.model, Linear) and problem.model.ridge is None:
-            return eqx.tree_at(lambda p: p.model.ridge, problem, self.ridge, is_leaf=lambda x: x is None)
-        return problem
+        return eqx.tree_at(lambda p: p.model, problem, problem.model.settled(self.ridge, self._union(problem)))
+
+    def _union(self, problem: Problem) -> tuple[int, float] | None:
+        return None
 
 
 class GLR(Stop):
@@ -45,16 +46,15 @@ class GLR(Stop):
     delta: Any = delta_field()
 
     def threshold(self, problem: Problem, pulls: Scalar) -> Scalar:
-        events, arms = problem.query.union(problem.arms)
+        events, arms = problem.query.union(problem.model.values_shape[0])
         return problem.model.deviation_bound(arms, pulls, jnp.log(float(events)) - jnp.log(self.delta))
 
     def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
         return view.rates.min() > self.threshold(view.problem, view.pulls.astype(view.weights.dtype))
 
-    def prepare(self, problem: Problem) -> Problem:
-        if isinstance(problem.model, Linear) and problem.model.ridge:
-            raise InputError("stop glr is proven for least squares only: leave ridge out, or use glr-heuristic")
-        return super().prepare(problem)
+    def _union(self, problem: Problem) -> tuple[int, float]:
+        events, arms = problem.query.union(problem.model.values_shape[0])
+        return arms, math.log(events / self.delta)
 
 
 def heuristic_threshold(pulls: Scalar, delta: Any) -> Scalar:
@@ -73,7 +73,7 @@ class GLRHeuristic(Stop):
 
 
 class PosteriorOracle(Stop):
-    """Stop when the posterior gives at most `delta` to every answer but the true one: the paper's measure."""
+    """Stop when the answer is right and the posterior gives at most `delta` to its being wrong: the paper's measure."""
 
     name = "posterior-oracle"
     ridge = 1.0
@@ -82,7 +82,7 @@ class PosteriorOracle(Stop):
 
     def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
         def exact() -> Flag:
-            return view.defending(truth.answer).log_posterior_error() <= jnp.log(self.delta)
+            return truth.accepts(view.answer) & (view.log_posterior_error() <= jnp.log(self.delta))
 
         # No pitfall may hold more than delta on its own. The rule needs the rates anyway, so this is free.
         least = jnp.minimum(ndtri(self.delta), 0) ** 2 / 2

@@ -3,33 +3,33 @@
 import equinox as eqx
 import jax.numpy as jnp
 
-from cajax._types import Counts, PerArm
+from cajax._types import Counts, PerArm, Sums
 
 
 class Tally(eqx.Module):
-    """Each arm's pulls and total reward.
+    """Each arm's pulls, and the sum of its rewards' statistics.
 
     New rewards gather in `recent` until `settle` moves them, so that a large float32 sum does not
     swallow small rewards.
     """
 
     counts: Counts
-    settled: PerArm
-    recent: PerArm
+    settled: Sums
+    recent: Sums
 
     @classmethod
-    def of(cls, counts: Counts, sums: PerArm) -> "Tally":
+    def of(cls, counts: Counts, sums: Sums) -> "Tally":
         return cls(counts, sums, jnp.zeros_like(sums))
 
     @property
-    def sums(self) -> PerArm:
+    def sums(self) -> Sums:
         return self.settled + self.recent
 
     @property
     def weights(self) -> PerArm:
         return self.counts.astype(self.settled.dtype)
 
-    def add(self, counts: Counts, sums: PerArm) -> "Tally":
+    def add(self, counts: Counts, sums: Sums) -> "Tally":
         return Tally(self.counts + counts, self.settled, self.recent + sums)
 
     def settle(self) -> "Tally":

@@ -9,7 +9,10 @@ from cajax._numerics.special import log_normal_tails
 from cajax._pitfalls import Pitfalls
 from cajax._problem import Problem
 from cajax._tally import Tally
-from cajax._types import Answer, Counts, Index, Luck, PerArm, PerPitfall, Scalar, Theta
+from cajax._tracing import as_arrays
+from cajax._types import Answer, Counts, Index, Luck, PerArm, PerPitfall, Scalar, Theta, Values
+
+DEEP = 10.0  # the score inside a pitfall whose boundary the model does not measure
 
 
 class View(eqx.Module):
@@ -23,12 +26,11 @@ class View(eqx.Module):
     @classmethod
     def at(cls, problem: Problem, theta: Theta, weights: PerArm, luck: Luck | None = None) -> "View":
         """The view that takes `theta` for the truth, and defends its answer."""
-        answer = problem.query.answer(problem.model.means(theta), luck)
-        return cls(problem, problem.model.belief(theta, weights), weights, answer)
+        return cls(problem, problem.model.belief(theta, weights), weights, problem.answer(theta, luck))
 
     def under(self, weights: PerArm) -> "View":
         """The same estimate and answer under other weights."""
-        return View(self.problem, self.problem.model.belief(self.theta, weights), weights, self.answer)
+        return View(self.problem, self.problem.model.reweigh(self.belief, weights), weights, self.answer)
 
     def defending(self, answer: Answer) -> "View":
         """The same estimate and weights with another answer."""
@@ -43,29 +45,37 @@ class View(eqx.Module):
         return self.problem.model.means(self.theta)
 
     @property
+    def values(self) -> Values:
+        return self.problem.model.values(self.theta)
+
+    @property
     def costs(self) -> PerArm:
         return self.problem.costs(self.theta)
 
     @property
     def pitfalls(self) -> Pitfalls:
-        return self.problem.query.pitfalls(self.answer, self.problem.arms)
+        return self.problem.pitfalls(self.answer, self.theta)
 
     @property
     def distances(self) -> PerPitfall:
         """The least weighted KL to each pitfall's boundary, flat; infinite where there is no pitfall."""
-        pitfalls = self.pitfalls
-        distances = self.problem.model.distances(self.belief, self.weights, pitfalls)
-        return jnp.broadcast_to(jnp.where(pitfalls.valid, distances, jnp.inf), pitfalls.shape).ravel()
+        return _distances(View(as_arrays(self.problem), self.belief, self.weights, self.answer))
 
     @property
     def _fallen(self) -> PerPitfall:
-        pitfalls = self.pitfalls
-        return jnp.broadcast_to(pitfalls.valid & (pitfalls.slack(self.means) < 0), pitfalls.shape).ravel()
+        return self.pitfalls.flat(lambda kind: kind.slack(self.values) < 0, False)
 
     @property
     def rates(self) -> PerPitfall:
         """The least weighted KL to each pitfall: its distance, or zero if the estimate lies inside it."""
         return jnp.where(self._fallen, 0, self.distances)
+
+    @property
+    def scores(self) -> PerPitfall:
+        """Each pitfall's distance in standard deviations, negative from inside."""
+        distances = self.distances
+        z = jnp.where(distances > 0, jnp.sqrt(2 * jnp.clip(distances, 1e-30, 1e30)), 0 * distances)
+        return jnp.where(self._fallen, jnp.where(z > 0, -z, -DEEP), z)
 
     def detect(self, luck: Luck | None = None) -> Pitfalls:
         """The pitfall of smallest rate, equation (4)."""
@@ -73,17 +83,25 @@ class View(eqx.Module):
 
     def project(self, pitfall: Pitfalls) -> Projection:
         """A pitfall's hardest instance, and each arm's KL to it."""
-        return self.problem.model.project(self.belief, self.weights, pitfall)
+        return pitfall.apply(lambda kind: self.problem.model.project(self.belief, self.weights, kind))
 
     def ids_weights(self, pitfall: Pitfalls) -> PerArm:
-        """The numerators of equation (6)."""
-        return self.weights * self.project(pitfall).profile * (1 / self.costs)
+        """Proportional to equation (6); NaN if detection found no pitfall, because a rate was NaN."""
+        return jnp.where(pitfall.valid, self.project(pitfall).portions * (1 / self.costs), jnp.nan)
+
+    def slopes(self, pitfall: Pitfalls) -> PerArm:
+        """Proportional to the gradient of the pitfall's rate in the spend (Lemma 1), even where that is zero."""
+        return self.ids_weights(pitfall) * (1 / self.weights)
 
     def log_posterior_error(self) -> Scalar:
         """The union bound on the posterior probability that the answer is wrong, with counts as weights."""
-        distances = self.distances
-        z = jnp.where(distances > 0, jnp.sqrt(2 * jnp.clip(distances, 1e-30, 1e30)), 0 * distances)
-        return jnp.minimum(log_normal_tails(jnp.where(self._fallen, -z, z)), 0)
+        return jnp.minimum(log_normal_tails(self.scores), 0)
+
+
+@eqx.filter_jit
+def _distances(view: View) -> PerPitfall:
+    """Traced once, so that every reader in a round shares one copy of any solver's loop."""
+    return view.pitfalls.flat(lambda kind: view.problem.model.distances(view.belief, view.weights, kind), jnp.inf)
 
 
 class Snapshot(View):

@@ -49,7 +49,7 @@ def _view(problem: Problem, theta: Any, weights: Any, key: PRNGKeyArray | None =
 
 
 def answer(problem: Problem, theta: Theta, key: PRNGKeyArray | None = None) -> Answer:
-    """The answer at `theta`: an index for the best arm, and otherwise a mask over the arms."""
+    """The answer at `theta`: an index for the best arm, an order for a ranking, a boolean, or else a mask."""
     return _view(problem, theta, jnp.ones(problem.arms), key).answer
 
 

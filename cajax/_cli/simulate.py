@@ -11,7 +11,7 @@ from cajax._checks import InputError
 from cajax._cli.common import AsJson, ProblemName, Replicates, Seed, as_json, prepare_folder
 from cajax._engine.job import make_job
 from cajax._files import configure, find_instance
-from cajax._problem import Instance
+from cajax._instance import Instance
 from cajax._results.runs import Runs
 from cajax._results.storage import atomically
 from cajax._results.summary import side_by_side

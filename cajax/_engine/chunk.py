@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -24,6 +24,7 @@ class Progress(eqx.Module):
 
     tally: Tally
     state: Any
+    favourite: Any
     status: Index
 
 
@@ -36,8 +37,17 @@ class Tile(eqx.Module):
     left: Array
 
 
-def advance(shared: Setting, tile: Tile, start: Index, end: Index, cpu: bool) -> tuple[Progress, Array, Array]:
-    """Run from `start` pulls to `end`: the progress, the answers, and the pulls reached."""
+class Span(NamedTuple):
+    """The pulls at which a chunk starts and ends, and whether it first reviews the answer to defend."""
+
+    start: Any
+    end: Any
+    review: Any
+
+
+def advance(shared: Setting, tile: Tile, span: Span, cpu: bool) -> tuple[Progress, Any, Array]:
+    """Run a chunk: the progress, the answers with whether they are right, and the pulls reached."""
+    start, end, review = span
     batch: Any = lanewise if cpu else functools.partial(jax.vmap, in_axes=-1, out_axes=-1)
     purse = Purse(tile.left, tile.progress.tally.counts)
 
@@ -63,13 +73,20 @@ def advance(shared: Setting, tile: Tile, start: Index, end: Index, cpu: bool) ->
 
     opening = start == 0
     progress = lax.cond(opening, lambda: each(_open, tile.progress), lambda: tile.progress)
-    learner = each(lambda replicate, p: Learner.of(replicate.setting.problem, p.tally, p.state), progress)
+    learner = each(lambda replicate, p: Learner.of(replicate.setting.problem, p.tally, p.state, p.favourite), progress)
+    if learner.favourite is not None:
+        reviewing = functools.partial(each, lambda replicate, lane: lane.review(replicate.setting.problem, start))
+        learner = lax.cond(review, reviewing, lambda learner: learner, learner)
     carry = jnp.where(opening, shared.problem.arms, start), learner, progress.status
     pulls, learner, status = lax.while_loop(unfinished, as_one_kernel(stride) if cpu else stride, carry)
     status, answers = each(Replicate.close, learner, status)
-    return Progress(learner.tally, learner.state, status), answers, jnp.broadcast_to(pulls, status.shape)
+    return (
+        Progress(learner.tally, learner.state, learner.favourite, status),
+        answers,
+        jnp.broadcast_to(pulls, status.shape),
+    )
 
 
 def _open(replicate: Replicate, blank: Progress) -> Progress:
     tally, state, status = replicate.open()
-    return Progress(tally, state, jnp.maximum(status, blank.status))  # an idle lane stays idle
+    return Progress(tally, state, blank.favourite, jnp.maximum(status, blank.status))  # an idle lane stays idle

@@ -11,8 +11,9 @@ import numpy as np
 
 from cajax._checks import InputError, choice, integer, number
 from cajax._engine.rounds import MAX_PULLS, Blocks, Setting
-from cajax._models.linear import Linear
-from cajax._problem import Instance, unnamed
+from cajax._families import Family
+from cajax._instance import Instance
+from cajax._problem import unnamed
 from cajax._random_instance import RandomInstance
 from cajax._sampling.base import Rule, check_pairing
 from cajax._stopping import FixedBudget, Stop
@@ -68,9 +69,11 @@ def make_job(
     problem, blocks = unnamed(stop.prepare(instance.problem)), _blocks(block_growth, block_size)
     check_pairing(rule, problem, blocks is not None)
     precision = choice("precision", precision, {"float64": "float64", "float32": "float32"})
-    precision = precision if blocks is None else "float64"  # a block's sums are too large to draw in float32
-    if isinstance(problem.model, Linear):
-        problem.model.check_conditioning(precision)
+    if blocks is not None and type(problem.model.family).draw_sums is Family.draw_sums:
+        raise InputError(f"family {problem.model.family.name} must define draw_sums to work in blocks")
+    if blocks is not None or problem.model.needs_float64:  # a block's sums are too large to draw in float32
+        precision = "float64"
+    problem.model.check_precision(precision)
     replicates, seed = _replicates(replicates), integer("seed", seed, 0, 2**64 - 1)
     _check_size(len(replicates), problem.arms, 0)
 

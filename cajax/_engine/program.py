@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 import warnings
 from collections.abc import Callable
@@ -14,14 +15,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from cajax._engine.chunk import Progress, Tile, advance
+from cajax._engine.chunk import Progress, Span, Tile, advance
 from cajax._engine.rounds import Setting
 from cajax._lanes import COMPILER_OPTIONS
-from cajax._tally import Tally
+from cajax._learner import no_data, no_favourite
+from cajax._pitfalls import parts_of
 
 CPU_TILE_BYTES = 2**16  # of the widest array, so that a round stays in one core's cache
 CPU_WIDTHS = 48, 240  # least and most; odd multiples of 16, since powers of two share cache sets
-CPU_TAIL_WIDTH = 16
+CPU_TAIL_WIDTH = 32  # narrower loops are unrolled and not vectorised, so they take as long
+CPU_LEAST_WIDTH = 16
 ACCELERATOR_TILE_BYTES = 2**27
 ACCELERATOR_WIDTHS = 256, 2**18
 
@@ -42,7 +45,7 @@ def local_devices() -> tuple[Any, ...]:
 class Program:
     """`advance` for each tile width, widest first, with the shared setting filled in."""
 
-    chunks: dict[int, Callable[[Tile, Any, Any], Any]]
+    chunks: dict[int, Callable[[Tile, Span], Any]]
     blank: Progress
     workers: int
 
@@ -55,9 +58,9 @@ class Program:
         workers = threads if devices[0].platform == "cpu" and len(devices) == 1 else 1
         numbers, structure = eqx.partition(shared, eqx.is_array)
         numbers = jax.device_put(numbers, NamedSharding(_mesh(devices), PartitionSpec()))
-        lane = Tile(blank, jax.tree.map(lambda x: x[..., 0], own), np.zeros(2, np.uint32), blank.tally.sums[0])
+        lane = Tile(blank, jax.tree.map(lambda x: x[..., 0], own), np.zeros(2, np.uint32), blank.tally.weights[0])
 
-        def build(width: int) -> Callable[[Tile, Any, Any], Any]:
+        def build(width: int) -> Callable[[Tile, Span], Any]:
             with jax.enable_x64(x64):
                 tile = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*x.shape, width), x.dtype), lane)
                 shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), numbers)
@@ -74,17 +77,18 @@ class Program:
 
 
 def _blank(setting: Setting) -> Progress:
-    arms = setting.problem.arms
-    tally = Tally.of(jnp.zeros(arms, jnp.int32), jnp.zeros(arms))
-    return Progress(tally, jax.tree.map(jnp.asarray, setting.rule.init(setting.problem)), jnp.int32(0))
+    problem = setting.problem
+    state = jax.tree.map(jnp.asarray, setting.rule.init(problem))
+    return Progress(no_data(problem), state, no_favourite(problem), jnp.int32(0))
 
 
 def _footprint(setting: Setting) -> int:
     """The bytes of one replicate's widest array."""
     problem = setting.problem
-    pitfalls = eqx.filter_eval_shape(problem.query.pitfalls, setting.truth.answer, problem.arms)
-    belief = eqx.filter_eval_shape(lambda: problem.model.fit(_blank(setting).tally))
-    return max(pitfalls.size, *(leaf.size for leaf in jax.tree.leaves(belief))) * belief.theta.dtype.itemsize
+    pitfalls = eqx.filter_eval_shape(lambda: problem.pitfalls(setting.truth.answer, setting.truth.theta))
+    belief = eqx.filter_eval_shape(lambda: problem.model.fit(no_data(problem)))
+    sizes = [math.prod(parts_of(kind).shape) for kind in pitfalls.kinds]
+    return max(*sizes, *(leaf.size for leaf in jax.tree.leaves(belief))) * belief.theta.dtype.itemsize
 
 
 def _widths(footprint: int, replicates: int, devices: tuple[Any, ...]) -> list[int]:
@@ -94,7 +98,7 @@ def _widths(footprint: int, replicates: int, devices: tuple[Any, ...]) -> list[i
         wide = min(most, 1 << max(ACCELERATOR_TILE_BYTES // footprint, 1).bit_length() - 1)
         ladder = [width for width in (wide >> 3 * i for i in range(6)) if width >= min(least, wide)]
     elif footprint > CPU_TILE_BYTES // 2:
-        ladder = [CPU_TAIL_WIDTH]
+        ladder = [CPU_LEAST_WIDTH]
     else:
         ladder = [int(np.clip((CPU_TILE_BYTES // footprint // 16 | 1) * 16, *CPU_WIDTHS)), CPU_TAIL_WIDTH]
     widths = [width * len(devices) for width in ladder]
@@ -118,18 +122,18 @@ def _compile(leaves: tuple[Any, ...], tree: Any, devices: tuple[Any, ...], x64: 
 
 
 def _lower(structure: Setting, numbers: Setting, tile: Tile, devices: tuple[Any, ...], cpu: bool) -> Any:
-    mesh, count = _mesh(devices), jax.ShapeDtypeStruct((), np.int32)
+    mesh, span = _mesh(devices), Span(np.int32(0), np.int32(0), np.False_)
 
-    def chunk(numbers: Setting, tile: Tile, start: Any, end: Any) -> Any:
-        return advance(eqx.combine(numbers, structure), tile, start, end, cpu)
+    def chunk(numbers: Setting, tile: Tile, span: Span) -> Any:
+        return advance(eqx.combine(numbers, structure), tile, span, cpu)
 
     def split(shapes: Any) -> Any:
         return jax.tree.map(lambda x: PartitionSpec(*[None] * (x.ndim - 1), "replicates"), shapes)
 
     whole = PartitionSpec()
-    inputs = whole, split(tile), whole, whole
+    inputs = whole, split(tile), whole
     if len(devices) > 1:
-        outputs = split(jax.eval_shape(chunk, numbers, tile, count, count))
+        outputs = split(jax.eval_shape(chunk, numbers, tile, span))
         chunk = jax.shard_map(chunk, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
     placed = jax.tree.map(lambda spec: NamedSharding(mesh, spec), inputs)
-    return jax.jit(chunk, in_shardings=placed).lower(numbers, tile, count, count)
+    return jax.jit(chunk, in_shardings=placed).lower(numbers, tile, span)

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, UInt32
 
+from cajax._instance import Truth
 from cajax._learner import Learner
-from cajax._numerics.select import positions, take
-from cajax._problem import Problem, Truth
+from cajax._numerics.select import pad_axes, positions, take, where_tree
+from cajax._problem import Problem
 from cajax._randomness import Dice
 from cajax._sampling import Rule
 from cajax._stopping import Stop
@@ -69,9 +70,9 @@ class Replicate(eqx.Module):
         problem = self.setting.problem
         arms = positions(problem.arms)
         paid = jnp.cumsum(self.setting.truth.costs) <= self.purse.left
-        rewards = jax.vmap(self._reward)(arms, arms)
-        tally = Tally.of(paid.astype(jnp.int32), jnp.where(paid, rewards, 0))
-        return tally, self.setting.rule.init(problem), _status(True, False, ~paid.all())
+        sums = jax.vmap(lambda arm: problem.model.statistics(self._reward(arm, arm)))(arms)
+        tally = Tally.of(paid.astype(jnp.int32), jnp.where(pad_axes(paid, sums.ndim - 1), sums, 0))
+        return tally, self.setting.rule.start(problem, self.setting.truth.theta), _status(True, False, ~paid.all())
 
     def round(self, learner: Learner, status: Index, pulls: Index, due: Flag) -> tuple[Learner, Index]:
         """Stop, or pull one arm. Unless the round is `due`, nothing changes."""
@@ -81,7 +82,7 @@ class Replicate(eqx.Module):
         broke = take(self.setting.truth.costs, arm) > self._left(view)
         status = self._judge(view, status, due, (arm >= 0) & (arm < problem.arms), broke)
         going = due & (status == Status.RUNNING)
-        state = _where(going, state, learner.state)
+        state = where_tree(going, state, learner.state)
         return learner.tell(problem, jnp.where(going, arm, -1), self._reward(arm, pulls), state), status
 
     def block(self, learner: Learner, status: Index, pulls: Index, due: Flag) -> tuple[Learner, Index]:
@@ -95,14 +96,15 @@ class Replicate(eqx.Module):
         status = self._judge(view, status, due, wanted.min() >= 0, counts.max() <= 0)
         going = due & (status == Status.RUNNING)
         counts = jnp.where(going, counts, 0)
-        sums = model.family.draw_sums(counts, truth.means, model.variances, self._dice(pulls, _REWARD))
-        return learner.tell_block(setting.problem, counts, sums, _where(going, state, learner.state)), status
+        sums = model.draw_sums(truth.means, counts, self._dice(pulls, _REWARD))
+        return learner.tell_block(setting.problem, counts, sums, where_tree(going, state, learner.state)), status
 
-    def close(self, learner: Learner, status: Index) -> tuple[Index, Answer]:
-        """The status, failed if the estimate is not finite, and the answer."""
+    def close(self, learner: Learner, status: Index) -> tuple[Index, tuple[Answer, Flag]]:
+        """The status, failed if the estimate is not finite; and the answer, with whether it is right."""
         pulls = learner.tally.counts.sum(dtype=jnp.int32)
         status = jnp.where(jnp.isfinite(learner.belief.theta).all(), status, jnp.int32(Status.FAILED))
-        return status, learner.answer(self.setting.problem, self._dice(pulls, _RULE))
+        answer = learner.answer(self.setting.problem, self._dice(pulls, _RULE))
+        return status, (answer, self.setting.truth.accepts(answer))
 
     def _dice(self, pulls: Index, purpose: int) -> Dice:
         return Dice(self.words, pulls).fork(purpose)
@@ -114,8 +116,7 @@ class Replicate(eqx.Module):
         return self.purse.left - ((view.counts - self.purse.counts) * self.setting.truth.costs).sum()
 
     def _reward(self, arm: Index, pulls: Index) -> Scalar:
-        model, means = self.setting.problem.model, self.setting.truth.means
-        return model.family.draw(take(means, arm), take(model.variances, arm), self._dice(pulls, _REWARD))
+        return self.setting.problem.model.draw(self.setting.truth.means, arm, self._dice(pulls, _REWARD))
 
     def _judge(self, view: Snapshot, status: Index, due: Flag, valid: Flag, broke: Flag) -> Index:
         running = due & (status == Status.RUNNING)
@@ -126,7 +127,3 @@ class Replicate(eqx.Module):
 def _status(valid: Any, stopped: Any, broke: Any) -> Index:
     going = jnp.where(broke, jnp.int32(Status.CENSORED), jnp.int32(Status.RUNNING))
     return jnp.where(stopped, jnp.int32(Status.STOPPED), jnp.where(valid, going, jnp.int32(Status.FAILED)))
-
-
-def _where(condition: Flag, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda new, old: jnp.where(condition, new, old).astype(old.dtype), new, old)

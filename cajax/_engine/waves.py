@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from cajax._engine.chunk import STRIDE, Progress, Tile
+from cajax._engine.chunk import STRIDE, Progress, Span, Tile
 from cajax._engine.program import Program
 from cajax._engine.rounds import MAX_PULLS, Blocks, Setting, Status
 
@@ -20,6 +20,7 @@ class Outcome(NamedTuple):
     status: np.ndarray
     counts: np.ndarray
     answers: np.ndarray
+    correct: np.ndarray
     counts_at: np.ndarray
     sums_at: np.ndarray
 
@@ -37,37 +38,42 @@ class Wave:
     def run(self, answer: np.ndarray, report: Callable[[int], None]) -> Outcome:
         """`answer` is an example of one. `report` hears how many replicates each chunk finished."""
         size = self.words.shape[-1]
-        progress, answers = jax.tree.map(lambda x: np.repeat(x[..., None], size, -1), (self.program.blank, answer))
+        blanks = self.program.blank, (answer, np.False_)
+        progress, answers = jax.tree.map(lambda x: np.repeat(x[..., None], size, -1), blanks)
+        jax.tree.map(lambda favourite: favourite.fill(-1), progress.favourite)
         tally, marks = progress.tally, np.array(self.checkpoints, int)
         counts_at, sums_at = (np.zeros((len(marks), *x.shape), x.dtype) for x in (tally.counts, tally.settled))
-        live, pulls = np.arange(size), 0
+        live, start, pulls = np.arange(size), 0, 0
         while len(live):
+            doubled = pulls >= SHORTEST_CHUNK and pulls.bit_length() > start.bit_length()
             start, end = pulls, min([self._chunk_end(pulls), *marks[marks > pulls][:1]])
-            pulls = self._chunk(progress, answers, live, start, end)
+            pulls = self._chunk(progress, answers, live, Span(np.int32(start), np.int32(end), np.bool_(doubled)))
             running = progress.status[live] == Status.RUNNING
             report(len(live) - int(running.sum()))
             live = live[running]
             for mark in np.flatnonzero((start < marks) & (marks <= pulls)):
-                counts_at[mark][:, live], sums_at[mark][:, live] = tally.counts[:, live], tally.sums[:, live]
+                counts_at[mark][..., live], sums_at[mark][..., live] = tally.counts[..., live], tally.sums[..., live]
             if pulls >= MAX_PULLS:
                 progress.status[live], live = Status.CENSORED, live[:0]
-        return Outcome(progress.status, tally.counts, answers, counts_at, sums_at)
+        return Outcome(progress.status, tally.counts, *answers, counts_at, sums_at)
 
     def _chunk_end(self, pulls: int) -> int:
         """It depends on the pulls alone, so no result depends on how replicates are grouped."""
         steps = int(np.clip(pulls // 8 // STRIDE * STRIDE, SHORTEST_CHUNK, LONGEST_CHUNK))
         end = max(pulls, len(self.costs))
+        # A review is due whenever the pulls have doubled.
+        last = MAX_PULLS if self.program.blank.favourite is None else min(1 << end.bit_length(), MAX_PULLS)
         if self.blocks is None:
-            return min(end + steps, MAX_PULLS)
+            return min(end + steps, last)
         for _ in range(min(steps, SHORTEST_CHUNK) if self.blocks.growth else steps):
             end += max(int(self.blocks.growth * end), int(self.blocks.least))
-            if end >= MAX_PULLS:
-                return MAX_PULLS
+            if end >= last:
+                return last
         return end
 
-    def _chunk(self, progress: Progress, answers: np.ndarray, live: np.ndarray, start: int, end: int) -> int:
+    def _chunk(self, progress: Progress, answers: Any, live: np.ndarray, span: Span) -> int:
         """Advance the live replicates in place, and give the pulls that they reached."""
-        dtype, reached = progress.tally.settled.dtype, end
+        dtype, reached = progress.tally.settled.dtype, int(span.end)
         spent = np.einsum("ar,ar->r", progress.tally.counts[:, live], self.costs[:, live])
         left = np.zeros(len(progress.status), dtype)
         # The slack lets three pulls at 0.1 fit a cap of 0.3.
@@ -77,7 +83,7 @@ class Wave:
             lanes, live = live[:width], live[width:]
             tile = _gather(Tile(progress, self.own, self.words, left), np.resize(lanes, width))
             tile.progress.status[len(lanes) :] = Status.STOPPED
-            *results, pulls = self.program.chunks[width](tile, np.int32(start), np.int32(end))
+            *results, pulls = self.program.chunks[width](tile, span)
             for old, new in zip(jax.tree.leaves((progress, answers)), jax.tree.leaves(results), strict=True):
                 old[..., lanes] = np.asarray(new)[..., : len(lanes)]
             reached = max(reached, int(np.asarray(pulls).max()))

@@ -38,13 +38,13 @@ def _run(closed: Any, arguments: Sequence[Array], width: int) -> list[Array]:
     def compute(steps: list[Step]) -> list[Array]:
         known = ChainMap({}, values)
         for step in steps:
-            operands = [known[operand] if isinstance(operand, Lane) else operand for operand in step.operands]
+            operands = [known[x] if isinstance(x, Lane) else graph.afresh(x) for x in step.operands]
             rule = _elementwise if step.name in ELEMENTWISE else _RULES.get(step.name, _vmapped)
             known.update(zip(step.results, rule(step, operands, width), strict=True))
         return [known[lane] for lane in steps[-1].results]
 
     for steps in graph.loops(outputs):
-        nested = steps[-1].name in ("scan", "cond")
+        nested = steps[-1].name in ("scan", "while", "cond")
         results = compute(steps) if nested else as_one_loop(functools.partial(compute, steps))
         values.update(zip(steps[-1].results, results, strict=True))
     outputs = [values[output] if isinstance(output, Lane) else output for output in outputs]
@@ -56,6 +56,10 @@ def _widen(x: Array, aval: Any, width: int) -> Array:
     return x if jnp.ndim(x) > aval.ndim else lax.broadcast_in_dim(x, (*aval.shape, width), range(aval.ndim))
 
 
+def _all_wide(step: Step, operands: list[Array], width: int) -> list[Array]:
+    return [_widen(x, atom.aval, width) for x, atom in zip(operands, step.equation.invars, strict=True)]
+
+
 def _vmapped(step: Step, operands: list[Array], width: int) -> list[Array]:
     axes = [-1 if isinstance(operand, Lane) else None for operand in step.operands]
     return jax.vmap(functools.partial(bind, step.equation), axes, -1)(*operands)
@@ -63,8 +67,7 @@ def _vmapped(step: Step, operands: list[Array], width: int) -> list[Array]:
 
 def _elementwise(step: Step, operands: list[Array], width: int) -> list[Array]:
     shape = *step.results[0].aval.shape, width
-    wide = (_widen(x, atom.aval, width) for x, atom in zip(operands, step.equation.invars, strict=True))
-    return bind(step.equation, *(jnp.broadcast_to(x, shape) for x in wide))
+    return bind(step.equation, *(jnp.broadcast_to(x, shape) for x in _all_wide(step, operands, width)))
 
 
 def _broadcast(step: Step, operands: list[Array], width: int) -> list[Array]:
@@ -81,6 +84,10 @@ def _reshape(step: Step, operands: list[Array], width: int) -> list[Array]:
 def _transpose(step: Step, operands: list[Array], width: int) -> list[Array]:
     order = step.equation.params["permutation"]
     return [lax.transpose(operands[0], (*order, len(order)))]
+
+
+def _concatenate(step: Step, operands: list[Array], width: int) -> list[Array]:
+    return bind(step.equation, *_all_wide(step, operands, width))
 
 
 def _lookup(step: Step, operands: list[Array], width: int) -> list[Array]:
@@ -113,6 +120,24 @@ def _scan(step: Step, operands: list[Array], width: int) -> list[Array]:
     return [*end, *stacked]
 
 
+def _while(step: Step, operands: list[Array], width: int) -> list[Array]:
+    params = step.equation.params
+    test, body, first = params["cond_jaxpr"], params["body_jaxpr"], params["cond_nconsts"]
+    fixed = first + params["body_nconsts"]
+
+    def tested(carry: list[Array]) -> tuple[Array, list[Array]]:
+        return _run(test, [*operands[:first], *carry], width)[0], carry
+
+    def iterate(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        going, carry = state  # a loop that was itself vmapped has a flag for each entry of its leading axes
+        axes = [(*range(going.ndim - 1), old.ndim - 1) for old in carry]
+        masks = [lax.broadcast_in_dim(going, old.shape, own) for old, own in zip(carry, axes, strict=True)]
+        return tested(list(map(lax.select, masks, _run(body, [*operands[first:fixed], *carry], width), carry)))
+
+    start = [_widen(x, aval, width) for x, aval in zip(operands[fixed:], body.out_avals, strict=True)]
+    return lax.while_loop(lambda state: state[0].any(), iterate, tested(start))[1]
+
+
 def _cond(step: Step, operands: list[Array], width: int) -> list[Array]:
     index, *arguments = operands
     branches = [functools.partial(_run, branch, width=width) for branch in step.equation.params["branches"]]
@@ -132,7 +157,9 @@ _RULES = {
     "reshape": _reshape,
     "squeeze": _reshape,
     "transpose": _transpose,
+    "concatenate": _concatenate,
     "dynamic_slice": _lookup,
     "scan": _scan,
+    "while": _while,
     "cond": _cond,
 }

@@ -55,6 +55,14 @@ class Graph:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._known: dict[Any, tuple[list[Any], list[Any]]] = {}
+        self._broadcasts: dict[int, tuple[core.JaxprEqn, Any]] = {}
+
+    def afresh(self, shared: Any) -> Any:
+        """A shared value, broadcast anew if it is a broadcast, so that a loop reads it at its true size."""
+        if id(shared) not in self._broadcasts:
+            return shared
+        equation, operand = self._broadcasts[id(shared)]
+        return bind(equation, self.afresh(operand))[0]
 
     def add(self, closed: Any, arguments: Sequence[Any]) -> list[Any]:
         """Run a closed jaxpr: shared values are computed at once, and the rest become steps."""
@@ -77,7 +85,10 @@ class Graph:
         if name in CALLS:
             return self.add(equation.params[CALLS[name]], operands)
         if not any(isinstance(operand, Lane) for operand in operands):
-            return bind(equation, *operands)
+            results = bind(equation, *operands)
+            if name == "broadcast_in_dim":
+                self._broadcasts[id(results[0])] = equation, operands[0]
+            return results
         if name in SPELLINGS:
             spelling = functools.partial(SPELLINGS[name], **equation.params)
             spelled = jax.make_jaxpr(spelling)(*(example(atom.aval) for atom in equation.invars))

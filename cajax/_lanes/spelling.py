@@ -59,15 +59,20 @@ def _least_pair(values: Array, *rest: Array, computation: Any, dimensions: tuple
 
 
 def _dot(left: Array, right: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any) -> Any:
-    (left_axes, right_axes), (batch_axes, _) = dimension_numbers
-    if batch_axes or len(left_axes) != 1 or preferred_element_type not in (None, left.dtype):
+    (left_axes, right_axes), (left_batch, right_batch) = dimension_numbers
+    if len(left_axes) != 1 or left.dtype != right.dtype or preferred_element_type not in (None, left.dtype):
         return None
-    left, right = jnp.moveaxis(left, left_axes[0], 0), jnp.moveaxis(right, right_axes[0], 0)
-    if left.dtype != right.dtype or (left.size * math.prod(right.shape[1:]) > SMALL_PRODUCT):
+    front = range(len(left_batch) + 1)
+    left, right = (
+        jnp.moveaxis(left, left_axes + left_batch, front),
+        jnp.moveaxis(right, right_axes + right_batch, front),
+    )
+    if left.size * math.prod(right.shape[len(front) :]) > SMALL_PRODUCT:
         return None
+    outer = functools.reduce(lambda function, _: jax.vmap(function), left_batch, _outer)
     if len(left) > FAN:
-        return jax.vmap(_outer)(left, right).sum(0, dtype=left.dtype)
-    return functools.reduce(lax.add, (_outer(left[i], right[i]) for i in range(len(left))))
+        return jax.vmap(outer)(left, right).sum(0, dtype=left.dtype)
+    return functools.reduce(lax.add, (outer(left[i], right[i]) for i in range(len(left))))
 
 
 def _outer(left: Array, right: Array) -> Array:
@@ -75,9 +80,9 @@ def _outer(left: Array, right: Array) -> Array:
 
 
 def _cumsum(x: Array, *, axis: int, reverse: bool) -> Array | None:
-    if x.ndim != 1 or len(x) > SMALL or reverse:
+    if axis != x.ndim - 1 or x.shape[-1] > 2 * SMALL or reverse:
         return None
-    return jnp.where(np.tri(len(x), dtype=bool).T, x[:, None], 0).sum(0, dtype=x.dtype)
+    return jnp.where(np.tri(x.shape[-1], dtype=bool).T, x[..., None], 0).sum(-2, dtype=x.dtype)
 
 
 def _sort(x: Array, *others: Array, **_: Any) -> list[Array] | None:

@@ -37,10 +37,14 @@ def as_one_kernel(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     def run(argument: Any) -> Any:
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(argument)
-        flat = core.jaxpr_as_fun(closed)
+
+        def kernel(constants: list[Any], leaves: list[Any]) -> Any:
+            # XLA aborts on a kernel with an input that nothing reads, so each is also an output.
+            return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves), constants, leaves
+
         if _emittable(closed.jaxpr):
-            flat = xla_metadata_call(flat, inlineable="false", xla_cpu_small_call="true")
-        return jax.tree.unflatten(jax.tree.structure(shapes), flat(*jax.tree.leaves(argument)))
+            kernel = xla_metadata_call(kernel, inlineable="false", xla_cpu_small_call="true")
+        return jax.tree.unflatten(jax.tree.structure(shapes), kernel(closed.consts, jax.tree.leaves(argument))[0])
 
     return run
 

@@ -1,15 +1,18 @@
 """What every model provides."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import numpy as np
+from jaxtyping import Array
 
 from cajax._families import Family
+from cajax._numerics.select import pad_axes, take
 from cajax._pitfalls import Pitfalls
+from cajax._randomness import Dice
 from cajax._tally import Tally
-from cajax._types import Index, PerArm, PerPitfall, Scalar, Theta
+from cajax._types import Counts, Index, PerArm, PerPitfall, Scalar, Theta, Values
 
 
 class Belief(eqx.Module):
@@ -22,17 +25,19 @@ class Belief(eqx.Module):
 class Projection(eqx.Module):
     """A pitfall's hardest instance.
 
-    `divergences` is each arm's KL from the estimate to that instance. `profile` is proportional to it,
-    and keeps its limiting shape where the estimate touches the pitfall and every divergence is zero.
+    `divergences` is each arm's KL from the estimate to that instance. `portions` is proportional to the
+    weights times the divergences, and keeps its limiting shape where all those products are zero.
     """
 
     theta: Theta
     divergences: PerArm
-    profile: PerArm
+    portions: PerArm
 
 
 class Model(eqx.Module):
     """`variances` are the Gaussian arms' variances, and 1 in the other families."""
+
+    needs_float64: ClassVar[bool] = False
 
     family: Family
     variances: Any
@@ -41,25 +46,67 @@ class Model(eqx.Module):
     def arms(self) -> int:
         return self.variances.shape[0]
 
+    @property
+    def theta_shape(self) -> tuple[int, ...]:
+        return self.variances.shape
+
+    @property
+    def values_shape(self) -> tuple[int, ...]:
+        return self.variances.shape
+
     @abc.abstractmethod
     def check(self, theta: Any) -> np.ndarray:
         """A true parameter as a float64 array, or an `InputError`."""
 
-    @abc.abstractmethod
+    def check_pitfalls(self, pitfalls: Pitfalls) -> None:
+        """Raise `InputError` if the model cannot settle pitfalls like these."""
+
+    def check_precision(self, precision: str) -> None:
+        """Raise `InputError` if the precision is too low for this model."""
+
+    def settled(self, ridge: float, union: tuple[int, Any] | None) -> Self:
+        """The model with what a stopping rule decides: a default ridge, and for a proof (arms, log odds)."""
+        return self
+
     def means(self, theta: Theta) -> PerArm:
         """Each arm's mean reward."""
+        return theta
+
+    def values(self, theta: Theta) -> Values:
+        """The means that the query is about."""
+        return self.means(theta)
+
+    def standardised(self, values: Values) -> Values:
+        """The values with every objective in units of its noise."""
+        return values
 
     @abc.abstractmethod
     def belief(self, theta: Theta, weights: PerArm) -> Belief:
         """The belief at a given estimate, with no prior."""
 
+    def posterior(self, theta: Theta, counts: PerArm) -> Belief:
+        """As `belief`, with the model's prior if it has one."""
+        return self.belief(theta, counts)
+
+    def reweigh(self, belief: Belief, weights: PerArm, arm: Index | None = None) -> Belief:
+        """The same estimate under other weights; `arm`, if they differ by one pull of it."""
+        return self.belief(belief.theta, weights)
+
     @abc.abstractmethod
     def fit(self, tally: Tally) -> Belief:
         """The belief that the data give."""
 
+    def observe(self, belief: Belief, tally: Tally, arm: Index, reward: Scalar) -> Belief:
+        """The belief after one more pull, which `tally` already holds. Arm -1 changes nothing."""
+        return self.fit(tally)
+
+    @abc.abstractmethod
+    def sample(self, belief: Belief, weights: PerArm, dice: Dice) -> Theta:
+        """A draw from the Gaussian approximation to the posterior, with a flat prior."""
+
     @abc.abstractmethod
     def distances(self, belief: Belief, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
-        """The least weighted KL from the estimate to each pitfall's boundary, from either side."""
+        """The least weighted KL from the estimate to each pitfall. From inside, to its boundary, or zero."""
 
     @abc.abstractmethod
     def project(self, belief: Belief, weights: PerArm, pitfall: Pitfalls) -> Projection:
@@ -69,14 +116,14 @@ class Model(eqx.Module):
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         """As `Family.deviation_bound`, for the distance to a pitfall that involves `arms` arms."""
 
-    def posterior(self, theta: Theta, counts: PerArm) -> Belief:
-        """As `belief`, with the model's prior if it has one."""
-        return self.belief(theta, counts)
+    def statistics(self, reward: Array) -> Array:
+        """What a tally sums of a reward."""
+        return reward
 
-    def observe(self, belief: Belief, tally: Tally, arm: Index, reward: Scalar) -> Belief:
-        """The belief after one more pull, which `tally` already holds. Arm -1 changes nothing."""
-        return self.fit(tally)
+    def draw(self, means: PerArm, arm: Index, dice: Dice) -> Array:
+        """One reward."""
+        return self.family.draw(take(means, arm), take(self.variances, arm), dice)
 
-    def reweigh(self, belief: Belief, weights: PerArm, arm: Index) -> Belief:
-        """The same estimate after one more pull, which `weights` already holds."""
-        return self.belief(belief.theta, weights)
+    def draw_sums(self, means: PerArm, counts: Counts, dice: Dice) -> Array:
+        """For each arm, the summed statistics of `counts` rewards."""
+        return self.family.draw_sums(pad_axes(counts, means.ndim - 1), means, self.variances, dice)

@@ -1,67 +1,33 @@
 """Linear Gaussian arms: the means are `features @ theta`."""
 
-from typing import Any
-
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
-from cajax._checks import InputError, number_array
-from cajax._families import Gaussian
-from cajax._models.base import Belief, Model, Projection
-from cajax._numerics.linalg import dot, inverse
+from cajax._models.base import Belief, Projection
+from cajax._models.featured import Featured, half_spaces, never_zero
+from cajax._numerics.linalg import dot
+from cajax._numerics.polytope import least_shift
 from cajax._numerics.select import take
-from cajax._pitfalls import Pitfalls
+from cajax._pitfalls import Comparison, Pitfalls
+from cajax._randomness import Dice
 from cajax._tally import Tally
-from cajax._types import Index, PerArm, PerPitfall, Scalar, Theta
+from cajax._types import Index, PerArm, PerPitfall, Scalar, Theta, Values
 
-NEGLIGIBLE = 1e-12  # a singular value this far below the largest is rounding error
-MAX_CONDITION = {"float64": 1e6, "float32": 200.0}  # the design matrix has the square of it
+Geometry = Float[Array, "rows d"]
 
 
-class Linear(Model):
+class Linear(Featured):
     """Ridge estimation, which is least squares when `ridge` is None or 0.
 
-    A belief's geometry is `features @ inverse design`: row k is how a pull of arm k moves theta. It is
-    arms by d, and one pull updates it in that many steps. `basis` spans what the arms can see of theta,
-    and is None if they see all of it.
+    A belief's geometry is `features @ inverse design`: row k is how a pull of arm k moves theta. Rows for
+    the items follow, if there are any. One pull updates it in as many steps as it has entries.
     """
-
-    features: Any
-    ridge: Any
-    basis: Any
-
-    def __init__(self, features: np.ndarray, variances: np.ndarray, ridge: float | None) -> None:
-        self.family, self.variances, self.features, self.ridge = Gaussian(), variances, features, ridge
-        if not features.any():
-            raise InputError("features are all zero, so no arm says anything about theta")
-        scales, singular_values, directions = _spectrum(features)
-        seen = (directions * scales).T
-        self.basis = None if len(singular_values) == len(scales) else np.linalg.qr(seen)[0]
-        self.check_conditioning("float64")
-
-    @property
-    def rank(self) -> int:
-        return (self.features if self.basis is None else self.basis).shape[1]
-
-    def check_conditioning(self, precision: str) -> None:
-        singular_values = _spectrum(self.features)[1]
-        condition = singular_values[0] / singular_values[-1]
-        if condition > MAX_CONDITION[precision]:
-            raise InputError(
-                f"features are too nearly collinear for {precision}: their condition number is "
-                f"{condition:.3g} and the limit {MAX_CONDITION[precision]:g}; centre or drop a column"
-            )
-
-    def check(self, theta: Any) -> np.ndarray:
-        theta = number_array("theta", theta, 1)
-        if len(theta) != self.features.shape[1]:
-            raise InputError(f"theta has {len(theta)} entries for {self.features.shape[1]} feature columns")
-        return theta
 
     def means(self, theta: Theta) -> PerArm:
         return dot(self.features, theta)
+
+    def values(self, theta: Theta) -> Values:
+        return dot(self.targets, theta)
 
     def belief(self, theta: Theta, weights: PerArm) -> Belief:
         return Belief(theta, self._geometry(weights, None))
@@ -69,65 +35,70 @@ class Linear(Model):
     def posterior(self, theta: Theta, counts: PerArm) -> Belief:
         return Belief(theta, self._geometry(counts, self.ridge))
 
+    def reweigh(self, belief: Belief, weights: PerArm, arm: Index | None = None) -> Belief:
+        if arm is None:
+            return self.belief(belief.theta, weights)
+        return Belief(belief.theta, self._pull(belief.geometry, arm)[1])
+
     def fit(self, tally: Tally) -> Belief:
         geometry = self._geometry(tally.weights, self.ridge)
-        return Belief(dot(tally.sums * (1 / self.variances), geometry), geometry)
+        return Belief(dot(tally.sums * (1 / self.variances), geometry[: self.arms]), geometry)
 
     def observe(self, belief: Belief, tally: Tally, arm: Index, reward: Scalar) -> Belief:
         gain, geometry = self._pull(belief.geometry, arm)
         return Belief(belief.theta + gain * (reward - take(self.means(belief.theta), arm)), geometry)
 
-    def reweigh(self, belief: Belief, weights: PerArm, arm: Index) -> Belief:
-        return Belief(belief.theta, self._pull(belief.geometry, arm)[1])
+    def sample(self, belief: Belief, weights: PerArm, dice: Dice) -> Theta:
+        noise = jnp.sqrt(weights * (1 / self.variances)) * dice.normal(weights.shape)
+        return belief.theta + dot(noise, belief.geometry[: self.arms])
 
-    def contrast_variances(self, belief: Belief, pitfalls: Pitfalls) -> PerPitfall:
+    def contrast_variances(self, belief: Belief, pitfalls: Comparison) -> PerPitfall:
         """The variance of each pitfall's estimated slack."""
-        return (pitfalls.contrast(self.features) * pitfalls.contrast(belief.geometry)).sum(-1)
+        return (pitfalls.contrast(self.targets) * pitfalls.contrast(self._of_targets(belief))).sum(-1)
 
     def mean_variances(self, belief: Belief) -> PerArm:
         """The variance of each arm's estimated mean."""
-        return (self.features * belief.geometry).sum(-1)
+        return (self.features * belief.geometry[: self.arms]).sum(-1)
 
     def distances(self, belief: Belief, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
+        if not isinstance(pitfalls, Comparison):
+            return self._least_shifts(belief, pitfalls)[2]
         variances = self.contrast_variances(belief, pitfalls)
-        slack = pitfalls.slack(self.means(belief.theta))
+        slack = pitfalls.slack(self.values(belief.theta))
         # Arms with the same features can never part.
         return jnp.where(variances == 0, jnp.inf, slack**2 / (2 * jnp.where(variances == 0, 1, variances)))
 
     def project(self, belief: Belief, weights: PerArm, pitfall: Pitfalls) -> Projection:
-        direction = pitfall.contrast(belief.geometry)
-        variance = self.contrast_variances(belief, pitfall)
-        length = pitfall.slack(self.means(belief.theta)) / jnp.where(variance == 0, 1, variance)
+        if isinstance(pitfall, Comparison):
+            direction, variance = pitfall.contrast(self._of_targets(belief)), self.contrast_variances(belief, pitfall)
+            length = pitfall.slack(self.values(belief.theta)) / jnp.where(variance == 0, 1, variance)
+        else:
+            direction, length, _ = self._least_shifts(belief, pitfall)
         profile = self.means(direction) ** 2 * (0.5 / self.variances)
-        return Projection(belief.theta - length * direction, length**2 * profile, profile)
+        portions = jnp.maximum(weights, jnp.finfo(weights.dtype).eps ** 0.75) * profile
+        return Projection(belief.theta - length * direction, length**2 * profile, portions)
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         # Any arm can inform any pitfall, so the bound covers every direction of theta.
         return self.family.deviation_bound(self.rank, pulls, log_odds)
 
-    def _geometry(self, weights: PerArm, ridge: Any) -> Float[Array, "arms d"]:
-        seen = self.features if self.basis is None else dot(self.features, self.basis)
-        # A trace of weight on unpulled arms keeps the design invertible, and the rates continuous.
-        trace = lax.stop_gradient(weights.max() + 1e-20) * jnp.finfo(weights.dtype).eps ** 0.75
-        precisions = jnp.where(weights > 0, weights, weights + trace) * (1 / self.variances)
-        design = dot(seen.T * precisions, seen)
-        if ridge is not None:
-            design += ridge * jnp.eye(self.rank, dtype=design.dtype)
-        geometry = dot(seen, inverse(design))
-        return geometry if self.basis is None else dot(geometry, self.basis.T)
+    def _least_shifts(self, belief: Belief, pitfalls: Pitfalls) -> tuple[Array, Array, Array]:
+        spaces = half_spaces(pitfalls, self.values(belief.theta), self.targets, self._of_targets(belief))
+        return jnp.vectorize(least_shift, signature="(n),(n,d),(n,d)->(d),(),()")(*spaces)
 
-    def _pull(self, geometry: Float[Array, "arms d"], arm: Index) -> tuple[Theta, Float[Array, "arms d"]]:
+    def _of_targets(self, belief: Belief) -> Geometry:
+        return belief.geometry if self.items is None else belief.geometry[self.arms :]
+
+    @property
+    def _rows(self) -> Geometry:
+        return self.features if self.items is None else jnp.concatenate([self.features, self.items])
+
+    def _geometry(self, weights: PerArm, ridge: Scalar | None) -> Geometry:
+        return dot(self._rows, self.covariance(never_zero(weights) * (1 / self.variances), ridge))
+
+    def _pull(self, geometry: Geometry, arm: Index) -> tuple[Theta, Geometry]:
         """The Kalman gain of one pull, and the geometry after it."""
         direction = take(geometry, arm)
-        covariances = self.means(direction)
+        covariances = dot(self._rows, direction)
         gain = direction * jnp.where(arm >= 0, 1 / (take(self.variances, arm) + take(covariances, arm)), 0)
         return gain, geometry - covariances[:, None] * gain
-
-
-def _spectrum(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Column scales, then the singular values and directions that remain once units are taken out."""
-    scales = np.abs(features).max(0)
-    scales[scales == 0] = 1
-    _, values, directions = np.linalg.svd(features / scales, full_matrices=False)
-    kept = values > NEGLIGIBLE * values[0]
-    return scales, values[kept], directions[kept]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -30,6 +31,28 @@ def take(array: Any, index: Any) -> Array:
     if jnp.ndim(index) == 0:
         return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
     return array[index]
+
+
+def gather_back(values: Array, index: Any, size: int) -> Array:
+    """The transpose of `take`: for each position, the sum of the values at that index."""
+    if isinstance(index, np.ndarray) and np.array_equal(index.ravel(), np.arange(size)) and values.size == size:
+        return values.ravel()
+    hits = jnp.where(pad_axes(index, 1) == positions(size), values[..., None], 0)
+    return hits.reshape(-1, size).sum(0, dtype=values.dtype)
+
+
+def first_true(mask: Bool[Array, " size"], count: int) -> Int[Array, " count"]:
+    """The positions of the first `count` true entries; the mask's length where there are fewer."""
+    return (jnp.cumsum(mask, dtype=jnp.int32)[:, None] <= positions(count)).sum(0, dtype=jnp.int32)
+
+
+def pad_axes(array: Any, count: int) -> Any:
+    """`array` with `count` more axes of length 1 at the end."""
+    return array.reshape(*array.shape, *[1] * count) if jnp.ndim(array) else array
+
+
+def where_tree(condition: Any, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda new, old: jnp.where(condition, new, old).astype(old.dtype), new, old)
 
 
 def _priorities(size: int, luck: Luck | None) -> Int[Array, " size"]:

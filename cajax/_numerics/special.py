@@ -17,8 +17,9 @@ from cajax._types import Scalar
 
 def floats(*values: Any) -> list[Array]:
     """The values as arrays of one shape and one floating-point type."""
-    dtype = jnp.result_type(float, *values)
-    return jnp.broadcast_arrays(*(jnp.asarray(value, dtype) for value in values))
+    arrays = [jnp.asarray(value) for value in values]
+    dtype = jnp.result_type(float, *arrays)
+    return jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays))
 
 
 def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:

@@ -21,7 +21,7 @@ def quantile(budgets: np.ndarray, q: float) -> float | None:
 def median_interval(budgets: np.ndarray) -> tuple[float | None, float | None]:
     """The order statistics that hold the true median with probability at least `LEVEL`."""
     size = len(budgets)
-    below = int(np.ceil(scipy.special.bdtrik((1 - LEVEL) / 2, size, 0.5)))
+    below = int(np.ceil(scipy.special.bdtrik((1 - LEVEL) / 2, size, 0.5))) if size else 0
     return (0.0, None) if below < 1 else (_finite(budgets[below - 1]), _finite(budgets[size - below]))
 
 
@@ -81,7 +81,7 @@ class Summary:
 
         mean = "-" if self.mean_budget is None else amount(self.mean_budget)
         if self.mean_interval[1] is not None and self.mean_budget is not None and not self.censored_share:
-            mean += f" +/- {amount(self.mean_interval[1] - self.mean_budget)}"
+            mean += f" +/- {amount(self.mean_interval[1] - self.mean_budget, 2)}"
         bound = f"at most {_percent(self.error_share_upper)}"
         return {
             "replicates": f"{self.replicates:,}",
@@ -104,9 +104,10 @@ def side_by_side(summaries: Sequence[Summary]) -> str:
     return table.T.to_string(col_space=24)
 
 
-def amount(value: float) -> str:
-    """Four significant figures, without an exponent for everyday sizes."""
-    return f"{float(f'{value:.4g}'):,.0f}" if 1e3 <= value < 1e12 else f"{value:.4g}"
+def amount(value: float, figures: int = 4) -> str:
+    """A few significant figures, without an exponent for everyday sizes."""
+    value = float(f"{value:.{figures}g}")
+    return f"{value:,.0f}" if 1e3 <= value < 1e12 else f"{value:g}"
 
 
 def _percent(share: float) -> str:

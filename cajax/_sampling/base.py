@@ -1,31 +1,22 @@
 """What every sampling rule provides."""
 
-from typing import Any, ClassVar
+from typing import Any
 
-import equinox as eqx
-
-from cajax._checks import InputError
+from cajax._checks import InputError, Named
 from cajax._models.linear import Linear
 from cajax._numerics.select import apportion, draw
 from cajax._problem import Problem
 from cajax._queries import BestArm
 from cajax._randomness import Dice
-from cajax._types import Counts, Index, PerArm
+from cajax._types import Counts, Index, PerArm, Theta
 from cajax._view import Snapshot
 
 
-class Rule(eqx.Module):
+class Rule(Named):
     """A sampling rule, written for one replicate. It is first asked once every arm has had a pull.
 
     Define `propensities` for a rule without memory, which then works in blocks too; or `init` and `select`.
     """
-
-    name: ClassVar[str]
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "name" not in vars(cls):
-            cls.name = cls.__name__
 
     def propensities(self, view: Snapshot, dice: Dice) -> PerArm:
         """Numbers proportional to each arm's chance of the next pull."""
@@ -34,6 +25,10 @@ class Rule(eqx.Module):
     def init(self, problem: Problem) -> Any:
         """The rule's first state, a pytree of arrays."""
         return None
+
+    def start(self, problem: Problem, truth: Theta) -> Any:
+        """The first state in a simulation. Only an oracle overrides it, to see the truth."""
+        return self.init(problem)
 
     def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
         """The next arm, and the next state. An arm out of range fails the replicate."""
@@ -60,8 +55,10 @@ def check_pairing(rule: Rule, problem: Problem, in_blocks: bool) -> None:
     rule.check(problem)
 
 
-def require_linear_best_arm(rule: Rule, problem: Problem) -> None:
+def require_linear_best_arm(rule: Rule, problem: Problem, items: bool) -> None:
     if not isinstance(problem.model, Linear):
         raise InputError(f"rule {rule.name} needs a linear gaussian problem, with features and theta")
+    if problem.model.items is not None and not items:
+        raise InputError(f"rule {rule.name} eliminates arms, so the query must be about the arms, not items")
     if not isinstance(problem.query, BestArm):
         raise InputError(f"rule {rule.name} needs the best-arm query")

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from cajax._models.linear import Linear
 from cajax._numerics.select import argmax, argmin
+from cajax._pitfalls import Overtake
 from cajax._problem import Problem
 from cajax._randomness import Dice
 from cajax._sampling.base import Rule, require_linear_best_arm
@@ -26,13 +27,14 @@ class LinGapE(Rule):
     delta: Any = delta_field()
 
     def check(self, problem: Problem) -> None:
-        require_linear_best_arm(self, problem)
+        require_linear_best_arm(self, problem, items=True)
 
     def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
-        model, pitfalls = cast(Linear, view.problem.model), view.pitfalls
+        model, pitfalls = cast(Linear, view.problem.model), cast(Overtake, view.pitfalls)
         variances = model.contrast_variances(view.belief, pitfalls)
         level = heuristic_threshold(view.pulls.astype(variances.dtype), self.delta)
-        least_gaps = pitfalls.slack(view.means) - jnp.sqrt(2 * level * variances)
+        least_gaps = pitfalls.slack(view.values) - jnp.sqrt(2 * level * variances)
         challenger = pitfalls.pick(argmin(jnp.where(variances > 0, least_gaps, jnp.inf), view.luck))
-        reductions = view.project(challenger).profile / (1 + model.mean_variances(view.belief) / model.variances)
+        reductions = view.project(challenger).portions / view.weights
+        reductions /= 1 + model.mean_variances(view.belief) / model.variances
         return argmax(reductions, view.luck), state

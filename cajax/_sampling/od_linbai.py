@@ -43,7 +43,7 @@ class ODLinBAI(Rule):
     horizon: int | None = eqx.field(static=True, default=None)
 
     def check(self, problem: Problem) -> None:
-        require_linear_best_arm(self, problem)
+        require_linear_best_arm(self, problem, items=False)
         least = _phases(problem) * problem.arms
         if self.horizon is not None and integer("horizon", self.horizon, 1, 2**30) < least:
             raise InputError(f"rule {self.name} needs a horizon of at least {least} pulls here")
@@ -75,7 +75,7 @@ def _phases(problem: Problem) -> int:
 def _begin(view: Snapshot, last: Phase, phase: Index) -> Phase:
     model = cast(Linear, view.problem.model)
     own = Tally.of(view.counts - last.before.counts, view.tally.sums - last.before.sums)
-    means = jnp.where(last.survivors, model.means(model.fit(own).theta), -jnp.inf)
+    means = jnp.where(last.survivors, view.problem.query.sign * model.means(model.fit(own).theta), -jnp.inf)
     survivors = (phase == 0) | (ranks(means, view.luck) <= (model.rank - 1) >> phase)
 
     def improve(design: PerArm, _: None) -> tuple[PerArm, None]:

@@ -58,7 +58,7 @@ class TrackAndStop(Rule):
             spend, best, best_rate = carry
             trial = view.under(spend / view.costs)
             rate = trial.rates.min()
-            slopes = trial.project(trial.detect(view.luck)).profile / view.costs  # Lemma 1
+            slopes = trial.slopes(trial.detect(view.luck))
             gradient = slopes / (spend * slopes).sum()
             update, _ = optimiser.update(gradient, optimiser.init(spend), spend)
             moved = floor + optax.projections.projection_simplex(spend + update - floor, 1 - FLOOR)

@@ -53,6 +53,6 @@ class TrackAndStopPaper(Rule):
             return (problem.model.reweigh(belief, counts, arm), counts, jnp.where(forced < 0, after, owed)), None
 
         once = jnp.ones_like(view.weights)
-        start = problem.model.belief(view.theta, once), once, no_debts(problem.arms)
+        start = problem.model.reweigh(view.belief, once), once, no_debts(problem.arms)
         (_, counts, _), _ = lax.scan(iterate, start, jnp.arange(problem.arms, self.iterations, dtype=jnp.int32))
         return track(self.tracking, view, counts / self.iterations, state)

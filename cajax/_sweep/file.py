@@ -12,7 +12,8 @@ from typing import Any
 
 from cajax._checks import InputError, choice, integer, known_keys, number
 from cajax._files import PROBLEM_KEYS, configure, find_instance, parse_instance, read_toml
-from cajax._problem import Instance, Problem
+from cajax._instance import Instance
+from cajax._problem import Problem
 from cajax._queries import QUERIES
 from cajax._random_instance import RandomInstance
 from cajax._sampling import RULES, Rule
@@ -70,7 +71,7 @@ def _problems(entry: Any, folder: Path) -> Iterator[tuple[str, Instance | Random
     if not isinstance(entry, dict):
         yield str(entry).removesuffix(".toml"), find_instance(str(entry), folder)
         return
-    known_keys("key of a problem:", entry, [*PROBLEM_KEYS, "label", "vary", "arms"])
+    known_keys("key of a problem:", entry, [*PROBLEM_KEYS, "label", "vary", "arms", "objectives"])
     name, vary = entry.pop("label", None), entry.pop("vary", {})
     if not isinstance(name, str) or not isinstance(vary, dict):
         raise InputError("a problem written out in a sweep needs a label, and its vary must be a table")
@@ -94,7 +95,7 @@ def _assign(table: Any, place: str, value: Any) -> None:
 def _instance(table: dict[str, Any]) -> Instance | RandomInstance:
     if not any(isinstance(table.get(key), dict) for key in ("means", "theta", "costs")):
         return parse_instance(table)
-    known_keys("key of a problem:", table, [*PROBLEM_KEYS, "arms"])
+    known_keys("key of a problem:", table, [*PROBLEM_KEYS, "arms", "objectives"])
     key = "theta" if "features" in table else "means"
     if "family" not in table or {"means", "theta"} & set(table) != {key}:
         raise InputError("a random problem needs family, and either means or both features and theta")

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from cajax._checks import InputError, integer
 from cajax._engine.job import MAX_REPLICATES, make_job
-from cajax._problem import Instance
+from cajax._instance import Instance
 from cajax._random_instance import RandomInstance
 from cajax._results.storage import runs_table
 from cajax._sampling import Rule

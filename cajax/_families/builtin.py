@@ -1,61 +1,30 @@
-"""One-parameter exponential families of rewards, each described by its mean."""
+"""The families that come built in."""
 
-import abc
 import math
-from typing import ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from cajax._checks import require
+from cajax._families.base import Family
 from cajax._numerics.poisson import poisson
 from cajax._numerics.special import deviance, floats
 from cajax._randomness import Dice
 from cajax._types import Scalar
 
 
-class Family(eqx.Module):
-    """A family at unit dispersion. A Gaussian arm's variance divides `kl` and is the model's to apply."""
-
-    name: ClassVar[str]
-    means: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
-
-    @abc.abstractmethod
-    def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
-        """The Kullback-Leibler divergence between the laws with means p and q."""
-
-    @abc.abstractmethod
-    def draw(self, mean: Array, variance: Array, dice: Dice) -> Array:
-        """One reward."""
-
-    @abc.abstractmethod
-    def draw_sums(self, counts: Array, means: Array, variances: Array, dice: Dice) -> Array:
-        """For each arm, the sum of `counts` rewards, from its exact law."""
-
-    def check(self, field: str, means: np.ndarray) -> None:
-        low, high = self.means
-        bounds = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        require(field, means, (low <= means) & (means <= high), f"{bounds} for {self.name} rewards")
-
-    def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
-        """A level that sum(count * KL(estimate, truth)) over `arms` fixed arms ever passes with
-        probability at most exp(-log_odds). This one holds in any family; docs/stopping.md has the proofs.
-        """
-        stretch = 1 / jnp.sqrt(log_odds + 10)
-        slices = 2 + jnp.log(pulls) / jnp.log1p(stretch)
-        return (1 + stretch) * (log_odds + jnp.sqrt(2 * arms * log_odds) + arms * (1 + jnp.log(2 * slices**2)))
-
-
 class Gaussian(Family):
-    """Normal rewards of known variance."""
+    """Normal rewards."""
 
     name = "gaussian"
 
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
         return jnp.subtract(p, q) ** 2 / 2
+
+    def variance(self, mean: Array) -> Array:
+        return jnp.ones_like(mean)
 
     def draw(self, mean: Array, variance: Array, dice: Dice) -> Array:
         return mean + jnp.sqrt(variance) * dice.normal(mean.shape)
@@ -82,6 +51,9 @@ class Bernoulli(Family):
         p, q = floats(p, q)
         return deviance(p, q, p - q) + deviance(1 - p, 1 - q, q - p)
 
+    def variance(self, mean: Array) -> Array:
+        return mean * (1 - mean)
+
     def draw(self, mean: Array, variance: Array, dice: Dice) -> Array:
         return (dice.uniform() < mean).astype(mean.dtype)
 
@@ -90,6 +62,12 @@ class Bernoulli(Family):
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         return log_odds + arms / 2 * jnp.log(4 * pulls / arms)
+
+
+class Bounded(Bernoulli):
+    """Any rewards from 0 to 1. Bernoulli's bounds hold for them all, and simulations draw that noisiest case."""
+
+    name = "bounded"
 
 
 class Poisson(Family):
@@ -101,6 +79,9 @@ class Poisson(Family):
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
         p, q = floats(p, q)
         return deviance(p, q, p - q)
+
+    def variance(self, mean: Array) -> Array:
+        return mean
 
     def draw(self, mean: Array, variance: Array, dice: Dice) -> Array:
         words = dice.bits((2,))
@@ -120,6 +101,9 @@ class Exponential(Family):
         p, q = floats(p, q)
         return jnp.where(q > 0, deviance(q, p, q - p) / jnp.where(q > 0, q, 1), jnp.where(p > 0, jnp.inf, 0))
 
+    def variance(self, mean: Array) -> Array:
+        return mean**2
+
     def draw(self, mean: Array, variance: Array, dice: Dice) -> Array:
         return -mean * jnp.log(dice.uniform())
 
@@ -129,6 +113,3 @@ class Exponential(Family):
 
     def check(self, field: str, means: np.ndarray) -> None:
         require(field, means, means > 0, "positive for exponential rewards")
-
-
-FAMILIES = {family.name: family for family in (Gaussian(), Bernoulli(), Poisson(), Exponential())}

@@ -1,0 +1,58 @@
+"""What every family provides."""
+
+import abc
+import math
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from cajax._checks import Named, require
+from cajax._randomness import Dice
+from cajax._types import Scalar
+
+
+class Family(Named):
+    """A family at unit dispersion. A Gaussian arm's variance divides `kl` and is the model's to apply."""
+
+    means: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+
+    @abc.abstractmethod
+    def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
+        """The Kullback-Leibler divergence between the laws with means p and q."""
+
+    @abc.abstractmethod
+    def variance(self, mean: Array) -> Array:
+        """The variance of a reward."""
+
+    @abc.abstractmethod
+    def draw(self, mean: Array, variance: Array, dice: Dice) -> Array:
+        """One reward."""
+
+    def draw_sums(self, counts: Array, means: Array, variances: Array, dice: Dice) -> Array:
+        """For each arm, the sum of `counts` rewards, from its exact law. Blocks need it."""
+        raise NotImplementedError
+
+    def interior(self, means: Array, counts: Array, part: float = 0.5) -> Array:
+        """The means, with any on an edge of the family moved in by `part` of a unit reward."""
+        low, high = self.means
+        return jnp.where(means <= low, low + part / counts, jnp.where(means >= high, high - part / counts, means))
+
+    def check(self, field: str, means: np.ndarray) -> None:
+        low, high = self.means
+        bounds = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        require(field, means, (low <= means) & (means <= high), f"{bounds} for {self.name} rewards")
+
+    def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
+        """A level that sum(count * KL(estimate, truth)) over `arms` fixed arms ever passes with
+        probability at most exp(-log_odds). This one holds in any family; docs/stopping.md has the proofs.
+        """
+        stretch = 1 / jnp.sqrt(log_odds + 10)
+        slices = 2 + jnp.log(pulls) / jnp.log1p(stretch)
+        return (1 + stretch) * (gamma_tail(arms, log_odds) + arms * jnp.log(2 * slices**2))
+
+
+def gamma_tail(terms: int, log_odds: Scalar) -> Scalar:
+    """A level that a sum of independent unit exponentials passes with probability at most exp(-log_odds)."""
+    return log_odds + jnp.sqrt(2 * terms * log_odds) + terms

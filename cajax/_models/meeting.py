@@ -1,0 +1,95 @@
+"""Where independent means must move for a pitfall to happen."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from cajax._families import Family, Gaussian
+from cajax._numerics.roots import increasing_root
+from cajax._numerics.select import pad_axes, take
+from cajax._pitfalls import Cross, Overtake, Pitfalls, Together
+from cajax._types import PerArm
+
+FEW = 32  # up to this many leaders, trying every set of them beats searching
+
+
+class Move(NamedTuple):
+    """The mean of `arm` goes to `target`. As all moves shrink to nothing, their costs are as their `part`."""
+
+    arm: Any
+    target: Array
+    part: Any
+
+
+def moves(family: Family, means: PerArm, precisions: PerArm, pitfalls: Pitfalls) -> list[Move]:
+    """The cheapest moves. Their arrays have the pitfalls' axes, and then any to sum over."""
+    match pitfalls:
+        case Cross(arm=arm, level=level):
+            return [Move(arm, jnp.asarray(level, means.dtype), 1.0)]
+        case Overtake(margin=margin) if margin is None or isinstance(family, Gaussian):
+            return _pair(means, precisions, pitfalls)
+        case Overtake(challenger=challenger, leader=leader, margin=margin, sign=sign, valid=valid):
+            fields = [pad_axes(field, 1) for field in (challenger, leader, margin, sign)]
+            return _star(family, means, precisions, Overtake(*fields, valid=pad_axes(valid, 1)))
+        case Together(parts=Overtake() as parts):
+            return _star(family, means, precisions, parts)
+        case Together(parts=Cross(arm=arm, level=level) as parts):
+            moving = parts.valid & (parts.slack(means) >= 0)
+            return [Move(arm, jnp.where(moving, level, take(means, arm)), moving.astype(means.dtype))]
+    raise TypeError(f"independent arms cannot be projected onto {type(pitfalls).__name__}")
+
+
+def _leader_part(precisions: PerArm, pitfalls: Overtake) -> Array:
+    """How much of a small gap the leader closes."""
+    light, heavy = take(precisions, pitfalls.challenger), take(precisions, pitfalls.leader)
+    known = light + heavy > 0
+    return jnp.where(known, light / jnp.where(known, light + heavy, 1), 0.5)
+
+
+def _pair(means: PerArm, precisions: PerArm, pitfalls: Overtake) -> list[Move]:
+    """Two means meet at their weighted average, in any family."""
+    part = _leader_part(precisions, pitfalls)
+    target = take(means, pitfalls.leader) - pitfalls.sign * part * pitfalls.slack(means)
+    beyond = target if pitfalls.margin is None else target + pitfalls.sign * pitfalls.margin
+    return [Move(pitfalls.challenger, beyond, 1 - part), Move(pitfalls.leader, target, part)]
+
+
+def _star(family: Family, means: PerArm, precisions: PerArm, parts: Overtake) -> list[Move]:
+    """A challenger climbs to some height, and each leader on the last axis that is still ahead comes down."""
+    sign, margin = parts.sign, 0.0 if parts.margin is None else parts.margin
+    start, leaders = sign * take(means, parts.challenger), take(means, parts.leader)
+    heights = jnp.where(parts.valid, sign * leaders + margin, -jnp.inf)  # at which each leader is beaten
+    pulls = start, heights, take(precisions, parts.challenger), take(precisions, parts.leader)
+    averages_meet = parts.margin is None or isinstance(family, Gaussian)
+    height = _highest_average(*pulls) if averages_meet and heights.shape[-1] <= FEW else _balance(family, pulls, sign, margin)
+    targets = jnp.where(heights > height, jnp.clip(sign * (height - margin), *family.means), leaders)
+    # With nothing to move, the leader that is nearest to mattering stands for all.
+    nearest = parts.valid & (heights == heights.max(-1, keepdims=True))
+    part = _leader_part(precisions, parts)
+    own_part = jnp.where(nearest, 1 - part, 0).sum(-1, keepdims=True)
+    return [Move(parts.challenger, sign * height, own_part), Move(parts.leader, targets, jnp.where(nearest, part, 0))]
+
+
+def _highest_average(start: Array, heights: Array, light: Array, heavy: Array) -> Array:
+    """The challenger ends at the highest weighted average of itself and the leaders from some height up."""
+    real = heights > -jnp.inf
+    joined = jnp.where(real[..., None, :] & (heights[..., None, :] >= heights[..., None]), heavy[..., None, :], 0)
+    mass, moment = joined.sum(-1), (joined * jnp.where(real, heights, 0)[..., None, :]).sum(-1)
+    gains = (moment - mass * start) / jnp.where(light + mass > 0, light + mass, 1)
+    return start + jnp.maximum(gains.max(-1, keepdims=True), 0)
+
+
+def _balance(family: Family, pulls: tuple[Array, ...], sign: Any, margin: Any) -> Array:
+    """The height at which the challenger's KL rises as fast as the leaders' falls."""
+    (low, high), (start, heights, *_) = family.means, pulls
+    floor, ceiling = jnp.where(sign > 0, low, -high), jnp.where(sign > 0, high, -low)
+    top = jnp.maximum(start, jnp.minimum(heights.max(-1, keepdims=True), ceiling))
+
+    def slope(height: Array, given: Any) -> Array:
+        start, heights, light, heavy, sign, margin = given
+        own, theirs = (jnp.maximum(family.variance(sign * x), 1e-18) for x in (height, height - margin))
+        pull = (heavy * jnp.where(heights > height, heights - height, 0)).sum(-1, keepdims=True)
+        return light * (height - start) * (1 / own) - pull * (1 / theirs)
+
+    return increasing_root(slope, jnp.minimum(jnp.maximum(start, floor + margin), top), top, (*pulls, sign, margin))

@@ -1,0 +1,67 @@
+"""The nearest point of an intersection of half-spaces."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from cajax._numerics.linalg import dot, inverse
+from cajax._numerics.select import positions
+from cajax._types import Scalar
+
+Rows = Float[Array, "n d"]
+PerRow = Float[Array, " n"]
+
+
+def least_shift(slacks: PerRow, rows: Rows, moves: Rows) -> tuple[Float[Array, " d"], Scalar, Scalar]:
+    """The shift with `rows @ shift >= slacks` and least `shift @ H @ shift / 2`: direction, length and value.
+
+    `moves` is `rows @ inverse(H)`, and a slack of -inf asks nothing. The value is infinite if no shift
+    will do, and NaN if the search did not end. If none is needed, the direction is the tightest row's.
+    """
+    if len(slacks) == 1:
+        variance, slack = (rows * moves).sum(), jnp.maximum(slacks[0], 0)
+        length = slack / jnp.where(variance == 0, 1, variance)
+        return moves[0], length, jnp.where((variance == 0) & (slack > 0), jnp.inf, length * slack / 2)
+    binding, verdict = _binding(*lax.stop_gradient((slacks, rows, moves)))
+    needed = jnp.where(binding, slacks, 0)
+    multipliers = _solve(binding, rows, moves, needed)
+    direction = dot(jnp.where(binding.any(), multipliers, slacks == slacks.max()), moves)
+    return direction, binding.any().astype(rows.dtype), (multipliers * needed).sum() / 2 + verdict
+
+
+def _solve(binding: Bool[Array, " n"], rows: Rows, moves: Rows, target: PerRow) -> PerRow:
+    """The multiples of the binding moves that change the binding rows by `target`. At most d bind."""
+    slots = min(rows.shape)
+    slot = jnp.cumsum(binding, dtype=jnp.int32) - 1
+    packing = ((positions(slots)[:, None] == slot) & binding).astype(rows.dtype)
+    gram = dot(dot(packing, rows), dot(packing, moves).T) + jnp.eye(slots, dtype=rows.dtype) * (1 - packing.sum(1))
+    return dot(dot(inverse(gram), dot(packing, target)), packing)
+
+
+def _binding(slacks: PerRow, rows: Rows, moves: Rows) -> tuple[Bool[Array, " n"], Scalar]:
+    """The dual active-set method of Goldfarb and Idnani (1983): which rows bind; and 0, inf or NaN."""
+    small, every = jnp.finfo(rows.dtype).eps ** 0.7, positions(len(slacks))
+
+    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        steps, multipliers, binding, entering, _ = carry
+        left = jnp.where(binding, -jnp.inf, slacks - dot(rows, dot(multipliers, moves)))
+        entering = jnp.where(entering.any(), entering, every == jnp.argmax(left))
+        need = jnp.where(entering, left, 0).sum()
+        column = dot(rows, dot(entering.astype(rows.dtype), moves))
+        trade = _solve(binding, rows, moves, column)
+        variance = jnp.where(entering, column, 0).sum()
+        free = variance - (trade * column).sum()
+        full = jnp.where((free > small * variance) & (binding.sum() < rows.shape[1]), need / free, jnp.inf)
+        limits = jnp.where(binding & (trade > small * jnp.abs(trade).max()), multipliers / trade, jnp.inf)
+        length, done = jnp.minimum(full, limits.min()), need <= small**0.7 * jnp.maximum(slacks.max(), 0)
+        arrives = full <= length
+        after = jnp.where(arrives, binding | entering, binding & (every != jnp.argmin(limits)))
+        verdict = jnp.where(done, 0, jnp.where(length == jnp.inf, jnp.inf, jnp.nan)).astype(rows.dtype)
+        binding = jnp.where(jnp.isnan(verdict), after, binding)
+        return steps + 1, multipliers + length * (entering - trade), binding, entering & ~arrives, verdict
+
+    nothing = jnp.zeros(len(slacks), bool)
+    start = jnp.int32(0), jnp.zeros_like(slacks), nothing, nothing, jnp.full((), jnp.nan, rows.dtype)
+    most = 20 + 10 * min(rows.shape)
+    _, _, binding, _, verdict = lax.while_loop(lambda carry: jnp.isnan(carry[-1]) & (carry[0] < most), step, start)
+    return binding, verdict

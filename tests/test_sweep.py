@@ -1,0 +1,177 @@
+import dataclasses
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import cajax as cx
+from cajax._engine import program
+
+SWEEP = """
+rules = ["pan"]
+deltas = [0.1, 0.001]
+replicates = 400
+shard = 25
+max_budget = 1e5
+seed = 3
+
+[[problems]]
+label = "three"
+family = "gaussian"
+means = [1.0, 0.9, 0.0]
+variances = 1
+costs = [1, 1, 1]
+vary = { "costs.1" = [1, 9] }
+"""
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sweep") / "sweep.toml"
+    path.write_text(SWEEP)
+    return path
+
+
+@pytest.fixture(scope="module")
+def undisturbed(path):
+    return cx.load_sweep(path).run(path.parent / "undisturbed")
+
+
+def shards(folder):
+    return sorted(folder.glob("*.parquet"))
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_a_cell_is_a_simulation_and_its_files_say_how_it_was_made(path, undisturbed):
+    compiled = program._compile.cache_info().misses
+    instance = cx.make_instance("gaussian", means=[1.0, 0.9, 0.0], variances=1, costs=[1, 9, 1])
+    runs = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=25, max_budget=1e5, seed=3)
+    cell = undisturbed.query("problem == 'three(costs.1=9)' and delta == 0.1")
+    np.testing.assert_array_equal(cell["budget"][:25], runs.budget)
+    assert program._compile.cache_info().misses == compiled
+    settings = cx.load_runs(shards(path.parent / "undisturbed")[0]).settings
+    assert (
+        (settings["seed"], settings["precision"]) == (3, "float64")
+        and settings["versions"]["jax"]
+        and settings["device"]
+    )
+    pd.testing.assert_frame_equal(pd.read_parquet(path.parent / "undisturbed")[undisturbed.columns], undisturbed)
+
+
+def test_more_replicates_extend_it_and_other_changes_are_refused(path, undisturbed, tmp_path):
+    sweep = cx.load_sweep(path)
+    dataclasses.replace(sweep, replicates=30).run(tmp_path)
+    kept, damaged = shards(tmp_path)[0], shards(tmp_path)[2]
+    written = kept.stat().st_mtime_ns
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    extended = dataclasses.replace(sweep, replicates=60).run(tmp_path)
+    pd.testing.assert_frame_equal(extended, undisturbed.query("replicate < 60").reset_index(drop=True))
+    assert kept.stat().st_mtime_ns == written
+    (tmp_path / "edited.toml").write_text(SWEEP.replace("0.9", "0.8"))
+    for changed, word in [
+        (dataclasses.replace(sweep, seed=4), "seed"),
+        (cx.load_sweep(tmp_path / "edited.toml"), "problems"),
+    ]:
+        with pytest.raises(cx.InputError, match=f"other {word}"):
+            changed.run(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_killed_sweep_resumes_to_the_same_table(cli, path, undisturbed, tmp_path):
+    for blow in (signal.SIGKILL, signal.SIGINT):
+        done = len(shards(tmp_path))
+        process = subprocess.Popen([sys.executable, "-m", "cajax", "sweep", path, "--out", tmp_path])
+        wait_for(lambda done=done: len(shards(tmp_path)) > done + 2)
+        time.sleep(random.Random(int(blow)).uniform(0, 0.2))
+        process.send_signal(blow)
+        assert process.wait() != 0 and len(shards(tmp_path)) < 64
+    assert len(cli("sweep", path, "--out", tmp_path, "--json").json["results"]) == 4
+    pd.testing.assert_frame_equal(cx.load_sweep(path).run(tmp_path), undisturbed)
+
+
+@pytest.mark.slow
+def test_dask_gives_the_same_table_though_a_worker_dies(path, undisturbed, tmp_path):
+    from distributed import Client, LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+        victim = next(iter(client.run(os.getpid).values()))
+        command = [
+            sys.executable,
+            "-m",
+            "cajax",
+            "sweep",
+            path,
+            "--out",
+            tmp_path,
+            "--scheduler",
+            cluster.scheduler_address,
+        ]
+        with subprocess.Popen(command) as process:
+            wait_for(lambda: len(shards(tmp_path)) > 2)
+            os.kill(victim, signal.SIGKILL)
+            assert len(shards(tmp_path)) < 64
+        assert process.returncode == 0 and len(shards(tmp_path)) == 64
+    pd.testing.assert_frame_equal(cx.load_sweep(path).run(tmp_path), undisturbed)
+
+
+def test_differences_are_paired():
+    first = np.random.default_rng(0).exponential(100, 30)
+    second = first + np.random.default_rng(1).normal(5, 1, 30)
+    common = {
+        "problem": "p",
+        "stop": "none",
+        "delta": np.nan,
+        "replicate": range(30),
+        "status": "stopped",
+        "correct": True,
+    }
+    table = pd.concat([pd.DataFrame(common | {"rule": rule, "budget": x}) for rule, x in [("a", first), ("b", second)]])
+    row = cx.compare(table).iloc[1]
+    assert (row["low"], row["high"]) == pytest.approx(tuple(stats.ttest_rel(second, first).confidence_interval()))
+
+
+def test_a_file_can_hold_rule_grids_and_random_problems(tmp_path):
+    (tmp_path / "sweep.toml").write_text("""
+rules = [{ kind = "track-and-stop", period = [1, 10] }]
+[[problems]]
+label = "random"
+family = "bernoulli"
+arms = 4
+means = { kind = "uniform", low = 0.2, high = 0.3 }
+costs = { kind = "log-uniform", low = 10, high = 300 }
+""")
+    sweep = cx.load_sweep(tmp_path / "sweep.toml")
+    assert list(sweep.rules) == ["track-and-stop", "track-and-stop(period=10)"]
+    truths = sweep.problems["random"].truths(0, np.arange(100))
+    assert 0.2 < truths.means.min() < 0.21 and 0.29 < truths.means.max() < 0.3 and truths.costs.min() > 10
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("seed", "sead", "'seed'"),
+        ('["pan"]', '["pan", "lingape"]', "linear gaussian"),
+        ('["pan"]', '["pan", "pan"]', "2 times"),
+        ("costs.1", "costs.7", "vary"),
+        ("shard = 25", "shard = 0", "shard"),
+        ("[1.0, 0.9, 0.0]", '{ kind = "normal", mean = 0, sd = -1 }\narms = 3', "no distribution"),
+    ],
+)
+def test_a_bad_sweep_is_refused_and_writes_nothing(cli, tmp_path, old, new, cause):
+    (tmp_path / "sweep.toml").write_text(SWEEP.replace(old, new))
+    finished = cli("sweep", tmp_path / "sweep.toml", "--out", tmp_path / "out")
+    assert finished.status == 2 and cause in finished.err and not (tmp_path / "out").exists()

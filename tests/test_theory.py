@@ -1,0 +1,138 @@
+"""The paper's theorems and the stopping guarantee, by simulation."""
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+
+import cajax as cx
+from cajax import instances
+
+pytestmark = pytest.mark.slow
+
+MEANS, COSTS = [0.7, 0.55, 0.4, 0.2], [4, 1, 2, 0.5]
+MODELS = {
+    "gaussian": {"family": "gaussian", "means": MEANS, "variances": [0.5, 1, 0.2, 1]},
+    "bernoulli": {"family": "bernoulli", "means": MEANS},
+    "poisson": {"family": "poisson", "means": MEANS},
+    "exponential": {"family": "exponential", "means": MEANS},
+    "linear": {
+        "family": "gaussian",
+        "features": [[1, 0], [0.5, 1], [0, 2], [0, 1]],
+        "theta": [0.7, 0.2],
+        "variances": 1,
+    },
+}
+
+
+def attained(instance, rule, budget, **options):
+    """The median rate after a long run, as a share of the optimum."""
+    runs = cx.simulate(instance, rule, cx.FixedBudget(), replicates=16, max_budget=budget, threads=1, **options)
+    assert (runs.status == "stopped").all()
+    best = cx.optimal_allocation(instance)
+    rates = np.array([rate_of(instance, counts) for counts in runs.counts]) / runs.budget
+    assert rates.max() <= best.rate_upper  # Theorem 1
+    return np.median(rates) / best.rate
+
+
+def rate_of(instance, counts):
+    with jax.enable_x64(True):
+        return float(eqx.filter_jit(cx.kernels.glr)(instance.problem, instance.theta, counts))
+
+
+@pytest.mark.parametrize("query", [cx.BestArm(), cx.TopM(2), cx.Threshold(0.47)], ids=lambda q: type(q).__name__)
+@pytest.mark.parametrize("model", MODELS)
+def test_theorem_3_pan_approaches_the_optimal_rate(model, query):
+    assert attained(cx.make_instance(**MODELS[model], costs=COSTS, query=query), cx.PAN(), 2e5) > 0.93
+
+
+@pytest.mark.parametrize("rule", [cx.TrackAndStop("c"), cx.TrackAndStop(period=20)], ids=["c", "lazy"])
+def test_track_and_stop_approaches_the_optimal_rate(rule):
+    assert attained(cx.make_instance(**MODELS["gaussian"], costs=COSTS), rule, 2e5) > 0.9
+
+
+def test_track_and_stop_solves_the_hard_instance():
+    assert attained(instances.paper_hard(), cx.TrackAndStop(), 5e4) > 0.95
+
+
+def test_float32_does_not_drift_on_a_long_linear_run():
+    assert attained(instances.paper_hard(), cx.PAN(), 5e5, precision="float32") > 0.98
+
+
+def test_blocks_approach_the_optimal_rate():
+    assert attained(cx.make_instance(**MODELS["bernoulli"], costs=COSTS), cx.PAN(), 1e8, block_growth=0.01) > 0.97
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        {"family": "gaussian", "means": [0.001, 0, 0], "variances": [1, 4, 0.1]},
+        {"family": "bernoulli", "means": [0.101, 0.1, 0.1]},
+        {"family": "poisson", "means": [20.001, 20, 20], "query": cx.Threshold(20.0005)},
+        {"family": "exponential", "means": [1.001, 1.001, 1], "query": cx.TopM(2)},
+        # A large theta, which a ridge estimate would shrink into a confident mistake.
+        {"family": "gaussian", "features": [[1, 0], [0, 1], [0.5, 0.49999]], "theta": [100.001, 100], "variances": 1},
+    ],
+    ids=["gaussian", "bernoulli", "poisson", "exponential", "linear"],
+)
+def test_glr_errs_less_than_delta_on_near_ties(problem):
+    instance = cx.make_instance(**problem, costs=[1, 2, 1])
+    runs = cx.simulate(instance, cx.PAN(), cx.GLR(0.2), replicates=960, max_budget=3000, threads=16)
+    assert runs.summary().error_share_upper < 0.2 and runs.summary().failed_share == 0
+
+
+def test_the_proven_thresholds_match_their_sources():
+    threshold = cx.GLR(0.05).threshold(instances.gk_mu1().problem, 1000.0)
+    assert threshold == pytest.approx(np.log(2 * 1000 * 3 / 0.05))  # Garivier and Kaufmann, Theorem 10
+
+
+@pytest.mark.parametrize(
+    ("family", "draw", "mean"),
+    [
+        (cx.Gaussian(), lambda rng, size: rng.normal(size=size), 0.0),
+        (cx.Bernoulli(), lambda rng, size: rng.random(size) < 0.3, 0.3),
+        (cx.Exponential(), lambda rng, size: rng.exponential(size=size), 1.0),
+    ],
+)
+def test_deviation_bounds_hold_at_all_times(family, draw, mean):
+    pulls = np.arange(1.0, 501)
+    estimates = draw(np.random.default_rng(0), (2000, 2, 500)).cumsum(-1) / pulls
+    deviations = (pulls * np.asarray(family.kl(estimates, mean))).sum(1)
+    assert (deviations > family.deviation_bound(2, 2 * pulls, np.log(1 / 0.1))).any(1).mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("rule", "brackets"),
+    [
+        (cx.PAN(), [(386, 500), (11_100, 14_400)]),
+        (cx.LinGapE(), [(328, 422), (25_600, 35_200)]),
+        (cx.Uniform(), [(1530, 2060), (26_500, 36_100)]),
+    ],
+    ids=["pan", "lingape", "uniform"],
+)
+def test_medians_agree_with_an_independent_simulation(rule, brackets):
+    for instance, (low, high) in zip(
+        [instances.paper_equal_costs(), instances.paper_cost_trap()], brackets, strict=True
+    ):
+        runs = cx.simulate(instance, rule, cx.PosteriorOracle(0.01), replicates=1000, max_budget=4e4, threads=17)
+        assert low < runs.summary().median_budget < high
+
+
+def test_track_and_stop_agrees_with_garivier_and_kaufmann():
+    runs = cx.simulate(instances.gk_mu2(), cx.TrackAndStop(), cx.GLRHeuristic(0.1), replicates=960, threads=16)
+    assert runs.summary().mean_budget == pytest.approx(1406, rel=0.07)
+
+
+def test_the_papers_track_and_stop_puts_three_quarters_on_the_informative_arm():
+    runs = cx.simulate(instances.paper_hard(), cx.TrackAndStopPaper(), cx.FixedBudget(), replicates=16, max_budget=3000)
+    assert runs.summary().pull_shares[1] == pytest.approx(0.756, abs=0.03)
+
+
+def test_od_linbai_follows_g_optimal_designs_on_the_survivors():
+    # Four axes and a weak fifth arm: phase 1 is even on the axes, and phase 2 on the best two.
+    features = np.vstack([np.eye(4), np.full(4, 0.1)])
+    instance = cx.make_instance("gaussian", features=features, theta=[0, 3, 1, 4], variances=1)
+    runs = cx.simulate(instance, cx.ODLinBAI(horizon=800), cx.FixedBudget(), replicates=8, max_budget=805)
+    np.testing.assert_array_equal(runs.counts - 1, [[100, 300, 100, 300, 0]] * 8)
+    doubled = cx.simulate(instance, cx.ODLinBAI(horizon=800), cx.FixedBudget(), replicates=8, max_budget=2405)
+    np.testing.assert_array_equal(doubled.counts - 1, 3 * (runs.counts - 1))
