@@ -73,6 +73,12 @@ def integer(field: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
+def flag(field: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{field} must be true or false, got {value!r:.60}")
+    return value
+
+
 def choice(field: str, name: Any, options: Mapping[str, T]) -> T:
     """The option called `name`, in any letter case."""
     known_keys(field, [str(name).lower()], options)

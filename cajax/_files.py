@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,7 +51,24 @@ def configure(what: str, options: Mapping[str, type[T]], table: Any, **defaults:
     for key, field in fields.items():
         if key not in settings and field.default is dataclasses.MISSING:
             raise InputError(f"{what} {name} needs the key {key!r}")
+    if what in settings:  # a wrapper around another of its kind
+        settings[what] = configure(what, options, settings[what], **defaults)
     return kind(**settings)
+
+
+def settings_of(text: str) -> dict[str, Any]:
+    """`name:key=value,key=[1,2]` as a table for `configure`."""
+    name, _, rest = text.partition(":")
+    table: dict[str, Any] = {"kind": name}
+    for setting in filter(None, re.split(r",(?![^\[]*\])", rest)):
+        key, equals, value = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise InputError(f"{text}: write each setting as key=value")
+        try:
+            table[key] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            table[key] = settings_of(value) if ":" in value else value
+    return table
 
 
 def parse_instance(table: Mapping[str, Any]) -> Instance:

@@ -57,10 +57,12 @@ class Learner(eqx.Module):
         return Learner.of(problem, self.tally.add(counts, sums), state, self.favourite)
 
     def answer(self, problem: Problem, dice: Dice) -> Answer:
-        """The estimate's answer. An arm that was never pulled does not win by default."""
+        """The estimate's answer. An arm of which nothing is known does not win by default."""
         values = problem.model.values(self.belief.theta)
         if getattr(problem.model, "items", None) is None:
-            values = jnp.where(pad_axes(self.tally.counts > 0, values.ndim - 1), values, problem.query.unpulled)
+            pulled = self.tally.counts > 0
+            known = pulled | (pulled.sum() >= problem.model.rank)
+            values = jnp.where(pad_axes(known, values.ndim - 1), values, problem.query.unpulled)
         return self._answer(problem, values, dice.bits())
 
     def _answer(self, problem: Problem, values: Values, luck: Luck) -> Answer:
@@ -69,12 +71,6 @@ class Learner(eqx.Module):
             return answer
         still_right = (self.favourite >= 0) & take(problem.query.acceptable(values), self.favourite)
         return jnp.where(still_right, self.favourite, answer)
-
-
-def no_data(problem: Problem) -> Tally:
-    model = problem.model
-    statistics = model.statistics(jnp.zeros(model.variances.shape[1:]))
-    return Tally.of(jnp.zeros(problem.arms, jnp.int32), jnp.zeros((problem.arms, *statistics.shape)))
 
 
 def no_favourite(problem: Problem) -> Answer | None:

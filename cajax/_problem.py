@@ -92,12 +92,25 @@ class Problem(eqx.Module):
     def pitfalls(self, answer: Answer, theta: Theta) -> Pitfalls:
         return self.query.pitfalls(answer, self.model.standardised(self.model.values(theta)))
 
+    def some_pitfalls(self) -> Pitfalls:
+        """An example on the host, which has the kinds and shapes of them all."""
+        return _some_pitfalls(self.query, np.zeros(self.model.values_shape))
+
 
 def unnamed(problem: Problem) -> Problem:
     """The problem without its names, which are static and would each be compiled for."""
+    return _changed(problem, names=(), item_names=())
+
+
+def priced(problem: Problem, prices: Any) -> Problem:
+    """The problem at other prices, which may be traced."""
+    return _changed(problem, prices=prices, price_function=None)
+
+
+def _changed(problem: Problem, **fields: Any) -> Problem:
     copy = jax.tree.map(lambda leaf: leaf, problem)
-    object.__setattr__(copy, "names", ())
-    object.__setattr__(copy, "item_names", ())
+    for name, value in fields.items():
+        object.__setattr__(copy, name, value)
     return copy
 
 

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax import lax
@@ -12,7 +11,7 @@ from jax import lax
 from cajax._checks import InputError
 from cajax._instance import Instance, Truth, nearest_pitfall
 from cajax._models.generalised import EDGE
-from cajax._problem import Problem, unnamed
+from cajax._problem import Problem, priced, unnamed
 from cajax._randomness import replicate_keys, threefry
 from cajax._tracing import on_host
 
@@ -74,7 +73,7 @@ class RandomInstance:
 
 
 def _priced(problem: Problem, prices: Any) -> Problem:
-    return problem if prices is None else eqx.tree_at(lambda p: p.prices, problem, prices)
+    return problem if prices is None else priced(problem, prices)
 
 
 @on_host

@@ -17,7 +17,7 @@ from cajax._engine.waves import Outcome
 from cajax._instance import Instance
 from cajax._random_instance import RandomInstance
 from cajax._results.runs import Curves, Runs
-from cajax._sampling import Rule
+from cajax._sampling import Recommended, Rule
 from cajax._stopping import GLR, FixedBudget, Stop
 from cajax._tracing import describe, label
 
@@ -26,7 +26,7 @@ DEFAULT_REPLICATES = 200
 
 def simulate(
     instance: Instance | RandomInstance,
-    rule: Rule,
+    rule: Rule | None = None,
     stop: Stop | None = None,
     *,
     replicates: int | range = DEFAULT_REPLICATES,
@@ -42,6 +42,7 @@ def simulate(
     """Run a sampling rule on an instance many times.
 
     Args:
+        rule: `Recommended()` if left out.
         stop: `GLR(delta=0.01)` if left out.
         replicates: how many, or a range of their numbers. Replicate r is the same in any company.
         max_budget: the cap on each replicate's spending. By default, a million pulls of the dearest arm;
@@ -53,7 +54,7 @@ def simulate(
         threads: CPU threads; by default one for each core.
         progress: show a bar, if standard error is a terminal.
     """
-    stop = GLR() if stop is None else stop
+    rule, stop = Recommended() if rule is None else rule, GLR() if stop is None else stop
     job = make_job(
         instance,
         rule,

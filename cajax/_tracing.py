@@ -47,6 +47,10 @@ def describe(thing: Any) -> Any:
 
 def label(part: Any) -> str:
     """A rule's name, with the settings that are not its defaults: `track-and-stop(period=10)`."""
-    values = ((field, describe(getattr(part, field.name))) for field in dataclasses.fields(part))
-    changed = [f"{field.name}={value}" for field, value in values if value != field.default]
+    values = ((field, getattr(part, field.name)) for field in dataclasses.fields(part))
+    changed = [
+        label(value) if isinstance(value, eqx.Module) and hasattr(value, "name") else f"{field.name}={describe(value)}"
+        for field, value in values
+        if describe(value) != field.default
+    ]
     return f"{part.name}({', '.join(changed)})" if changed else part.name

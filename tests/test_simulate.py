@@ -140,7 +140,8 @@ def test_a_users_own_query_and_rule():
         def answer(self, means, luck):
             return cx.kernels.argmax(-means, luck)
 
-        def pitfalls(self, answer, arms):
+        def pitfalls(self, answer, means):
+            arms = len(means)
             return cx.Overtake(challenger=answer, leader=np.arange(arms), valid=jnp.arange(arms) != answer)
 
     class Cheap(cx.Rule):

@@ -1,4 +1,3 @@
-import contextlib
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,10 +6,9 @@ from typer import Option
 
 from cajax import _simulate, plot
 from cajax._allocation import optimal_allocation
-from cajax._checks import InputError
 from cajax._cli.common import AsJson, ProblemName, Replicates, Seed, as_json, prepare_folder
 from cajax._engine.job import make_job
-from cajax._files import configure, find_instance
+from cajax._files import configure, find_instance, settings_of
 from cajax._instance import Instance
 from cajax._results.runs import Runs
 from cajax._results.storage import atomically
@@ -25,7 +23,7 @@ RULE_HELP = f"Repeat it to compare: {', '.join(RULES)}. Settings follow a colon:
 
 def simulate(
     problem: ProblemName,
-    rule: Annotated[list[str], Option(help=RULE_HELP)] = ["pan"],  # noqa: B006
+    rule: Annotated[list[str], Option(help=RULE_HELP)] = ["recommended"],  # noqa: B006
     stop: Annotated[str, Option(help=f"One of: {', '.join(STOPS)}.")] = "glr",
     delta: Annotated[float, Option(help="The error level.")] = 0.01,
     replicates: Replicates = _simulate.DEFAULT_REPLICATES,
@@ -43,7 +41,7 @@ def simulate(
 ) -> None:
     """Run sampling rules many times, and show what each spends to reach an answer."""
     instance, delta = find_instance(problem), GLR(delta).delta
-    rules = [configure("rule", RULES, _settings(text), delta=delta) for text in rule]
+    rules = [configure("rule", RULES, settings_of(text), delta=delta) for text in rule]
     refuse_repeats("--rule", [label(each) for each in rules])
     stopping = configure("stop", STOPS, stop, delta=delta)
     options: dict[str, Any] = {"replicates": replicates, "max_budget": max_budget, "seed": seed, "precision": precision}
@@ -67,19 +65,6 @@ def simulate(
     print(as_json(report) if json else f"{heading}\n{side_by_side(summaries)}")
     if out is not None:
         _write(out, instance, results, report)
-
-
-def _settings(text: str) -> dict[str, Any]:
-    """`name:key=value,key=value` as a table."""
-    name, _, rest = text.partition(":")
-    table: dict[str, Any] = {"kind": name}
-    for setting in filter(None, rest.split(",")):
-        key, equals, table[key] = setting.partition("=")
-        if not equals:
-            raise InputError(f"--rule {text}: write each setting as key=value")
-        with contextlib.suppress(ValueError):
-            table[key] = int(table[key]) if table[key].isdigit() else float(table[key])
-    return table
 
 
 def _write(out: Path, instance: Instance, results: list[Runs], report: dict[str, Any]) -> None:

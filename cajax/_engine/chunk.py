@@ -77,7 +77,7 @@ def advance(shared: Setting, tile: Tile, span: Span, cpu: bool) -> tuple[Progres
     if learner.favourite is not None:
         reviewing = functools.partial(each, lambda replicate, lane: lane.review(replicate.setting.problem, start))
         learner = lax.cond(review, reviewing, lambda learner: learner, learner)
-    carry = jnp.where(opening, shared.problem.arms, start), learner, progress.status
+    carry = jnp.where(opening, learner.tally.counts.sum(0, dtype=jnp.int32).max(), start), learner, progress.status
     pulls, learner, status = lax.while_loop(unfinished, as_one_kernel(stride) if cpu else stride, carry)
     status, answers = each(Replicate.close, learner, status)
     return (

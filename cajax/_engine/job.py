@@ -13,7 +13,7 @@ from cajax._checks import InputError, choice, integer, number
 from cajax._engine.rounds import MAX_PULLS, Blocks, Setting
 from cajax._families import Family
 from cajax._instance import Instance
-from cajax._problem import unnamed
+from cajax._problem import priced, unnamed
 from cajax._random_instance import RandomInstance
 from cajax._sampling.base import Rule, check_pairing
 from cajax._stopping import FixedBudget, Stop
@@ -84,7 +84,7 @@ def make_job(
     else:
         truths = instance.truths(seed, np.asarray(replicates))
         if instance.costs is not None:
-            problem = eqx.tree_at(lambda p: p.prices, problem, truths.costs)
+            problem = priced(problem, truths.costs)
         whole = Setting(problem, truths, rule, stop, blocks)
         drawn = {id(leaf) for leaf in jax.tree.leaves(truths)}
         own, shared = eqx.partition(whole, lambda leaf: id(leaf) in drawn)

@@ -18,7 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from cajax._engine.chunk import Progress, Span, Tile, advance
 from cajax._engine.rounds import Setting
 from cajax._lanes import COMPILER_OPTIONS
-from cajax._learner import no_data, no_favourite
+from cajax._learner import no_favourite
 from cajax._pitfalls import parts_of
 
 CPU_TILE_BYTES = 2**16  # of the widest array, so that a round stays in one core's cache
@@ -79,14 +79,14 @@ class Program:
 def _blank(setting: Setting) -> Progress:
     problem = setting.problem
     state = jax.tree.map(jnp.asarray, setting.rule.init(problem))
-    return Progress(no_data(problem), state, no_favourite(problem), jnp.int32(0))
+    return Progress(problem.model.no_data(), state, no_favourite(problem), jnp.int32(0))
 
 
 def _footprint(setting: Setting) -> int:
     """The bytes of one replicate's widest array."""
     problem = setting.problem
     pitfalls = eqx.filter_eval_shape(lambda: problem.pitfalls(setting.truth.answer, setting.truth.theta))
-    belief = eqx.filter_eval_shape(lambda: problem.model.fit(no_data(problem)))
+    belief = eqx.filter_eval_shape(lambda: problem.model.fit(problem.model.no_data()))
     sizes = [math.prod(parts_of(kind).shape) for kind in pitfalls.kinds]
     return max(*sizes, *(leaf.size for leaf in jax.tree.leaves(belief))) * belief.theta.dtype.itemsize
 

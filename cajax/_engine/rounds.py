@@ -66,13 +66,14 @@ class Replicate(eqx.Module):
     purse: Purse
 
     def open(self) -> tuple[Tally, Any, Index]:
-        """Pull each arm once, as far as the budget goes: the tally, the rule's state and the status."""
-        problem = self.setting.problem
-        arms = positions(problem.arms)
-        paid = jnp.cumsum(self.setting.truth.costs) <= self.purse.left
-        sums = jax.vmap(lambda arm: problem.model.statistics(self._reward(arm, arm)))(arms)
-        tally = Tally.of(paid.astype(jnp.int32), jnp.where(pad_axes(paid, sums.ndim - 1), sums, 0))
-        return tally, self.setting.rule.start(problem, self.setting.truth.theta), _status(True, False, ~paid.all())
+        """Make the opening pulls, as far as the budget goes: the tally, the rule's state and the status."""
+        problem, rule, truth = self.setting.problem, self.setting.rule, self.setting.truth
+        arms, blank = rule.opening(problem), problem.model.no_data()
+        paid = jnp.cumsum(truth.costs[arms]) <= self.purse.left
+        sums = jax.vmap(lambda *pull: problem.model.statistics(self._reward(*pull)))(arms, positions(len(arms)))
+        sums = jnp.where(pad_axes(paid, sums.ndim - 1), sums, 0)
+        tally = Tally.of(blank.counts.at[arms].add(paid), blank.sums.at[arms].add(sums))
+        return tally, rule.start(problem, truth.theta), _status(True, False, ~paid.all())
 
     def round(self, learner: Learner, status: Index, pulls: Index, due: Flag) -> tuple[Learner, Index]:
         """Stop, or pull one arm. Unless the round is `due`, nothing changes."""

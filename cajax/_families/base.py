@@ -34,6 +34,11 @@ class Family(Named):
         """For each arm, the sum of `counts` rewards, from its exact law. Blocks need it."""
         raise NotImplementedError
 
+    def posterior(self, means: Array, counts: Array, dice: Dice) -> Array:
+        """A draw of the means, given these averages of `counts` rewards. This one is a Gaussian approximation."""
+        centre = self.interior(means, counts + 1)
+        return centre + jnp.sqrt(self.variance(centre) / counts) * dice.normal(centre.shape)
+
     def interior(self, means: Array, counts: Array, part: float = 0.5) -> Array:
         """The means, with any on an edge of the family moved in by `part` of a unit reward."""
         low, high = self.means

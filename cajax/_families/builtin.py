@@ -15,6 +15,12 @@ from cajax._randomness import Dice
 from cajax._types import Scalar
 
 
+def _near_gamma(shapes: Array, dice: Dice) -> Array:
+    """Gamma draws for shapes of 1 or more, as Wilson and Hilferty's cube of a normal, which needs no loop."""
+    spread = 1 / (3 * jnp.sqrt(shapes))
+    return shapes * jnp.maximum(1 - spread**2 + spread * dice.normal(shapes.shape), 0.01) ** 3
+
+
 class Gaussian(Family):
     """Normal rewards."""
 
@@ -60,6 +66,10 @@ class Bernoulli(Family):
     def draw_sums(self, counts: Array, means: Array, variances: Array, dice: Dice) -> Array:
         return jax.random.binomial(dice.key(), counts.astype(means.dtype), means, dtype=means.dtype)
 
+    def posterior(self, means: Array, counts: Array, dice: Dice) -> Array:
+        hits, misses = _near_gamma(1 + counts * means, dice), _near_gamma(1 + counts * (1 - means), dice.fork(0))
+        return hits / (hits + misses)
+
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         return log_odds + arms / 2 * jnp.log(4 * pulls / arms)
 
@@ -90,6 +100,9 @@ class Poisson(Family):
     def draw_sums(self, counts: Array, means: Array, variances: Array, dice: Dice) -> Array:
         return self.draw(counts * means, variances, dice)
 
+    def posterior(self, means: Array, counts: Array, dice: Dice) -> Array:
+        return _near_gamma(1 + counts * means, dice) / counts
+
 
 class Exponential(Family):
     """Waiting times."""
@@ -110,6 +123,9 @@ class Exponential(Family):
     def draw_sums(self, counts: Array, means: Array, variances: Array, dice: Dice) -> Array:
         shapes = jnp.maximum(counts, 1).astype(means.dtype)
         return jnp.where(counts > 0, means * jax.random.gamma(dice.key(), shapes, dtype=means.dtype), 0)
+
+    def posterior(self, means: Array, counts: Array, dice: Dice) -> Array:
+        return counts * means / _near_gamma(counts, dice)
 
     def check(self, field: str, means: np.ndarray) -> None:
         require(field, means, means > 0, "positive for exponential rewards")

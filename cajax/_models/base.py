@@ -4,11 +4,12 @@ import abc
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Int
 
 from cajax._families import Family
-from cajax._numerics.select import pad_axes, take
+from cajax._numerics.select import pad_axes, positions, take
 from cajax._pitfalls import Pitfalls
 from cajax._randomness import Dice
 from cajax._tally import Tally
@@ -47,6 +48,11 @@ class Model(eqx.Module):
         return self.variances.shape[0]
 
     @property
+    def rank(self) -> int:
+        """How many arms it takes to identify theta."""
+        return self.arms
+
+    @property
     def theta_shape(self) -> tuple[int, ...]:
         return self.variances.shape
 
@@ -63,6 +69,10 @@ class Model(eqx.Module):
 
     def check_precision(self, precision: str) -> None:
         """Raise `InputError` if the precision is too low for this model."""
+
+    def cheap_span(self, costs: PerArm) -> Int[Array, " rank"]:
+        """Arms that identify theta for little money."""
+        return positions(self.arms)
 
     def settled(self, ridge: float, union: tuple[int, Any] | None) -> Self:
         """The model with what a stopping rule decides: a default ridge, and for a proof (arms, log odds)."""
@@ -102,7 +112,7 @@ class Model(eqx.Module):
 
     @abc.abstractmethod
     def sample(self, belief: Belief, weights: PerArm, dice: Dice) -> Theta:
-        """A draw from the Gaussian approximation to the posterior, with a flat prior."""
+        """A draw from the posterior, or an approximation of it."""
 
     @abc.abstractmethod
     def distances(self, belief: Belief, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
@@ -119,6 +129,10 @@ class Model(eqx.Module):
     def statistics(self, reward: Array) -> Array:
         """What a tally sums of a reward."""
         return reward
+
+    def no_data(self) -> Tally:
+        statistics = self.statistics(jnp.zeros(self.variances.shape[1:]))
+        return Tally.of(jnp.zeros(self.arms, jnp.int32), jnp.zeros((self.arms, *statistics.shape)))
 
     def draw(self, means: PerArm, arm: Index, dice: Dice) -> Array:
         """One reward."""

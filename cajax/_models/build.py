@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cajax._checks import InputError, integer, number, number_array, part_class, positive_per_arm
+from cajax._checks import InputError, flag, integer, number, number_array, part_class, positive_per_arm
 from cajax._families import FAMILIES, Family, Gaussian
 from cajax._models.base import Model
 from cajax._models.featured import span
@@ -24,9 +24,7 @@ def family_of(family: Any) -> Family:
 
 def independent_model(family: Family, arms: Any, objectives: Any, variances: Any, estimate_variances: Any) -> Model:
     arms = integer("the number of arms", arms, 1, MAX_ARMS)
-    if not isinstance(estimate_variances, bool):
-        raise InputError(f"estimate_variances must be true or false, got {estimate_variances!r:.60}")
-    if (estimate_variances or objectives is not None) and not isinstance(family, Gaussian):
+    if (flag("estimate_variances", estimate_variances) or objectives is not None) and not isinstance(family, Gaussian):
         asked = "estimate_variances is" if estimate_variances else "means with several objectives are"
         raise InputError(f"{asked} for gaussian rewards, got {family.name}")
     if objectives is not None:

@@ -6,14 +6,14 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from cajax._checks import InputError, number_array
 from cajax._models.base import Model
 from cajax._numerics.linalg import dot, inverse
-from cajax._numerics.select import pad_axes
+from cajax._numerics.select import argmax, pad_axes, take
 from cajax._pitfalls import Pitfalls, Together, parts_of
-from cajax._types import PerArm, Theta
+from cajax._types import Index, PerArm, Theta
 
 NEGLIGIBLE = 1e-12  # a singular value this far below the largest is rounding error
 MAX_CONDITION = {"float64": 1e6, "float32": 200.0}  # the design matrix has the square of it
@@ -79,6 +79,19 @@ class Featured(Model):
         if union is not None and self.ridge:
             raise InputError("stop glr is proven only without a ridge: leave ridge out, or use glr-heuristic")
         return dataclasses.replace(self, ridge=ridge) if self.ridge is None else self
+
+    def cheap_span(self, costs: PerArm) -> Int[Array, " rank"]:
+        """Gram-Schmidt, taking each time the arm that shows most of what is unseen for its cost."""
+
+        def pick(unseen: Float[Array, "arms d"], _: None) -> tuple[Array, Index]:
+            sizes = (unseen**2).sum(1)
+            # What is left of an arm already spanned is rounding error, however cheap the arm.
+            arm = argmax(jnp.where(sizes >= 1e-4 * sizes.max(), sizes / (self.variances * costs), 0))
+            row = take(unseen, arm)
+            return unseen - dot(unseen, row)[:, None] * (row / take(sizes, arm)), arm
+
+        scales = jnp.abs(self.features).max(0)
+        return lax.scan(pick, self.features / jnp.where(scales > 0, scales, 1), length=self.rank)[1]
 
     def covariance(self, precisions: PerArm, ridge: Any) -> Float[Array, "d d"]:
         """The inverse of the design matrix, on what the arms can see."""

@@ -37,10 +37,7 @@ class Independent(Model):
         return Belief(tally.sums / self._for_means(jnp.maximum(tally.weights, 1)))
 
     def sample(self, belief: Belief, weights: PerArm, dice: Dice) -> Theta:
-        counts = self._for_means(weights)
-        centre = self.family.interior(belief.theta, counts + 1)
-        spread = jnp.sqrt(self.family.variance(centre) / (counts * self._sharpness(belief)))
-        return centre + spread * dice.normal(centre.shape)
+        return self.family.posterior(belief.theta, self._for_means(weights) * self.sharpness(belief), dice)
 
     def distances(self, belief: Belief, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
         precisions, total = self._precisions(belief, weights), jnp.zeros(pitfalls.shape, belief.theta.dtype)
@@ -61,7 +58,7 @@ class Independent(Model):
             theta += gather_back(move.target - take(belief.theta.ravel(), move.arm), move.arm, size)
             kls += gather_back(kl, move.arm, size)
             portions += gather_back(jnp.where(usable, cost, move.part), move.arm, size)
-        divergences = jnp.reshape(kls, self.theta_shape) * self._sharpness(belief)
+        divergences = jnp.reshape(kls, self.theta_shape) * self.sharpness(belief)
         by_arm = (jnp.reshape(x, (self.arms, -1)).sum(1) for x in (divergences, portions))
         return Projection(theta.reshape(self.theta_shape), *by_arm)
 
@@ -69,7 +66,7 @@ class Independent(Model):
         objectives = math.prod(self.theta_shape[1:])
         return self.family.deviation_bound(arms * objectives, pulls * objectives, log_odds)
 
-    def _sharpness(self, belief: Belief) -> Array:
+    def sharpness(self, belief: Belief) -> Array:
         """The precision of one pull."""
         return 1 / self.variances
 
@@ -77,7 +74,7 @@ class Independent(Model):
         return pad_axes(weights, self.variances.ndim - 1)
 
     def _precisions(self, belief: Belief, weights: PerArm) -> Array:
-        return (self._for_means(weights) * self._sharpness(belief)).ravel()
+        return (self._for_means(weights) * self.sharpness(belief)).ravel()
 
     def _moves(self, belief: Belief, weights: PerArm, pitfalls: Pitfalls) -> list[tuple[Move, Array]]:
         means = belief.theta.ravel()

@@ -62,7 +62,11 @@ def _star(family: Family, means: PerArm, precisions: PerArm, parts: Overtake) ->
     heights = jnp.where(parts.valid, sign * leaders + margin, -jnp.inf)  # at which each leader is beaten
     pulls = start, heights, take(precisions, parts.challenger), take(precisions, parts.leader)
     averages_meet = parts.margin is None or isinstance(family, Gaussian)
-    height = _highest_average(*pulls) if averages_meet and heights.shape[-1] <= FEW else _balance(family, pulls, sign, margin)
+    height = (
+        _highest_average(*pulls)
+        if averages_meet and heights.shape[-1] <= FEW
+        else _balance(family, pulls, sign, margin)
+    )
     targets = jnp.where(heights > height, jnp.clip(sign * (height - margin), *family.means), leaders)
     # With nothing to move, the leader that is nearest to mattering stands for all.
     nearest = parts.valid & (heights == heights.max(-1, keepdims=True))

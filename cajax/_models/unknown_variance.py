@@ -58,5 +58,5 @@ class UnknownVariance(Independent):
         scatter = self.variances * jax.random.chisquare(dice.fork(0).key(), freedom, dtype=means.dtype)
         return jnp.stack([sums, sums**2 / jnp.maximum(counts, 1) + jnp.where(counts > 1, scatter, 0)], 1)
 
-    def _sharpness(self, belief: Belief) -> Array:
+    def sharpness(self, belief: Belief) -> Array:
         return belief.geometry

@@ -69,13 +69,19 @@ def _mills_coefficients(degree: int) -> list[float]:
     return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(target, degree)).tolist()
 
 
-def log_normal_tails(z: Float[Array, " size"]) -> Scalar:
-    """log of the sum of P(N(0, 1) > z), with no underflow however large z is."""
+def normal_tails(z: Float[Array, " size"]) -> tuple[Float[Array, " size"], Scalar]:
+    """Each P(N(0, 1) > z) as a multiple of exp(-shift), and the shift: no underflow however large z is."""
     size = jnp.minimum(jnp.abs(z), 1e15)
     nearest = lax.stop_gradient(jnp.clip(jnp.min(z), 0, 1e15))
     t = 1 / (size + 4)
     mills = t * _polynomial(_mills_coefficients(16 if z.dtype == jnp.float64 else 9), 1 - 8 * t)
     tail = mills * jnp.exp(jnp.maximum((nearest - size) * (nearest + size) / 2, -60))
-    total = jnp.where(z < 0, 1 - tail, tail).sum()
+    return jnp.where(z < 0, 1 - tail, tail), nearest**2 / 2
+
+
+def log_normal_tails(z: Float[Array, " size"]) -> Scalar:
+    """log of the sum of P(N(0, 1) > z)."""
+    tails, shift = normal_tails(z)
+    total = tails.sum()
     log_total = total - 1 - deviance(jnp.ones_like(total), total, 1 - total)  # jnp.log would not vectorise
-    return log_total - nearest**2 / 2
+    return log_total - shift

@@ -2,18 +2,23 @@
 
 from typing import Any
 
-from cajax._checks import InputError, Named
+import equinox as eqx
+from jaxtyping import Array, Int
+
+from cajax._checks import InputError, Named, flag
+from cajax._models.independent import Independent
 from cajax._models.linear import Linear
-from cajax._numerics.select import apportion, draw
+from cajax._numerics.select import apportion, draw, positions
+from cajax._pitfalls import Overtake
 from cajax._problem import Problem
-from cajax._queries import BestArm
+from cajax._queries import Query
 from cajax._randomness import Dice
 from cajax._types import Counts, Index, PerArm, Theta
 from cajax._view import Snapshot
 
 
 class Rule(Named):
-    """A sampling rule, written for one replicate. It is first asked once every arm has had a pull.
+    """A sampling rule, written for one replicate. It is first asked after the pulls of its `opening`.
 
     Define `propensities` for a rule without memory, which then works in blocks too; or `init` and `select`.
     """
@@ -21,6 +26,10 @@ class Rule(Named):
     def propensities(self, view: Snapshot, dice: Dice) -> PerArm:
         """Numbers proportional to each arm's chance of the next pull."""
         raise NotImplementedError
+
+    def opening(self, problem: Problem) -> Int[Array, " pulls"]:
+        """The first pulls, of distinct arms that between them identify theta: by default, of every arm."""
+        return positions(problem.arms)
 
     def init(self, problem: Problem) -> Any:
         """The rule's first state, a pytree of arrays."""
@@ -41,24 +50,42 @@ class Rule(Named):
     def check(self, problem: Problem) -> None:
         """Raise `InputError` for a problem that the rule does not support."""
 
-    def _defines(self, *methods: str) -> bool:
+    def defines(self, *methods: str) -> bool:
+        """Whether the rule has its own version of any of these methods."""
         return any(getattr(type(self), method) is not getattr(Rule, method) for method in methods)
 
 
 def check_pairing(rule: Rule, problem: Problem, in_blocks: bool) -> None:
     if not isinstance(rule, Rule):
         raise InputError(f"rule must be a Rule such as cajax.PAN(), got {rule!r:.60}")
-    if not rule._defines("propensities", "select"):
+    if not rule.defines("propensities", "select"):
         raise InputError(f"rule {rule.name} must define propensities or select")
-    if in_blocks and not rule._defines("propensities", "select_block"):
+    if in_blocks and not rule.defines("propensities", "select_block"):
         raise InputError(f"rule {rule.name} picks one pull at a time, so it cannot work in blocks")
     rule.check(problem)
 
 
-def require_linear_best_arm(rule: Rule, problem: Problem, items: bool) -> None:
+def flag_field(field: str) -> Any:
+    return eqx.field(static=True, default=False, converter=lambda value: flag(field, value))
+
+
+def require_linear(rule: Rule, problem: Problem) -> None:
     if not isinstance(problem.model, Linear):
         raise InputError(f"rule {rule.name} needs a linear gaussian problem, with features and theta")
-    if problem.model.items is not None and not items:
-        raise InputError(f"rule {rule.name} eliminates arms, so the query must be about the arms, not items")
-    if not isinstance(problem.query, BestArm):
-        raise InputError(f"rule {rule.name} needs the best-arm query")
+
+
+def require_independent(rule: Rule, problem: Problem) -> None:
+    if not isinstance(problem.model, Independent):
+        raise InputError(f"rule {rule.name} needs independent arms, with means and no features")
+
+
+def require_query(rule: Rule, problem: Problem, *kinds: type[Query]) -> None:
+    if not isinstance(problem.query, kinds):
+        raise InputError(f"rule {rule.name} needs the {' or '.join(kind.name for kind in kinds)} query")
+
+
+def require_pairs(rule: Rule, problem: Problem) -> None:
+    if getattr(problem.model, "items", None) is not None:
+        raise InputError(f"rule {rule.name} pulls the arms that it compares, so the query must not be about items")
+    if not isinstance(problem.some_pitfalls(), Overtake):
+        raise InputError(f"rule {rule.name} needs a query that compares pairs of arms: best-arm, top-m or ranking")

@@ -8,26 +8,30 @@ from cajax._models.linear import Linear
 from cajax._numerics.select import argmax, argmin
 from cajax._pitfalls import Overtake
 from cajax._problem import Problem
+from cajax._queries import BestArm
 from cajax._randomness import Dice
-from cajax._sampling.base import Rule, require_linear_best_arm
+from cajax._sampling.base import Rule, flag_field, require_linear, require_query
 from cajax._stopping import delta_field, heuristic_threshold
 from cajax._types import Index
 from cajax._view import Snapshot
 
 
 class LinGapE(Rule):
-    """The greedy rule of Xu, Honda and Sugiyama (2018), which ignores cost.
+    """The greedy rule of Xu, Honda and Sugiyama (2018).
 
     The challenger is the arm with the best optimistic gap to the leader, at a width of
-    sqrt(2 log((1 + log n) / delta)). The pull is the one that most reduces the variance of that gap.
+    sqrt(2 log((1 + log n) / delta)). The pull is the one that most reduces the variance of that gap:
+    outright, as the authors have it, or with `cost_aware` for each unit of cost.
     """
 
     name = "lingape"
 
     delta: Any = delta_field()
+    cost_aware: bool = flag_field("cost_aware")
 
     def check(self, problem: Problem) -> None:
-        require_linear_best_arm(self, problem, items=True)
+        require_linear(self, problem)
+        require_query(self, problem, BestArm)
 
     def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
         model, pitfalls = cast(Linear, view.problem.model), cast(Overtake, view.pitfalls)
@@ -37,4 +41,4 @@ class LinGapE(Rule):
         challenger = pitfalls.pick(argmin(jnp.where(variances > 0, least_gaps, jnp.inf), view.luck))
         reductions = view.project(challenger).portions / view.weights
         reductions /= 1 + model.mean_variances(view.belief) / model.variances
-        return argmax(reductions, view.luck), state
+        return argmax(reductions / view.costs if self.cost_aware else reductions, view.luck), state

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cajax._checks import InputError, choice, integer, known_keys, number
-from cajax._files import PROBLEM_KEYS, configure, find_instance, parse_instance, read_toml
+from cajax._files import PROBLEM_KEYS, configure, find_instance, parse_instance, read_toml, settings_of
 from cajax._instance import Instance
 from cajax._problem import Problem
 from cajax._queries import QUERIES
@@ -32,7 +32,7 @@ def load_sweep(path: str | os.PathLike[str]) -> Sweep:
         known_keys("key", table, KEYS)
         entries = _listed(table.pop("problems", None), "problems")
         problems = [named for entry in entries for named in _problems(entry, Path(path).parent)]
-        rules = [rule for entry in _listed(table.pop("rules", "pan"), "rules") for rule in _rules(entry)]
+        rules = [rule for entry in _listed(table.pop("rules", "recommended"), "rules") for rule in _rules(entry)]
         refuse_repeats("problems", [name for name, _ in problems])
         refuse_repeats("rules", [name for name, _ in rules])
         grid = itertools.product(
@@ -58,7 +58,7 @@ def _variants(choices: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _rules(entry: Any) -> Iterator[tuple[str, Any]]:
-    for settings in _variants(entry if isinstance(entry, dict) else {"kind": entry}):
+    for settings in _variants(entry) if isinstance(entry, dict) else [settings_of(str(entry))]:
         yield label(configure("rule", RULES, settings)), functools.partial(_rule_for, settings)
 
 

@@ -1,0 +1,5 @@
+from cajax._sampling.pan import PAN
+
+
+class Recommended(PAN):
+    name = "recommended"
