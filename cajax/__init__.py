@@ -3,6 +3,7 @@
 from cajax import instances, kernels, plot
 from cajax._allocation import Allocation, optimal_allocation
 from cajax._checks import InputError
+from cajax._dynamics import dynamics
 from cajax._families import Bernoulli, Exponential, Gaussian, NaturalFamily, Poisson
 from cajax._files import load_instance
 from cajax._instance import Instance, make_instance
@@ -94,6 +95,7 @@ __all__ = [
     "TrackAndStopPaper",
     "Uniform",
     "compare",
+    "dynamics",
     "instances",
     "kernels",
     "load_instance",

@@ -57,6 +57,14 @@ def positive_per_arm(field: str, value: Any, arms: int, each: str = "arms") -> n
     return np.full(arms, array)
 
 
+def shares_of(field: str, given: Any) -> np.ndarray:
+    shares = number_array(field, given, 1)
+    require(field, shares, shares >= 0, "at least 0")
+    if not shares.any():
+        raise InputError(f"{field} must not be all zero")
+    return shares
+
+
 def number(field: str, value: Any, above: float = -np.inf, below: float = np.inf) -> float:
     """A finite number strictly between two bounds."""
     result = float(number_array(field, value, 0))

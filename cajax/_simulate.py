@@ -42,7 +42,7 @@ def simulate(
     """Run a sampling rule on an instance many times.
 
     Args:
-        rule: `Recommended()` if left out.
+        rule: `Recommended`, at the stopping rule's delta, if left out.
         stop: `GLR(delta=0.01)` if left out.
         replicates: how many, or a range of their numbers. Replicate r is the same in any company.
         max_budget: the cap on each replicate's spending. By default, a million pulls of the dearest arm;
@@ -54,7 +54,8 @@ def simulate(
         threads: CPU threads; by default one for each core.
         progress: show a bar, if standard error is a terminal.
     """
-    rule, stop = Recommended() if rule is None else rule, GLR() if stop is None else stop
+    stop = GLR() if stop is None else stop
+    rule = Recommended(getattr(stop, "delta", 0.01)) if rule is None else rule
     job = make_job(
         instance,
         rule,

@@ -3,7 +3,7 @@
 import equinox as eqx
 import jax.numpy as jnp
 
-from cajax._models.base import Belief, Projection
+from cajax._models.base import Belief, Projection, with_trace
 from cajax._numerics.select import argmin
 from cajax._numerics.special import log_normal_tails
 from cajax._pitfalls import Pitfalls
@@ -62,20 +62,21 @@ class View(eqx.Module):
         return _distances(View(as_arrays(self.problem), self.belief, self.weights, self.answer))
 
     @property
-    def _fallen(self) -> PerPitfall:
-        return self.pitfalls.flat(lambda kind: kind.slack(self.values) < 0, False)
+    def slacks(self) -> PerPitfall:
+        """How far the estimate is from each pitfall in units of the means, flat; negative from inside."""
+        return self.pitfalls.flat(lambda kind: kind.slack(self.values), jnp.inf)
 
     @property
     def rates(self) -> PerPitfall:
         """The least weighted KL to each pitfall: its distance, or zero if the estimate lies inside it."""
-        return jnp.where(self._fallen, 0, self.distances)
+        return jnp.where(self.slacks < 0, 0, self.distances)
 
     @property
     def scores(self) -> PerPitfall:
         """Each pitfall's distance in standard deviations, negative from inside."""
         distances = self.distances
         z = jnp.where(distances > 0, jnp.sqrt(2 * jnp.clip(distances, 1e-30, 1e30)), 0 * distances)
-        return jnp.where(self._fallen, jnp.where(z > 0, -z, -DEEP), z)
+        return jnp.where(self.slacks < 0, jnp.where(z > 0, -z, -DEEP), z)
 
     def detect(self, luck: Luck | None = None) -> Pitfalls:
         """The pitfall of smallest rate, equation (4)."""
@@ -91,7 +92,7 @@ class View(eqx.Module):
 
     def slopes(self, pitfall: Pitfalls) -> PerArm:
         """Proportional to the gradient of the pitfall's rate in the spend (Lemma 1), even where that is zero."""
-        return self.ids_weights(pitfall) * (1 / self.weights)
+        return self.ids_weights(pitfall) * (1 / with_trace(self.weights))
 
     def log_posterior_error(self) -> Scalar:
         """The union bound on the posterior probability that the answer is wrong, with counts as weights."""

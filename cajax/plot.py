@@ -1,4 +1,4 @@
-"""Plots. Each takes one `Runs` or several, draws on `ax` or on a new figure, and returns the axes."""
+"""Plots. Each takes one result or several, draws on `ax` or on a new figure, and returns the axes."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -7,13 +7,14 @@ import numpy as np
 
 from cajax._allocation import Allocation
 from cajax._checks import InputError
+from cajax._dynamics import Trajectory
 from cajax._results.runs import Runs
 from cajax._results.summary import amount, quantile
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["allocation", "budgets", "posterior_error"]
+__all__ = ["allocation", "budgets", "posterior_error", "simplex"]
 
 MOST_ARMS = 20
 MOST_POINTS = 2000
@@ -78,6 +79,28 @@ def posterior_error(runs: Runs | Sequence[Runs], optimum: Allocation | None = No
         ax.plot([0, widest], [0, -float(optimum.rate) * widest], "k--", linewidth=1, label="optimal slope")
     ax.set(xlabel="budget", ylabel="log posterior error")
     ax.legend(fontsize="small")
+    return ax
+
+
+def simplex(
+    paths: Trajectory | Sequence[Trajectory], optimum: Allocation | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Trajectories of the spend shares, from a dot. Past three arms, the last corner is all but the two largest."""
+    ax, paths = _axes(ax), [paths] if isinstance(paths, Trajectory) else paths
+    names, corners = paths[0].names, np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
+    order = np.arange(len(names)) if len(names) <= 3 else np.argsort(-paths[0].spend_shares[-1])
+    places = corners[np.minimum(np.argsort(order), 2)]
+    labels = [f"arm {names[arm]}" for arm in order[: 3 if len(names) == 3 else 2]]
+    ax.plot(*corners[[0, 1, 2, 0]].T, color="0.6", linewidth=1)
+    for corner, text in zip(corners, [*labels, "the others" * (len(names) > 3)], strict=False):
+        ax.annotate(_literal(text), corner, (0, 6 if corner[1] else -14), textcoords="offset points", ha="center")
+    for path in paths:
+        ax.plot(*(path.spend_shares @ places).T, marker="o", markevery=[0], markersize=4)
+    if optimum is not None:
+        ax.plot(*np.asarray(optimum.spend_shares) @ places, "k*", markersize=11, label="optimum")
+        ax.legend(fontsize="small")
+    ax.set(aspect="equal", xlim=(-0.1, 1.1), ylim=(-0.08, 0.95))
+    ax.set_axis_off()
     return ax
 
 

@@ -78,7 +78,8 @@ def test_saved_runs_load_whole_and_need_no_jax(tmp_path):
     np.testing.assert_equal(
         dataclasses.asdict(cx.load_runs(tmp_path / "runs.parquet")), dataclasses.asdict(with_curves())
     )
-    script = "import sys, pandas; assert pandas.read_parquet('runs.parquet').budget.sum() == 110; assert 'jax' not in sys.modules"
+    script = "import sys, pandas; assert pandas.read_parquet('runs.parquet').budget.sum() == 110"
+    script += "; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
@@ -99,7 +100,7 @@ def test_other_files_are_refused_by_cause(tmp_path):
 
 
 def test_plots_draw_the_data_and_keep_names_as_text():
-    runs, best = with_curves(), cx.Allocation(0.5, 0.5, np.array([0.5, 0.5]), np.array([0.5, 0.5]))
+    runs, best = with_curves(), cx.Allocation(0.5, 0.5, np.array([0.5, 0.5]), np.array([0.5, 0.5]), 0)
     figure, (first, second, third) = plt.subplots(3)
     assert cx.plot.budgets(runs, ax=first).lines[0].get_xydata().tolist() == [[10, 0], [10, 0.5], [100, 0.5]]
     assert [bar.get_width() for bar in cx.plot.allocation(runs, best, ax=second).patches] == [1, 0]

@@ -1,13 +1,16 @@
 """What the commands share."""
 
+import contextlib
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from cajax._checks import InputError
+from cajax._results.storage import atomically
 from cajax.instances import BY_NAME
 
 ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=f"A TOML file, or: {', '.join(BY_NAME)}.")]
@@ -18,6 +21,17 @@ Replicates = Annotated[int, typer.Option(help="Independent runs of each rule.")]
 
 def as_json(data: Any) -> str:
     return json.dumps(data, allow_nan=False)
+
+
+@contextlib.contextmanager
+def new_figure(path: Path) -> Iterator[Any]:
+    """A Matplotlib figure, saved once it is drawn."""
+    from matplotlib.figure import Figure  # slow, and most commands draw nothing
+
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    yield figure
+    with atomically(path) as file:
+        figure.savefig(file, dpi=130, format=path.suffix[1:] or "png")
 
 
 def prepare_folder(out: Path) -> None:

@@ -1,26 +1,37 @@
+import inspect
 import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from cajax import _reproduce
-from cajax._checks import known_keys
-from cajax._cli.common import Replicates, Seed, prepare_folder
-from cajax._reproduce import FIGURES, TARGETS
+from cajax._checks import choice
+from cajax._cli.common import Seed, new_figure, prepare_folder
+from cajax._reproduce import FIGURES
+from cajax._results.storage import atomically
+from cajax._results.summary import amount
 
 
 def reproduce(
     figure: Annotated[str, Argument(help=f"One of: {', '.join(FIGURES)}.")],
     out: Annotated[Path, Option(help="The folder for the figure and the table.")] = Path("figures"),
-    delta: Annotated[list[float], Option(help="The target posterior error; repeat it for several.")] = [*TARGETS],  # noqa: B006
-    replicates: Replicates = 1000,
+    delta: Annotated[
+        list[float] | None, Option(help="Figures 1 and 2: the target posterior error. Default: both 0.01 and 0.001.")
+    ] = None,
+    replicates: Annotated[int | None, Option(help="Default: 1,000 for Figures 1 and 2, and otherwise 100.")] = None,
     seed: Seed = 0,
 ) -> None:
-    """Draw a figure of the paper, and put our median budgets beside its own."""
-    name = re.sub(r"^(fig(ure)?[-_ ]?)?(?=\d)", "figure-", figure.lower())
-    known_keys("figure", [name], FIGURES)
+    """Draw a figure or a result of the paper, and put our numbers beside its own."""
+    name = re.sub(r"^(fig(ure)?[-_ ]?)?(?=\d)", "figure-", re.sub(r"^(appendix-)?f[.-]?(?=\d)", "f", figure.lower()))
+    draw = choice("figure", name, FIGURES)
+    given = {"targets": delta and list(dict.fromkeys(delta)), "replicates": replicates, "seed": seed}
+    taken = {key: x for key, x in given.items() if x is not None and key in inspect.signature(draw).parameters}
     prepare_folder(out)
-    table = _reproduce.reproduce(name, out, list(dict.fromkeys(delta)), replicates, seed)
-    print(table.astype(float).to_string(float_format="{:,.0f}".format, na_rep="> cap"))
-    print(f"\nLow and high are the median's 95% interval. Wrote {out / name}.png and .csv.")
+    with new_figure(out / f"{name}.png") as canvas:
+        table = draw(canvas, **taken).astype(float)
+    with atomically(out / f"{name}.csv") as file:
+        table.to_csv(file)
+    print(table.to_string(float_format=amount, na_rep="> cap"))
+    if "targets" in inspect.signature(draw).parameters:
+        print("\nLow and high are the median's 95% interval.")
+    print(f"Wrote {out / name}.png and .csv.")

@@ -6,7 +6,7 @@ from typer import Option
 
 from cajax import _simulate, plot
 from cajax._allocation import optimal_allocation
-from cajax._cli.common import AsJson, ProblemName, Replicates, Seed, as_json, prepare_folder
+from cajax._cli.common import AsJson, ProblemName, Replicates, Seed, as_json, new_figure, prepare_folder
 from cajax._engine.job import make_job
 from cajax._files import configure, find_instance, settings_of
 from cajax._instance import Instance
@@ -68,8 +68,6 @@ def simulate(
 
 
 def _write(out: Path, instance: Instance, results: list[Runs], report: dict[str, Any]) -> None:
-    from matplotlib.figure import Figure  # slow, and only --out needs it
-
     for runs in results:
         runs.save(out / (re.sub(r"[^\w.=-]+", "_", runs.rule).strip("_") + ".parquet"))
     with atomically(out / "summary.json") as file:
@@ -82,7 +80,5 @@ def _write(out: Path, instance: Instance, results: list[Runs], report: dict[str,
     if results[0].curves is not None:
         plots["posterior-error"] = lambda ax: plot.posterior_error(results, best, ax)
     for name, draw in plots.items():
-        figure = Figure(figsize=(8, 5), layout="constrained")
-        draw(figure.subplots())
-        with atomically(out / f"{name}.png") as file:
-            figure.savefig(file, dpi=130)
+        with new_figure(out / f"{name}.png") as figure:
+            draw(figure.subplots())

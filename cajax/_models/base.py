@@ -35,6 +35,11 @@ class Projection(eqx.Module):
     portions: PerArm
 
 
+def with_trace(weights: PerArm) -> PerArm:
+    """The weights in `portions`: an unpulled arm has a trace, which keeps its divergence in sight."""
+    return jnp.where(weights > 0, weights, jnp.finfo(weights.dtype).eps ** 0.75)
+
+
 class Model(eqx.Module):
     """`variances` are the Gaussian arms' variances, and 1 in the other families."""
 

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array
 
 from cajax._checks import InputError, require
-from cajax._models.base import Belief, Projection
+from cajax._models.base import Belief, Projection, with_trace
 from cajax._models.featured import Featured, half_spaces, never_zero
 from cajax._models.links import Link
 from cajax._numerics.linalg import dot
@@ -92,9 +92,8 @@ class Generalised(Featured):
         theta, direction, verdict = self._nearest(belief, pitfall, pitfall.valid)
         divergences = self._divergences(belief.theta, theta) + verdict
         limit = self._information(belief.theta) * dot(self.features, direction) ** 2
-        return Projection(
-            theta, divergences, belief.geometry[0] * jnp.where(divergences.max() < 1e-20, limit, divergences)
-        )
+        portions = jnp.where(weights > 0, belief.geometry[0], with_trace(weights))
+        return Projection(theta, divergences, portions * jnp.where(divergences.max() < 1e-20, limit, divergences))
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         # The likelihood ratio is at most that of the model in which every arm has its own mean.

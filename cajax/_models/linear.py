@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cajax._models.base import Belief, Projection
+from cajax._models.base import Belief, Projection, with_trace
 from cajax._models.featured import Featured, half_spaces, never_zero
 from cajax._numerics.linalg import dot
 from cajax._numerics.polytope import least_shift
@@ -75,7 +75,7 @@ class Linear(Featured):
         else:
             direction, length, _ = self._least_shifts(belief, pitfall)
         profile = self.means(direction) ** 2 * (0.5 / self.variances)
-        portions = jnp.maximum(weights, jnp.finfo(weights.dtype).eps ** 0.75) * profile
+        portions = with_trace(weights) * profile
         return Projection(belief.theta - length * direction, length**2 * profile, portions)
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:

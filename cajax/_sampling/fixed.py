@@ -4,10 +4,9 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 
 from cajax._allocation import solve
-from cajax._checks import InputError, number_array, require
+from cajax._checks import InputError, shares_of
 from cajax._numerics.select import apportion, argmax
 from cajax._problem import Problem
 from cajax._randomness import Dice
@@ -17,16 +16,7 @@ from cajax._view import Snapshot, normalise
 
 
 def _shares_field(field: str) -> Any:
-    def convert(given: Any) -> np.ndarray | None:
-        if given is None:
-            return None
-        shares = number_array(field, given, 1)
-        require(field, shares, shares >= 0, "at least 0")
-        if not shares.any():
-            raise InputError(f"{field} must not be all zero")
-        return shares
-
-    return eqx.field(default=None, converter=convert)
+    return eqx.field(default=None, converter=lambda given: None if given is None else shares_of(field, given))
 
 
 class Tracker(Rule):

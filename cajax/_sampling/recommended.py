@@ -1,5 +1,65 @@
-from cajax._sampling.pan import PAN
+"""The default rule."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from cajax._numerics.select import apportion, argmin, draw
+from cajax._problem import Problem
+from cajax._randomness import Dice
+from cajax._sampling.base import Rule
+from cajax._stopping import delta_field, heuristic_threshold
+from cajax._types import Counts, Flag, Index, PerArm
+from cajax._view import Snapshot
+
+SETTLED = 0.2  # of the level: with this much evidence the answer rarely changes again
+SMALL_BLOCK = 0.1  # of the pulls so far: a larger block is too much to stake on one arm
 
 
-class Recommended(PAN):
+class Recommended(Rule):
+    """PAN, changed wherever the start of a run is dear. The level is log((1 + log n) / delta).
+
+    - It opens with cheap arms that identify theta, and forces by spend rather than by count.
+    - It detects the pitfall that would be deepest if the estimate were off by the level. That finds an
+      underrated arm, and leaves alone what is already ruled out.
+    - While the answer is in doubt it pulls the arm with most KL for its cost, and after that draws by (6).
+
+    Once every rate is past the level, only the forcing differs from PAN.
+    """
+
     name = "recommended"
+
+    delta: Any = delta_field()
+
+    def opening(self, problem: Problem) -> Int[Array, " pulls"]:
+        known = problem.price_function is None
+        return problem.model.cheap_span(problem.prices) if known else super().opening(problem)
+
+    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+        starved = _shortfall(view) >= 1
+        return draw(jnp.where(starved.any(), starved, self._chances(view, True)), dice.uniform()), state
+
+    def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
+        owed = jnp.floor(jnp.maximum(_shortfall(view), 0))
+        forced = jnp.minimum(owed.sum(), size).astype(size.dtype)
+        chances = self._chances(view, size <= jnp.maximum(SMALL_BLOCK * view.pulls, 1))
+        free = apportion(size - forced, chances, dice.uniform())
+        return free + jnp.where(forced > 0, apportion(forced, owed, dice.fork(0).uniform()), 0), state
+
+    def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> PerArm:
+        rates, level = view.rates, heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
+        least = rates.min()
+        # The slack less its confidence radius, since a rate is half the squared slack in standard deviations.
+        depths = view.slacks * (1 - jnp.sqrt(jnp.maximum(level, least) / rates))
+        depths = jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
+        pitfall = view.pitfalls.pick(argmin(depths, view.luck))
+        slopes = view.slopes(pitfall)
+        return jnp.where(may_be_greedy & (least < SETTLED * level), slopes == slopes.max(), view.ids_weights(pitfall))
+
+
+def _shortfall(view: Snapshot) -> PerArm:
+    """The pulls that each arm lacks of a spend of sqrt(budget / K), counted in the cheapest price."""
+    costs = view.costs
+    floor = jnp.sqrt((view.weights * costs).sum() * (costs.min() / view.problem.arms))
+    return floor * (1 / costs) - view.weights

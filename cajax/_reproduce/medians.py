@@ -1,17 +1,19 @@
-"""The paper's figures."""
+"""Figures 1 and 2: the budget that each rule needs."""
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from cajax import plot
 from cajax._files import configure, find_instance
-from cajax._results.storage import atomically
 from cajax._sampling import RULES
 from cajax._simulate import simulate
 from cajax._stopping import PosteriorOracle
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 TARGETS = 1e-2, 1e-3  # the paper states the second, but its medians are those of the first
 CAP = 1e6
@@ -25,21 +27,20 @@ class Panel:
     medians: dict[str, float]
 
 
-_HARD = Panel(
+HARD = Panel(
     "paper-hard",
     {"pan": 27_700, "track-and-stop-paper": 33_200, "lingape": 88_500, "od-linbai": 108_000, "uniform": 144_000},
 )
-_EQUAL = Panel("paper-equal-costs", {"pan": 460, "track-and-stop-paper": 450, "lingape": 595})
-_TRAP = Panel("paper-cost-trap", {"pan": 12_500, "track-and-stop-paper": 11_000, "lingape": 34_200})
-FIGURES = {"figure-1": [_HARD], "figure-2": [_EQUAL, _TRAP], "figure-2-left": [_EQUAL], "figure-2-right": [_TRAP]}
+EQUAL = Panel("paper-equal-costs", {"pan": 460, "track-and-stop-paper": 450, "lingape": 595})
+TRAP = Panel("paper-cost-trap", {"pan": 12_500, "track-and-stop-paper": 11_000, "lingape": 34_200})
 
 
-def reproduce(name: str, out: Path, targets: Sequence[float], replicates: int, seed: int) -> pd.DataFrame:
-    """Write the figure, with a row for each target, and the table of medians, which is also returned."""
-    from matplotlib.figure import Figure  # slow, and every command imports this module
-
-    panels, stops = FIGURES[name], [PosteriorOracle(target) for target in targets]
-    figure = Figure(figsize=(6.4 * len(panels), 4 * len(stops)), layout="constrained")
+def medians(
+    panels: Sequence[Panel], figure: "Figure", targets: Sequence[float] = TARGETS, replicates: int = 1000, seed: int = 0
+) -> pd.DataFrame:
+    """A row of panels for each target, and our medians beside the paper's."""
+    stops = [PosteriorOracle(target) for target in targets]
+    figure.set_size_inches(6.4 * len(panels), 4 * len(stops))
     rows: dict[tuple[str, str], dict[str, float | None]] = {}
     for stop, axes in zip(stops, figure.subplots(len(stops), len(panels), squeeze=False), strict=True):
         for panel, ax in zip(panels, axes, strict=True):
@@ -53,9 +54,4 @@ def reproduce(name: str, out: Path, targets: Sequence[float], replicates: int, s
                 values = summary.median_budget, *summary.median_interval
                 row |= {f"{key} {stop.delta:g}": x for key, x in zip(("median", "low", "high"), values, strict=True)}
             plot.budgets(results, ax).set_title(f"{panel.problem}: posterior error at most {stop.delta:g}")
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["problem", "rule"])
-    with atomically(out / f"{name}.png") as file:
-        figure.savefig(file, dpi=130)
-    with atomically(out / f"{name}.csv") as file:
-        table.to_csv(file)
-    return table
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["problem", "rule"])
