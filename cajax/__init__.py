@@ -1,13 +1,15 @@
 """Cost-aware pure exploration in bandits, after Liu, You and Qin."""
 
-from cajax import instances, kernels, plot
+from cajax import instances, kernels, plot, testing
 from cajax._allocation import Allocation, optimal_allocation
 from cajax._checks import InputError
 from cajax._dynamics import dynamics
+from cajax._experiment.experiment import Experiment
 from cajax._families import Bernoulli, Exponential, Gaussian, NaturalFamily, Poisson
-from cajax._files import load_instance
+from cajax._files import load_instance, load_problem
 from cajax._instance import Instance, make_instance
 from cajax._pitfalls import Cross, Either, Overtake, Together
+from cajax._plan import plan
 from cajax._problem import Problem
 from cajax._queries import AllGood, AnyBelow, BestArm, Pareto, Query, Ranking, Threshold, TopM
 from cajax._random_instance import RandomInstance
@@ -60,6 +62,7 @@ __all__ = [
     "CostBlind",
     "Cross",
     "Either",
+    "Experiment",
     "Exponential",
     "FixedBudget",
     "FixedShares",
@@ -99,10 +102,13 @@ __all__ = [
     "instances",
     "kernels",
     "load_instance",
+    "load_problem",
     "load_runs",
     "load_sweep",
     "make_instance",
     "optimal_allocation",
+    "plan",
     "plot",
     "simulate",
+    "testing",
 ]

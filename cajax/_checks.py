@@ -3,6 +3,7 @@
 import difflib
 import numbers
 import pkgutil
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, TypeVar
 
@@ -14,6 +15,14 @@ T = TypeVar("T")
 
 class InputError(ValueError):
     """Bad input. The command line prints the message and exits with status 2."""
+
+
+class Note(UserWarning):
+    """Something that was assumed or left out, and that the user should know."""
+
+
+def note(text: str) -> None:
+    warnings.warn(text, Note, stacklevel=2)
 
 
 class Named(eqx.Module):

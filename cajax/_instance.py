@@ -69,9 +69,13 @@ def make_instance(family: str | Family, *, means: Any = None, theta: Any = None,
         raise InputError("give either means, or both features and theta")
     if linear:
         return Instance(Problem(family, **problem), theta)
+    return Instance(Problem(family, **shape_of(means), **problem), means)
+
+
+def shape_of(means: Any) -> dict[str, Any]:
+    """The arguments `arms` and `objectives` of the problem that has these means."""
     vector = np.iterable(means) and any(isinstance(row, list | tuple | np.ndarray) for row in means)
-    means = number_array("means", means, 2 if vector else 1)
-    return Instance(Problem(family, arms=len(means), objectives=means.shape[1] if vector else None, **problem), means)
+    return dict(zip(("arms", "objectives"), number_array("means", means, 2 if vector else 1).shape, strict=False))
 
 
 _truth = on_host(Truth.at)

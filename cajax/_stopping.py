@@ -1,6 +1,5 @@
 """Stopping rules."""
 
-import abc
 import math
 from typing import Any, ClassVar
 
@@ -26,9 +25,13 @@ class Stop(Named):
 
     ridge: ClassVar[float] = 0.0
 
-    @abc.abstractmethod
+    def threshold(self, problem: Problem, pulls: Scalar) -> Scalar:
+        """What the GLR statistic has to pass."""
+        return jnp.full_like(pulls, jnp.inf)
+
     def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
         """Whether to stop now. It is ignored unless the replicate is `running`."""
+        return view.rates.min() > self.threshold(view.problem, view.pulls.astype(view.weights.dtype))
 
     def prepare(self, problem: Problem) -> Problem:
         """The problem with its estimator settled, or an `InputError`."""
@@ -49,9 +52,6 @@ class GLR(Stop):
         events, arms = problem.query.union(problem.model.values_shape[0])
         return problem.model.deviation_bound(arms, pulls, jnp.log(float(events)) - jnp.log(self.delta))
 
-    def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
-        return view.rates.min() > self.threshold(view.problem, view.pulls.astype(view.weights.dtype))
-
     def _union(self, problem: Problem) -> tuple[int, float]:
         events, arms = problem.query.union(problem.model.values_shape[0])
         return arms, math.log(events / self.delta)
@@ -68,8 +68,8 @@ class GLRHeuristic(Stop):
 
     delta: Any = delta_field()
 
-    def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
-        return view.rates.min() > heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
+    def threshold(self, problem: Problem, pulls: Scalar) -> Scalar:
+        return heuristic_threshold(pulls, self.delta)
 
 
 class PosteriorOracle(Stop):

@@ -13,7 +13,9 @@ from cajax._checks import InputError
 from cajax._results.storage import atomically
 from cajax.instances import BY_NAME
 
-ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=f"A TOML file, or: {', '.join(BY_NAME)}.")]
+ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=f"A TOML or CSV file, or: {', '.join(BY_NAME)}.")]
+Delta = Annotated[float, typer.Option(help="The error level.")]
+OneRule = Annotated[str, typer.Option(help="The sampling rule, as in simulate.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, typer.Option(help="With the replicate's number, it decides every draw.")]
 Replicates = Annotated[int, typer.Option(help="Independent runs of each rule.")]

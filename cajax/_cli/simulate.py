@@ -6,9 +6,10 @@ from typer import Option
 
 from cajax import _simulate, plot
 from cajax._allocation import optimal_allocation
-from cajax._cli.common import AsJson, ProblemName, Replicates, Seed, as_json, new_figure, prepare_folder
+from cajax._cli.common import AsJson, Delta, ProblemName, Replicates, Seed, as_json, new_figure, prepare_folder
+from cajax._cli.tables import with_table_options
 from cajax._engine.job import make_job
-from cajax._files import configure, find_instance, settings_of
+from cajax._files import configure, load_instance
 from cajax._instance import Instance
 from cajax._results.runs import Runs
 from cajax._results.storage import atomically
@@ -21,11 +22,13 @@ from cajax._tracing import label
 RULE_HELP = f"Repeat it to compare: {', '.join(RULES)}. Settings follow a colon: track-and-stop:period=10,tracking=c."
 
 
+@with_table_options
 def simulate(
     problem: ProblemName,
+    table: dict[str, Any],
     rule: Annotated[list[str], Option(help=RULE_HELP)] = ["recommended"],  # noqa: B006
     stop: Annotated[str, Option(help=f"One of: {', '.join(STOPS)}.")] = "glr",
-    delta: Annotated[float, Option(help="The error level.")] = 0.01,
+    delta: Delta = 0.01,
     replicates: Replicates = _simulate.DEFAULT_REPLICATES,
     max_budget: Annotated[
         float | None,
@@ -40,8 +43,8 @@ def simulate(
     json: AsJson = False,
 ) -> None:
     """Run sampling rules many times, and show what each spends to reach an answer."""
-    instance, delta = find_instance(problem), GLR(delta).delta
-    rules = [configure("rule", RULES, settings_of(text), delta=delta) for text in rule]
+    instance, delta = load_instance(problem, **table), GLR(delta).delta
+    rules = [configure("rule", RULES, text, delta=delta) for text in rule]
     refuse_repeats("--rule", [label(each) for each in rules])
     stopping = configure("stop", STOPS, stop, delta=delta)
     options: dict[str, Any] = {"replicates": replicates, "max_budget": max_budget, "seed": seed, "precision": precision}

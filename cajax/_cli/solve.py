@@ -1,33 +1,36 @@
 import dataclasses
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cajax._allocation import optimal_allocation
 from cajax._cli.common import AsJson, ProblemName, as_json
-from cajax._files import find_instance
-from cajax._queries import in_words, plain
+from cajax._cli.tables import with_table_options
+from cajax._files import load_instance
+from cajax._queries import in_words, named, plain
 from cajax._results.summary import amount
 
 MOST_ROWS = 60
 
 
-def solve(problem: ProblemName, json: AsJson = False) -> None:
+@with_table_options
+def solve(problem: ProblemName, table: dict[str, Any], json: AsJson = False) -> None:
     """Find the allocation that gathers evidence fastest for the money."""
-    instance = find_instance(problem)
-    best, problem, truth = optimal_allocation(instance), instance.problem, instance.truth
+    instance = load_instance(problem, **table)
+    best, names, truth = optimal_allocation(instance), instance.problem.names, instance.truth
     if json:
         fields = {key: value.tolist() for key, value in dataclasses.asdict(best).items()}
-        print(as_json(fields | {"answer": plain(best.answer), "names": problem.names}))
+        print(as_json(fields | {"answer": plain(best.answer), "names": names}))
         return
-    means = np.reshape(truth.means, (problem.arms, -1)).T
+    means = np.reshape(truth.means, (len(names), -1)).T
     columns = {f"mean {i}" if len(means) > 1 else "mean": column for i, column in enumerate(means)}
     columns |= {"cost": truth.costs, "pull share": best.pull_shares, "spend share": best.spend_shares}
     shown = np.sort(np.argsort(-best.spend_shares)[:MOST_ROWS])
-    table = pd.DataFrame(columns, index=pd.Index(problem.names, name="arm")).iloc[shown]
-    print(f"answer: {in_words(best.answer, problem.item_names)}")
+    rows = pd.DataFrame(columns, index=pd.Index(names, name="arm")).iloc[shown]
+    print(f"answer: {in_words(named(best.answer, instance.problem.item_names))}")
     print(f"rate:   {best.rate:.6g} for each unit of cost (the optimum is at most {best.rate_upper:.6g})")
     print(f"In the long run, each tenfold fall in the error costs {amount(float(np.log(10) / best.rate))}.\n")
-    print(table.to_string(float_format="{:.6g}".format, formatters=dict.fromkeys(list(columns)[-2:], "{:.2%}".format)))
-    if len(shown) < problem.arms:
-        print(f"These are the {len(shown)} largest of {problem.arms:,} arms; --json gives all.")
+    print(rows.to_string(float_format="{:.6g}".format, formatters=dict.fromkeys(list(columns)[-2:], "{:.2%}".format)))
+    if len(shown) < len(names):
+        print(f"These are the {len(shown)} largest of {len(names):,} arms; --json gives all.")

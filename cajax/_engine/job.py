@@ -11,7 +11,6 @@ import numpy as np
 
 from cajax._checks import InputError, choice, integer, number
 from cajax._engine.rounds import MAX_PULLS, Blocks, Setting
-from cajax._families import Family
 from cajax._instance import Instance
 from cajax._problem import priced, unnamed
 from cajax._random_instance import RandomInstance
@@ -69,7 +68,7 @@ def make_job(
     problem, blocks = unnamed(stop.prepare(instance.problem)), _blocks(block_growth, block_size)
     check_pairing(rule, problem, blocks is not None)
     precision = choice("precision", precision, {"float64": "float64", "float32": "float32"})
-    if blocks is not None and type(problem.model.family).draw_sums is Family.draw_sums:
+    if blocks is not None and not problem.model.family.has_blocks:
         raise InputError(f"family {problem.model.family.name} must define draw_sums to work in blocks")
     if blocks is not None or problem.model.needs_float64:  # a block's sums are too large to draw in float32
         precision = "float64"

@@ -121,6 +121,10 @@ def _compile(leaves: tuple[Any, ...], tree: Any, devices: tuple[Any, ...], x64: 
     return _lower(*arguments, devices, cpu=False).compile()
 
 
+def compilations() -> int:
+    return _compile.cache_info().misses
+
+
 def _lower(structure: Setting, numbers: Setting, tile: Tile, devices: tuple[Any, ...], cpu: bool) -> Any:
     mesh, span = _mesh(devices), Span(np.int32(0), np.int32(0), np.False_)
 

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,7 @@ class Family(Named):
     """A family at unit dispersion. A Gaussian arm's variance divides `kl` and is the model's to apply."""
 
     means: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    rewards: ClassVar[str] = "within the range of the means"
 
     @abc.abstractmethod
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
@@ -34,6 +35,10 @@ class Family(Named):
         """For each arm, the sum of `counts` rewards, from its exact law. Blocks need it."""
         raise NotImplementedError
 
+    @property
+    def has_blocks(self) -> bool:
+        return type(self).draw_sums is not Family.draw_sums
+
     def posterior(self, means: Array, counts: Array, dice: Dice) -> Array:
         """A draw of the means, given these averages of `counts` rewards. This one is a Gaussian approximation."""
         centre = self.interior(means, counts + 1)
@@ -43,6 +48,10 @@ class Family(Named):
         """The means, with any on an edge of the family moved in by `part` of a unit reward."""
         low, high = self.means
         return jnp.where(means <= low, low + part / counts, jnp.where(means >= high, high - part / counts, means))
+
+    def admits(self, rewards: Any) -> Any:
+        """Which of these real observations are `rewards` of the family."""
+        return (self.means[0] <= rewards) & (rewards <= self.means[1])
 
     def check(self, field: str, means: np.ndarray) -> None:
         low, high = self.means

@@ -1,6 +1,7 @@
 """The families that come built in."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -52,6 +53,10 @@ class Bernoulli(Family):
 
     name = "bernoulli"
     means = (0, 1)
+    rewards = '0 or 1 (scores in between are the family "bounded")'
+
+    def admits(self, rewards: Any) -> Any:
+        return (rewards == 0) | (rewards == 1)
 
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
         p, q = floats(p, q)
@@ -78,6 +83,10 @@ class Bounded(Bernoulli):
     """Any rewards from 0 to 1. Bernoulli's bounds hold for them all, and simulations draw that noisiest case."""
 
     name = "bounded"
+    rewards = "from 0 to 1"
+
+    def admits(self, rewards: Any) -> Any:
+        return Family.admits(self, rewards)
 
 
 class Poisson(Family):
@@ -85,6 +94,10 @@ class Poisson(Family):
 
     name = "poisson"
     means = (0, math.inf)
+    rewards = "a whole number, at least 0,"
+
+    def admits(self, rewards: Any) -> Any:
+        return (rewards >= 0) & (rewards % 1 == 0)
 
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
         p, q = floats(p, q)
@@ -109,6 +122,10 @@ class Exponential(Family):
 
     name = "exponential"
     means = (0, math.inf)
+    rewards = "positive"
+
+    def admits(self, rewards: Any) -> Any:
+        return rewards > 0
 
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
         p, q = floats(p, q)

@@ -68,5 +68,6 @@ def _variances(family: Family, variances: Any, size: int, each: str = "arms") ->
             raise InputError(f"variances is for gaussian rewards; {family.name} rewards have no free variance")
         return np.ones(size)
     if variances is None:
-        raise InputError(f"variances is missing: gaussian rewards need one number, or one for each of the {each}")
+        needed = f"one number, or one for each of the {each}; independent arms may set estimate_variances instead"
+        raise InputError(f"variances is missing: gaussian rewards need {needed}")
     return np.full(size, np.nan) if variances is np.nan else positive_per_arm("variances", variances, size, each)

@@ -32,7 +32,7 @@ class UnknownVariance(Independent):
         return dataclasses.replace(self, union=union or UNPROVEN)
 
     def statistics(self, reward: Array) -> Array:
-        return jnp.stack([reward, reward**2])
+        return reward.__array_namespace__().stack([reward, reward**2])  # a live reward stays in NumPy's float64
 
     def belief(self, theta: PerArm, weights: PerArm) -> Belief:
         return Belief(theta, 1 / self.variances)

@@ -1,6 +1,6 @@
 """Queries: what is asked of the means, and the ways in which an answer could be wrong."""
 
-from cajax._queries.base import Query, in_words, plain
+from cajax._queries.base import Query, in_words, named, plain
 from cajax._queries.levels import AnyBelow, Threshold
 from cajax._queries.orders import AllGood, BestArm, Ranking, TopM
 from cajax._queries.pareto import Pareto

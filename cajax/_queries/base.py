@@ -93,8 +93,14 @@ def plain(answer: Any) -> Any:
     return (np.flatnonzero(answer) if answer.dtype == bool and answer.ndim else answer).tolist()
 
 
-def in_words(answer: Any, names: Sequence[str]) -> str:
+def named(answer: Any, names: Sequence[str]) -> Any:
+    """As `plain`, with names for the indices."""
     answer = plain(answer)
+    return answer if isinstance(answer, bool) else [names[i] for i in answer] if np.ndim(answer) else names[answer]
+
+
+def in_words(answer: Any) -> str:
+    """A named answer as text."""
     if isinstance(answer, bool):
         return "yes" if answer else "no"
-    return ", ".join(names[arm] for arm in np.atleast_1d(answer)) or "none"
+    return (", ".join(answer) if isinstance(answer, list) else answer) or "none"

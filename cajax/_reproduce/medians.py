@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from cajax import plot
-from cajax._files import configure, find_instance
+from cajax._files import configure, load_instance
 from cajax._sampling import RULES
 from cajax._simulate import simulate
 from cajax._stopping import PosteriorOracle
@@ -44,7 +44,7 @@ def medians(
     rows: dict[tuple[str, str], dict[str, float | None]] = {}
     for stop, axes in zip(stops, figure.subplots(len(stops), len(panels), squeeze=False), strict=True):
         for panel, ax in zip(panels, axes, strict=True):
-            instance, results = find_instance(panel.problem), []
+            instance, results = load_instance(panel.problem), []
             for rule_name, published in panel.medians.items():
                 rule = configure("rule", RULES, rule_name, delta=stop.delta)
                 runs = simulate(instance, rule, stop, replicates=replicates, max_budget=CAP, seed=seed)

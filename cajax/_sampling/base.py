@@ -1,5 +1,6 @@
 """What every sampling rule provides."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -53,6 +54,37 @@ class Rule(Named):
     def defines(self, *methods: str) -> bool:
         """Whether the rule has its own version of any of these methods."""
         return any(getattr(type(self), method) is not getattr(Rule, method) for method in methods)
+
+
+class Wrapper(Rule):
+    """A rule that does as `rule` does, for subclasses to change in part."""
+
+    rule: Rule
+
+    def check(self, problem: Problem) -> None:
+        check_pairing(self.rule, problem, in_blocks=False)
+
+    def opening(self, problem: Problem) -> Int[Array, " pulls"]:
+        return self.rule.opening(self.shown(problem))
+
+    def init(self, problem: Problem) -> Any:
+        return self.rule.init(self.shown(problem))
+
+    def start(self, problem: Problem, truth: Theta) -> Any:
+        return self.rule.start(self.shown(problem), truth)
+
+    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+        return self.rule.select(dataclasses.replace(view, problem=self.shown(view.problem)), state, dice)
+
+    def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
+        return self.rule.select_block(dataclasses.replace(view, problem=self.shown(view.problem)), state, dice, size)
+
+    def defines(self, *methods: str) -> bool:
+        return not isinstance(self.rule, Rule) or self.rule.defines(*methods)
+
+    def shown(self, problem: Problem) -> Problem:
+        """The problem as the inner rule sees it."""
+        return problem
 
 
 def check_pairing(rule: Rule, problem: Problem, in_blocks: bool) -> None:

@@ -48,10 +48,11 @@ class Recommended(Rule):
         return free + jnp.where(forced > 0, apportion(forced, owed, dice.fork(0).uniform()), 0), state
 
     def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> PerArm:
-        rates, level = view.rates, heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
+        level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
+        rates, slacks, level = (x.astype(jnp.float32) for x in (view.rates, view.slacks, level))  # they only rank
         least = rates.min()
         # The slack less its confidence radius, since a rate is half the squared slack in standard deviations.
-        depths = view.slacks * (1 - jnp.sqrt(jnp.maximum(level, least) / rates))
+        depths = slacks * (1 - jnp.sqrt(jnp.maximum(level, least) / rates))
         depths = jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
         pitfall = view.pitfalls.pick(argmin(depths, view.luck))
         slopes = view.slopes(pitfall)

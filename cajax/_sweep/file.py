@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from cajax._checks import InputError, choice, integer, known_keys, number
-from cajax._files import PROBLEM_KEYS, configure, find_instance, parse_instance, read_toml, settings_of
+from cajax._files import configure, load_instance
+from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem, read_toml
 from cajax._instance import Instance
-from cajax._problem import Problem
-from cajax._queries import QUERIES
 from cajax._random_instance import RandomInstance
 from cajax._sampling import RULES, Rule
 from cajax._stopping import STOPS, Stop
@@ -58,18 +57,24 @@ def _variants(choices: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _rules(entry: Any) -> Iterator[tuple[str, Any]]:
-    for settings in _variants(entry) if isinstance(entry, dict) else [settings_of(str(entry))]:
+    for settings in _variants(entry) if isinstance(entry, dict) else [entry]:
         yield label(configure("rule", RULES, settings)), functools.partial(_rule_for, settings)
 
 
-def _rule_for(settings: dict[str, Any], stop: Stop) -> Rule:
+def _rule_for(settings: Any, stop: Stop) -> Rule:
     """A rule that takes a delta and was given none gets the stopping rule's."""
     return configure("rule", RULES, settings, delta=getattr(stop, "delta", 0.01))
 
 
 def _problems(entry: Any, folder: Path) -> Iterator[tuple[str, Instance | RandomInstance]]:
     if not isinstance(entry, dict):
-        yield str(entry).removesuffix(".toml"), find_instance(str(entry), folder)
+        name = str(entry)
+        is_file = (folder / name).is_file() or Path(name).suffix
+        yield name.removesuffix(".toml"), load_instance(folder / name if is_file else name)
+        return
+    if "table" in entry:
+        path = str(entry.pop("table"))
+        yield str(entry.pop("label", path)), load_instance(folder / path, **entry)
         return
     known_keys("key of a problem:", entry, [*PROBLEM_KEYS, "label", "vary", "arms", "objectives"])
     name, vary = entry.pop("label", None), entry.pop("vary", {})
@@ -103,8 +108,7 @@ def _instance(table: dict[str, Any]) -> Instance | RandomInstance:
     if key == "means" and isinstance(theta, list):
         table.setdefault("arms", len(theta))
     costs = _law("costs", table.pop("costs")) if isinstance(table.get("costs"), dict) else None
-    query = configure("query", QUERIES, table.pop("query", "best-arm"))
-    return RandomInstance(Problem(**table, query=query), theta, costs)
+    return RandomInstance(parse_problem(table), theta, costs)
 
 
 def _law(field: str, table: Any) -> Any:

@@ -1,0 +1,113 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from typer import Argument, Option, Typer
+
+from cajax._checks import InputError, note
+from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Seed, as_json
+from cajax._cli.tables import with_table_options
+from cajax._experiment.experiment import Experiment
+from cajax._experiment.results import reward_columns
+from cajax._files import configure, load_problem
+from cajax._files.sheets import as_csv
+from cajax._results.storage import atomically
+from cajax._sampling import RULES
+from cajax._stopping import STOPS
+
+app = Typer(help="Run a real experiment, kept in one SQLite file.", no_args_is_help=True, rich_markup_mode=None)
+
+File = Annotated[Path, Argument(metavar="FILE", help="The experiment's SQLite file.")]
+Cost = Annotated[float | None, Option(help="What the trial actually cost, if not its price.")]
+
+
+@app.command()
+@with_table_options
+def new(
+    file: File,
+    problem: ProblemName,
+    table: dict[str, Any],
+    budget: Annotated[float, Option(help="The most that may be committed.")],
+    delta: Delta = 0.01,
+    rule: OneRule = "recommended",
+    stop: Annotated[str, Option(help="glr, glr-heuristic or none.")] = "glr",
+    seed: Seed = 0,
+    json: AsJson = False,
+) -> None:
+    """Start an experiment. The problem's means, if it has any, are not used."""
+    sampling, stopping = configure("rule", RULES, rule, delta=delta), configure("stop", STOPS, stop, delta=delta)
+    with Experiment(load_problem(problem, **table), budget, file, rule=sampling, stop=stopping, seed=seed) as created:
+        names = created.problem.names
+    print(as_json({"names": names}) if json else f"{file} holds a new experiment on {len(names):,} arms.")
+
+
+@app.command()
+def ask(
+    file: File,
+    n: Annotated[int, Argument(help="The most trials to hand out.")] = 1,
+    pending: Annotated[bool, Option("--pending", help="List the trials that await a result instead.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Reserve the next trials, and print them as CSV to fill in."""
+    with Experiment.open(file) as experiment:
+        trials = experiment.pending() if pending else experiment.ask(n)
+        rows = [{"trial": t.number, "name": t.name, "arm": t.arm, "price": t.cost} for t in trials]
+        blanks = dict.fromkeys([*reward_columns(experiment.problem), "cost"], np.nan)
+        sheet = pd.DataFrame(rows, columns=["trial", "name", "price"]).assign(**blanks)
+        print(as_json({"trials": rows}) if json else as_csv(sheet), end="\n" * json, flush=True)
+        if not pending and len(trials) < n:
+            decided = experiment.status().verdict == "decided"
+            note("the experiment is decided" if decided else "the budget does not cover the next trial")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # so that a reward may be negative
+def tell(
+    file: File,
+    trial: Annotated[str, Argument(help="A trial's number; or a CSV file with trial, reward and optionally cost.")],
+    reward: Annotated[list[float] | None, Argument(help="The reward; one for each objective.")] = None,
+    cost: Cost = None,
+    json: AsJson = False,
+) -> None:
+    """Record results. Repeats are ignored, and a conflict is refused."""
+    with Experiment.open(file) as experiment:
+        if not trial.isdecimal() and (reward or cost is not None):
+            raise InputError(f"{trial!r} is not a trial's number; a CSV file holds its own rewards and costs")
+        if trial.isdecimal():
+            count = int(experiment.tell(int(trial), reward[0] if reward and len(reward) == 1 else reward or None, cost))
+        else:
+            count = experiment.tell_table(trial)
+        _acknowledge(experiment, count, json)
+
+
+@app.command()
+def cancel(file: File, trial: int, cost: Cost = None, json: AsJson = False) -> None:
+    """Give up a trial that failed. It is charged its price, unless --cost says otherwise."""
+    with Experiment.open(file) as experiment:
+        _acknowledge(experiment, int(experiment.cancel(trial, cost)), json)
+
+
+@app.command()
+def status(file: File, json: AsJson = False) -> None:
+    """Show the verdict, the answer so far and the spend."""
+    with Experiment.open(file) as experiment:
+        print(as_json(experiment.status().to_dict()) if json else experiment.status())
+
+
+@app.command()
+def export(file: File, out: Annotated[Path | None, Option(help="A file, in place of standard output.")] = None) -> None:
+    """Write every trial as CSV."""
+    with Experiment.open(file) as experiment:
+        text = as_csv(experiment.export())
+    if out is None:
+        print(text, end="")
+        return
+    if out.exists() and out.samefile(file):
+        raise InputError(f"--out {out} is the experiment itself; choose another file")
+    with atomically(out) as written:
+        written.write(text.encode("utf-8-sig"))  # the mark makes spreadsheets read it as UTF-8
+
+
+def _acknowledge(experiment: Experiment, count: int, json: bool) -> None:
+    verdict = experiment.status().verdict
+    print(as_json({"recorded": count, "verdict": verdict}) if json else f"{count:,} new recorded; {verdict}")

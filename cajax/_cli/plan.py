@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from cajax import _plan
+from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Replicates, Seed, as_json, new_figure, prepare_folder
+from cajax._cli.tables import with_table_options
+from cajax._files import configure, load_instance
+from cajax._sampling import RULES
+
+
+@with_table_options
+def plan(
+    problem: ProblemName,
+    table: dict[str, Any],
+    budget: Annotated[float | None, Option(help="Give the chance of a decision within this sum.")] = None,
+    delta: Delta = 0.01,
+    batch: Annotated[int, Option(help="The trials that will be asked for at a time.")] = 1,
+    rule: OneRule = "recommended",
+    error: Annotated[float | None, Option(help="How far off each mean may be. Default: the deciding gap.")] = None,
+    replicates: Replicates = 200,
+    seed: Seed = 0,
+    out: Annotated[Path, Option(help="The plot's file (.png, .pdf or .svg), or a folder for it.")] = Path("plan.png"),
+    json: AsJson = False,
+) -> None:
+    """Say how to split the money, and what a decision will cost."""
+    instance, sampling = load_instance(problem, **table), configure("rule", RULES, rule, delta=delta)
+    out = out if out.suffix.lower() in (".png", ".pdf", ".svg") else out / "plan.png"
+    prepare_folder(out.parent)
+    result = _plan.plan(
+        instance, budget=budget, delta=delta, batch=batch, rule=sampling, error=error, replicates=replicates, seed=seed
+    )
+    print(as_json(result.to_dict() | {"plot": str(out)}) if json else f"{result}\n\nThe plot is {out}.")
+    with new_figure(out) as figure:
+        figure.set_size_inches(13, 5)
+        result.plot(figure.subplots(1, 2))

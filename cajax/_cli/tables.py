@@ -1,0 +1,46 @@
+"""The options for reading a table, which every command that takes a problem has."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Option
+
+_OPTIONS: dict[str, tuple[type, str]] = {
+    "family": (str, "bounded, bernoulli, gaussian, poisson or exponential."),
+    "query": (str, "For instance best-arm:epsilon=0.01, top-m:m=3 or threshold:level=0.5,direction=min."),
+    "name_column": (str, "The heading of the arms' names."),
+    "mean_column": (str, "The heading of the guessed means, with a row for each arm."),
+    "reward_column": (str, "The heading of pilot rewards, with a row for each observation."),
+    "cost_column": (str, "The heading of the price of one pull."),
+    "variance_column": (str, "The heading of the gaussian variances."),
+    "variance": (float, "One gaussian variance for all arms."),
+    "estimate_variances": (bool, "The variances are guesses, and the experiment has to estimate them."),
+    "percent": (bool, "Means and rewards are percentages. Levels and epsilons are still from 0 to 1."),
+    "cost_per": (str, "Each cost is for this many pulls: a number or a heading."),
+    "unpriced": (str, "What to do with a zero or blank cost: skip, or a price."),
+    "repeats": (str, "number: tell repeated names apart by their rows."),
+}
+
+
+def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with those options in place of its parameter `table`, which gets the ones that are given."""
+    parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "table"]
+    for name, (kind, text) in _OPTIONS.items():
+        option = Option(f"--{name.replace('_', '-')}", help=f"[CSV] {text}")
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        table = {name: value for name in _OPTIONS if (value := arguments.pop(name)) is not None}
+        for name in {"cost_per", "unpriced"} & set(table):
+            with contextlib.suppress(ValueError):
+                table[name] = float(table[name])
+        command(**arguments, table=table)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,0 +1,186 @@
+"""Asking for trials, and telling their results."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from cajax._checks import InputError, integer, note, number
+from cajax._experiment.design import Design
+from cajax._experiment.ledger import Ledger, Row
+from cajax._experiment.results import Result, read_results, reward_columns
+from cajax._experiment.status import Status
+from cajax._files import load_problem
+from cajax._files.sheets import Source
+from cajax._instance import Instance
+from cajax._problem import Problem
+from cajax._sampling import Recommended, Rule
+from cajax._stopping import GLR, Stop
+
+MAX_BATCH = 1_000_000
+
+
+class Trial(NamedTuple):
+    """One pull to make. `cost` is what has been reserved for it."""
+
+    number: int
+    name: str
+    arm: int
+    cost: float
+
+
+class Experiment:
+    """A real experiment. Every ask and tell is one transaction, so several processes may share the file.
+
+    Args:
+        problem: a `Problem`, or what `load_problem` takes.
+        budget: no trial is handed out unless this covers it, with all that is spent and reserved.
+        path: a new SQLite file. Without one, the experiment lasts as long as this object.
+        delta: the error level of the defaults for `rule` and `stop`, which are `Recommended` and `GLR`.
+
+    >>> test = Experiment(Problem("bounded", arms=2, names=["a", "b"], costs=[0.1, 0.5]), budget=100)
+    >>> test.run(lambda name: {"a": 0.2, "b": 0.9}[name]).answer
+    'b'
+    """
+
+    def __init__(
+        self,
+        problem: Problem | Instance | Source,
+        budget: float,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        delta: float = 0.01,
+        rule: Rule | None = None,
+        stop: Stop | None = None,
+        seed: int = 0,
+    ) -> None:
+        problem = problem.problem if isinstance(problem, Instance) else problem
+        problem = problem if isinstance(problem, Problem) else load_problem(problem)
+        stop = GLR(delta) if stop is None else stop
+        rule = Recommended(getattr(stop, "delta", delta)) if rule is None else rule
+        definition = Design.define(problem, rule, stop, number("budget", budget, 0), seed)
+        self._design = Design(definition)
+        self._ledger = Ledger(path, create=True)
+        with self._ledger.transaction():
+            self._ledger.create(definition, self._design.first_memory(), self._design.no_totals())
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """The experiment in a file, where it was left."""
+        self = cls.__new__(cls)
+        self._ledger = Ledger(path, create=False)
+        with self._ledger.transaction(writes=False):
+            definition = self._ledger.definition()
+        self._design = Design(definition)
+        return self
+
+    @property
+    def problem(self) -> Problem:
+        return self._design.problem
+
+    def ask(self, n: int = 1) -> list[Trial]:
+        """Up to `n` new trials: fewer if the budget runs out, and none once the answer is decided."""
+        n = integer("n", n, 1, MAX_BATCH)
+        with self._ledger.transaction():
+            totals, memory = self._ledger.totals(), self._ledger.memory()
+            rows = self._design.choose(totals, memory, n)
+            if rows:
+                self._ledger.write(rows, totals, memory)
+        return list(map(self._trial, rows))
+
+    def tell(self, trial: Trial | int, reward: Any, cost: float | None = None) -> bool:
+        """Record a result, at its actual cost if that differs. A repeat gives False, and a conflict is refused."""
+        if reward is None:
+            raise InputError("reward is missing; for a trial that failed, use cancel")
+        return bool(self._record([Result(trial, reward, cost)]))  # type: ignore[arg-type]
+
+    def cancel(self, trial: Trial | int, cost: float | None = None) -> bool:
+        """Give up a trial. It is charged its price, unless `cost` says otherwise, and is no evidence."""
+        return bool(self._record([Result(trial, None, cost)]))  # type: ignore[arg-type]
+
+    def tell_table(self, results: Source) -> int:
+        """Record all of a CSV file or DataFrame, or none of it; give the number of new results.
+
+        Its columns are `trial`, `reward` and optionally `cost`. The reward `failed` cancels a trial.
+        """
+        found, blank = read_results(results, self.problem)
+        new = self._record(found)
+        if blank:
+            note(f"{blank} of the rows have no reward, so their trials stay as they were")
+        return new
+
+    def run(self, measure: Callable[[str], Any], batch: int = 1) -> Status:
+        """Call `measure(name)` for each trial until no more can be asked for.
+
+        It returns the reward, or a dictionary with `reward` and `cost`; a reward of None cancels the trial.
+        If it raises, that trial is cancelled and charged, and the rest of its batch is cancelled for nothing.
+        """
+        while trials := self.ask(batch):
+            for done, trial in enumerate(trials):
+                try:
+                    outcome = measure(trial.name)
+                    outcome = outcome if isinstance(outcome, dict) else {"reward": outcome}
+                    result = Result(trial.number, outcome["reward"], outcome.get("cost")).checked(self.problem)
+                except BaseException:
+                    unstarted = [Result(later.number, None, 0) for later in trials[done + 1 :]]
+                    self._record([Result(trial.number, None, None), *unstarted])
+                    raise
+                self._record([result])
+        return self.status()
+
+    def pending(self) -> list[Trial]:
+        """The trials that have no result yet."""
+        with self._ledger.transaction(writes=False):
+            return list(map(self._trial, self._ledger.rows("status = 'pending'")))
+
+    def status(self) -> Status:
+        with self._ledger.transaction(writes=False):
+            totals, memory = self._ledger.totals(), self._ledger.memory()
+        return self._design.status(totals, memory)
+
+    def export(self) -> pd.DataFrame:
+        """A row for each trial."""
+        with self._ledger.transaction(writes=False):
+            rows = self._ledger.rows()
+        columns = reward_columns(self.problem)
+        blank, names = [np.nan] * len(columns), self.problem.names
+        cells = [(t, names[a], s, *(blank if r is None else np.atleast_1d(r)), c) for t, a, s, r, c in rows]
+        return pd.DataFrame(cells, columns=["trial", "name", "status", *columns, "cost"])
+
+    def close(self) -> None:
+        self._ledger.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _trial(self, row: Row) -> Trial:
+        return Trial(row.trial, self.problem.names[row.arm], row.arm, row.cost)
+
+    def _record(self, results: Sequence[Result]) -> int:
+        results = [result.checked(self.problem) for result in results]
+        with self._ledger.transaction():
+            totals, memory = self._ledger.totals(), self._ledger.memory()
+            before, settled = sum(arm.done for arm in totals), {}
+            for result in results:
+                row = settled.get(result.trial) or next(iter(self._ledger.rows("trial = ?", result.trial)), None)
+                if self._is_news(row, result):
+                    settled[result.trial] = self._design.settle(totals, row, result)  # type: ignore[arg-type]
+            if settled:
+                self._design.judge(totals, memory, before)
+                self._ledger.write(settled.values(), totals, memory)
+        return len(settled)
+
+    def _is_news(self, row: Row | None, result: Result) -> bool:
+        if row is None:
+            raise InputError(f"trial {result.trial} was never asked for; nothing was recorded")
+        if result.name not in (None, (name := self.problem.names[row.arm]).strip()):
+            raise InputError(f"trial {row.trial} is of {name!r}, not of {result.name!r}; nothing was recorded")
+        if row.status != "pending" and (row.reward != result.reward or result.cost not in (None, row.cost)):
+            old = "was cancelled" if row.reward is None else f"already has the reward {row.reward}"
+            raise InputError(f"trial {row.trial} {old}, at a cost of {row.cost}, which conflicts; nothing was recorded")
+        return row.status == "pending"

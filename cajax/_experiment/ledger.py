@@ -1,0 +1,128 @@
+"""An experiment's SQLite file. docs/experiments.md gives the format."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cajax._checks import InputError
+
+FORMAT = 1
+APPLICATION = int.from_bytes(b"cajx")
+PATIENCE = 120.0  # seconds to wait for another process
+_SCHEMA = (
+    "CREATE TABLE experiment (definition TEXT NOT NULL, memory TEXT NOT NULL)",
+    "CREATE TABLE arms (arm INTEGER PRIMARY KEY, name TEXT NOT NULL, totals TEXT NOT NULL)",
+    "CREATE TABLE trials (trial INTEGER PRIMARY KEY, arm INTEGER NOT NULL REFERENCES arms,"
+    " status TEXT NOT NULL CHECK (status IN ('pending', 'done', 'cancelled')), reward TEXT, cost REAL NOT NULL)",
+    "CREATE INDEX pending ON trials (trial) WHERE status = 'pending'",
+    f"PRAGMA application_id = {APPLICATION}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+def money(amount: float) -> Fraction:
+    """The decimal that was written, so that three pulls at 0.1 fit a cap of 0.3."""
+    return Fraction(repr(float(amount)))
+
+
+@dataclasses.dataclass
+class Totals:
+    """One arm's trials, summed. The sums are exact, so the order of the results cannot matter."""
+
+    done: int
+    pending: int
+    cancelled: int
+    reserved: Fraction
+    paid: Fraction  # for the trials that are done
+    wasted: Fraction  # on those cancelled
+    sums: list[Fraction]
+
+    def to_text(self) -> str:
+        return json.dumps(vars(self), default=str)
+
+    @classmethod
+    def from_text(cls, text: str) -> "Totals":
+        fields = json.loads(text)
+        exact = {key: Fraction(fields[key]) for key in ("reserved", "paid", "wasted")}
+        return cls(**fields | exact | {"sums": list(map(Fraction, fields["sums"]))})
+
+
+class Row(NamedTuple):
+    trial: int
+    arm: int
+    status: str
+    reward: Any
+    cost: float
+
+
+class Ledger:
+    """Everything but `close` is for use inside `transaction`."""
+
+    def __init__(self, path: str | os.PathLike[str] | None, create: bool) -> None:
+        self.title, self._lock = "the experiment" if path is None else str(path), threading.RLock()
+        if path is not None and not create and not os.path.isfile(path):
+            raise InputError(f"there is no experiment at {path}; start one with cajax experiment new")
+        with self._explained():
+            place = ":memory:" if path is None else Path(path).absolute()
+            self._db = sqlite3.connect(place, PATIENCE, isolation_level=None, check_same_thread=False)
+
+    @contextlib.contextmanager
+    def transaction(self, writes: bool = True) -> Iterator[None]:
+        """All or nothing, and on disk once it ends. A writer takes the lock before it reads."""
+        with self._lock, self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            yield
+
+    def create(self, definition: dict[str, Any], memory: dict[str, Any], totals: Totals) -> None:
+        if self._one("SELECT count(*) FROM sqlite_master"):
+            raise InputError(f"{self.title} already holds data; open it, or choose another file")
+        for statement in _SCHEMA:
+            self._db.execute(statement)
+        self._db.execute("INSERT INTO experiment VALUES (?, ?)", (json.dumps(definition), json.dumps(memory)))
+        arms = [(arm, name, totals.to_text()) for arm, name in enumerate(definition["problem"]["names"])]
+        self._db.executemany("INSERT INTO arms VALUES (?, ?, ?)", arms)
+
+    def definition(self) -> dict[str, Any]:
+        if self._one("PRAGMA application_id") != APPLICATION:
+            raise InputError(f"{self.title} is not a cajax experiment")
+        if (version := self._one("PRAGMA user_version")) > FORMAT:
+            raise InputError(f"{self.title} has format {version}, newer than this cajax reads; upgrade cajax")
+        return json.loads(self._one("SELECT definition FROM experiment"))
+
+    def memory(self) -> dict[str, Any]:
+        return json.loads(self._one("SELECT memory FROM experiment"))
+
+    def totals(self) -> list[Totals]:
+        return [Totals.from_text(text) for (text,) in self._db.execute("SELECT totals FROM arms ORDER BY arm")]
+
+    def rows(self, where: str = "1", *values: Any) -> list[Row]:
+        found = self._db.execute(f"SELECT * FROM trials WHERE {where} ORDER BY trial", values)
+        return [Row(*row[:3], row[3] and json.loads(row[3]), row[4]) for row in found]
+
+    def write(self, rows: Iterable[Row], totals: list[Totals], memory: dict[str, Any]) -> None:
+        """Store new or changed trials, the totals of their arms, and the learner's memory."""
+        stored = [row._replace(reward=None if row.reward is None else json.dumps(row.reward)) for row in rows]
+        self._db.executemany("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", stored)
+        changed = [(totals[arm].to_text(), arm) for arm in {row.arm for row in stored}]
+        self._db.executemany("UPDATE arms SET totals = ? WHERE arm = ?", changed)
+        self._db.execute("UPDATE experiment SET memory = ?", (json.dumps(memory),))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _one(self, query: str) -> Any:
+        return self._db.execute(query).fetchone()[0]
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise InputError(f"cannot use {self.title}: {error}") from None

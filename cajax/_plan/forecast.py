@@ -1,0 +1,109 @@
+"""The simulations behind a plan."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from cajax._allocation import optimal_allocation
+from cajax._checks import InputError, integer, number
+from cajax._engine.job import make_job
+from cajax._engine.rounds import MAX_PULLS
+from cajax._files import load_instance
+from cajax._files.sheets import Source
+from cajax._instance import Instance
+from cajax._numerics.select import positions
+from cajax._plan.report import Plan
+from cajax._plan.scenarios import deciding_gap, jittered, with_gaps_scaled
+from cajax._problem import Problem, unnamed
+from cajax._random_instance import RandomInstance
+from cajax._results.runs import Runs
+from cajax._sampling import Recommended, Rule, Uniform
+from cajax._sampling.batched import Batched
+from cajax._simulate import simulate
+from cajax._stopping import GLR
+from cajax._tracing import label, on_host
+from cajax._view import View
+
+GROWTH = 0.01
+MOST_WORK = 3e9  # pulls times (arms + 10), over all replicates: under a minute on a laptop
+BLOCK_WORK = 40  # drawing a block takes as long as this many pulls
+PATIENCE = 30  # the cap on a run, in typical costs
+
+
+def plan(
+    instance: Instance | Source,
+    *,
+    budget: float | None = None,
+    delta: float = 0.01,
+    batch: int = 1,
+    rule: Rule | None = None,
+    error: float | None = None,
+    replicates: int = 200,
+    seed: int = 0,
+) -> Plan:
+    """What an `Experiment` would cost if the guessed means are right, and if they are not.
+
+    Args:
+        instance: the guess, or what `load_instance` takes.
+        budget: the sum for which to give the chance of a decision.
+        batch: the trials asked for at a time.
+        error: how far off each guessed mean may be, as a standard deviation; by default, the deciding gap.
+    """
+    instance = instance if isinstance(instance, Instance) else load_instance(instance)
+    rule, stop = Recommended(delta) if rule is None else rule, GLR(delta)
+    make_job(instance, rule, stop, replicates=replicates, seed=seed)
+    budget = None if budget is None else number("budget", budget, 0)
+    error = deciding_gap(instance) if error is None else number("error", error, 0)
+    forecast = _Forecast(stop, integer("batch", batch, 1, 1_000_000), budget or 0.0, replicates, seed)
+
+    best = optimal_allocation(instance)
+    guessed = forecast.run(instance, rule, instance, best.pull_shares)
+    equal = forecast.run(instance, Uniform(), instance, np.full(instance.problem.arms, 1 / instance.problem.arms))
+    scenarios = {}
+    for name, factor in (("gaps half as wide", 0.5), ("gaps 1.5 times as wide", 1.5)):
+        with contextlib.suppress(InputError):  # the changed means may tie, or leave the family
+            changed = with_gaps_scaled(instance, factor)
+            scenarios[name] = forecast.run(changed, rule, changed, optimal_allocation(changed, 0.01).pull_shares)
+    with contextlib.suppress(InputError):
+        name = f"each mean off by about {error:.2g}"
+        scenarios[name] = forecast.run(jittered(instance, error), rule, instance, best.pull_shares, spread=5)
+    return Plan(instance, best, stop.delta, forecast.batch, budget, guessed, equal, scenarios)
+
+
+@on_host
+def _pulls_needed(problem: Problem, theta: Any, shares: Any, stop: GLR) -> Any:
+    view = View.at(problem, theta, shares)
+    answers = view.answer[None] if problem.query.acceptable(view.values) is None else positions(len(view.values))
+    rate = jax.lax.map(lambda answer: view.defending(answer).rates.min(), answers).max()
+    return stop.threshold(problem, 10 + 30 / rate) / rate
+
+
+@dataclasses.dataclass(frozen=True)
+class _Forecast:
+    stop: GLR
+    batch: int
+    budget: float
+    replicates: int
+    seed: int
+
+    def run(self, truth: Instance | RandomInstance, rule: Rule, like: Instance, shares: Any, spread: float = 1) -> Runs:
+        """Simulate exactly what a live experiment does, or in growing blocks if that would take minutes.
+
+        The run is expected to be `spread` times as long as one on `like` with these pull shares.
+        """
+        problem, costs = like.problem, like.truth.costs
+        pulls = float(_pulls_needed(unnamed(problem), like.theta, shares, self.stop)) + self.batch + 3 * problem.arms
+        cap = min(
+            max(PATIENCE * pulls * float(shares @ costs) + 30 * costs.sum(), self.budget), MAX_PULLS * costs.min()
+        )
+        work = spread * self.replicates * pulls * (problem.arms + 10) * (1 + (self.batch > 1) * BLOCK_WORK / self.batch)
+        options: dict[str, Any] = {"replicates": self.replicates, "seed": self.seed, "max_budget": float(cap)}
+        inner = rule
+        if work > MOST_WORK and rule.defines("propensities", "select_block") and problem.model.family.has_blocks:
+            options |= {"block_size": self.batch, "block_growth": GROWTH}
+        elif self.batch > 1:
+            inner, options["block_size"] = Batched(rule), self.batch
+        return dataclasses.replace(simulate(truth, inner, self.stop, **options), rule=label(rule))

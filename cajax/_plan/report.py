@@ -1,0 +1,134 @@
+"""A plan, in money and in plain words."""
+
+import dataclasses
+import textwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cajax import plot
+from cajax._allocation import Allocation
+from cajax._instance import Instance
+from cajax._queries import in_words, named
+from cajax._results.runs import Runs
+from cajax._results.summary import amount
+
+MOST_ROWS = 12
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Plan:
+    """Print it, or use `to_dict` and `plot`. `guessed`, `equal_split` and the `scenarios` are the simulations."""
+
+    instance: Instance
+    optimum: Allocation
+    delta: float
+    batch: int
+    budget: float | None
+    guessed: Runs
+    equal_split: Runs
+    scenarios: dict[str, Runs]
+
+    def to_dict(self) -> dict[str, Any]:
+        """A cost is None where it lies past the simulation's `max_budget`."""
+        problem, summary = self.instance.problem, self.guessed.summary()
+        ours, equal = self._costs(self.guessed), self._costs(self.equal_split)
+        known = ours["median_cost"] and equal["median_cost"]
+        return {
+            "answer": named(self.optimum.answer, problem.item_names),
+            "names": list(problem.names),
+            "rule": self.guessed.rule,
+            "delta": self.delta,
+            "batch": self.batch,
+            "budget": self.budget,
+            "pull_shares": summary.pull_shares,
+            "spend_shares": summary.spend_shares,
+            "optimal_pull_shares": self.optimum.pull_shares.tolist(),
+            "optimal_spend_shares": self.optimum.spend_shares.tolist(),
+            **ours,
+            "equal_split": equal,
+            "saving": 1 - ours["median_cost"] / equal["median_cost"] if known else None,
+            "scenarios": {name: self._costs(runs) for name, runs in self.scenarios.items()},
+        }
+
+    def plot(self, axes: Any = None) -> Any:
+        """The chance of a decision against the budget, and the split of the spend, on a pair of axes."""
+        import matplotlib.pyplot as plt  # slow, and most programs never plot
+
+        left, right = axes = plt.subplots(1, 2, figsize=(13, 5), layout="constrained")[1] if axes is None else axes
+        plot.budgets([dataclasses.replace(runs, rule=name) for name, runs in self._cases().items()], left)
+        if self.budget is not None:
+            left.axvline(self.budget, color="black", linestyle=":")
+        left.set(ylabel="chance of a decision", title="What a decision costs")
+        plot.allocation(self.guessed, self.optimum, right).set_title("Where the money goes")
+        return axes
+
+    def __repr__(self) -> str:
+        facts = self.to_dict()
+        pace = f" in batches of {self.batch:,}" * (self.batch > 1)
+        story = [
+            f"If the guessed means are right, the answer is: {in_words(facts['answer'])}.",
+            f"Showing that{pace}, with at most a {100 * self.delta:g}% chance of a wrong answer, typically costs "
+            f"{_cost(facts, 'median_cost')}; nine times in ten it costs no more than {_cost(facts, 'p90_cost')}.",
+        ]
+        if self.budget is not None:
+            story.append(f"The chance of a decision within {amount(self.budget)} is {_chance(facts)}.")
+        story.append(f"An equal split of the pulls typically costs {_cost(facts['equal_split'], 'median_cost')}")
+        saving = facts["saving"]
+        story[-1] += (
+            "." if saving is None else f", so this plan {'saves' if saving >= 0 else 'adds'} {abs(saving):.0%}."
+        )
+        return "\n\n".join([textwrap.fill(" ".join(story), 100), self._split(facts), self._table()])
+
+    def _cases(self) -> dict[str, Runs]:
+        return {"as guessed": self.guessed, **self.scenarios, "as guessed, with an equal split": self.equal_split}
+
+    def _costs(self, runs: Runs) -> dict[str, Any]:
+        summary, blocks = runs.summary(), runs.settings["blocks"]
+        within = (
+            None if self.budget is None else float(((runs.status == "stopped") & (runs.budget <= self.budget)).mean())
+        )
+        return {
+            "median_cost": summary.median_budget,
+            "median_interval": summary.median_interval,
+            "p90_cost": summary.p90_budget,
+            "median_pulls": float(np.median(runs.pulls)),
+            "chance_within_budget": within,
+            "max_budget": summary.max_budget,
+            "replicates": summary.replicates,
+            "failed_share": summary.failed_share,
+            "approximate": bool(blocks and blocks["growth"]),
+        }
+
+    def _split(self, facts: dict[str, Any]) -> str:
+        table = pd.DataFrame({"pulls": facts["pull_shares"], "spend": facts["spend_shares"]}, facts["names"])
+        table = table.sort_values("spend", ascending=False, kind="stable")
+        if len(table) > MOST_ROWS + 1:
+            rest = table[MOST_ROWS:].sum().to_frame(f"the other {len(table) - MOST_ROWS:,}").T
+            table = pd.concat([table[:MOST_ROWS], rest])
+        return "The experiment adapts as results come in. On average it splits so:\n" + table.to_string(
+            float_format="{:.1%}".format, col_space=8
+        )
+
+    def _table(self) -> str:
+        rows = {}
+        for name, runs in self._cases().items():
+            costs = self._costs(runs)
+            row = {"typical cost": _cost(costs, "median_cost"), "9 in 10 within": _cost(costs, "p90_cost")}
+            row |= {} if self.budget is None else {f"decided within {amount(self.budget)}": _chance(costs)}
+            rows[name + " *" * costs["approximate"]] = row
+        footnote = "\n* simulated in batches that grow by 1%, to save time; that adds a few percent to the cost."
+        table = pd.DataFrame.from_dict(rows, orient="index").to_string(col_space=16)
+        heading = f"If the guess is off ({len(self.guessed.status):,} simulated experiments each):\n"
+        return heading + table + footnote * any(name.endswith("*") for name in rows)
+
+
+def _cost(costs: dict[str, Any], key: str) -> str:
+    return f"over {amount(costs['max_budget'], 2)}" if costs[key] is None else amount(costs[key], 3)
+
+
+def _chance(costs: dict[str, Any]) -> str:
+    """No simulation shows a chance of 0 or 1; the rule of three says how near it is."""
+    chance, margin = costs["chance_within_budget"], min(3 / costs["replicates"], 1)
+    return {0: f"under {margin:.1%}", 1: f"over {1 - margin:.1%}"}.get(chance, f"{chance:.0%}")

@@ -1,0 +1,91 @@
+"""The contract that every sampling rule keeps, as a check to run on your own."""
+
+import copy
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cajax._checks import InputError
+from cajax._engine.program import compilations
+from cajax._instance import make_instance
+from cajax._queries import AllGood
+from cajax._randomness import Dice
+from cajax._sampling.base import Rule, Wrapper
+from cajax._simulate import simulate
+from cajax._stopping import FixedBudget
+from cajax._types import Index
+from cajax._view import Snapshot
+
+__all__ = ["PROBLEMS", "check_rule"]
+
+_COSTS = [2.0, 1.0, 1.0, 3.0]
+PROBLEMS: dict[str, dict[str, Any]] = {
+    "bernoulli": {"family": "bernoulli", "means": [0.3, 0.1, 0.1, 0.0], "costs": _COSTS},
+    "linear": {
+        "family": "gaussian",
+        "features": [[1, 0, 0], [0, 1, 0], [0, 1, 0], [0.8, 0.5, 0]],
+        "theta": [0.6, 0.1, 0],
+        "variances": 1,
+        "costs": _COSTS,
+    },
+    "all-good": {"family": "gaussian", "means": [1, 0, 0, 0.8], "variances": 1, "costs": _COSTS, "query": AllGood(0.5)},
+}
+_PER_ARM = "means", "features", "variances", "costs"
+_REPLICATES, _PULLS = 240, 300
+
+
+class _Watched(Wrapper):
+    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+        arm, state = super().select(view, state, dice)
+        finite = functools.reduce(jnp.logical_and, (jnp.isfinite(x).all() for x in jax.tree.leaves(state)), True)
+        return jnp.where(finite, arm, -1), state
+
+
+def check_rule(rule: Rule, problems: Mapping[str, Mapping[str, Any]] = PROBLEMS) -> list[str]:
+    """Raise `AssertionError` unless the rule keeps the contract, and give the problems that it supports.
+
+    On each problem, given as arguments of `make_instance`, the rule either refuses with an `InputError` that
+    names it, or it pulls valid arms, keeps a finite state, is not compiled again for other numbers, and
+    pulls each arm as often when the arms are listed backwards.
+    """
+    supported = []
+    for name, given in problems.items():
+        try:
+            rule.check(make_instance(**given).problem)
+        except InputError as refusal:
+            _require(rule.name in str(refusal), f"{name}: the refusal does not name the rule: {refusal}")
+        else:
+            _check_on(name, rule, given)
+            supported.append(name)
+    _require(bool(supported), "the rule refuses every problem; pass some that it supports")
+    return supported
+
+
+def _check_on(name: str, rule: Rule, given: Mapping[str, Any]) -> None:
+    forwards, compiled = _counts(name, rule, given), compilations()
+    turned = {key: x[::-1] if key in _PER_ARM and np.ndim(x) else x for key, x in given.items()}
+    backwards = _counts(name, copy.deepcopy(rule), turned)[:, ::-1]
+    _require(compilations() == compiled, f"{name}: an equal rule with other numbers was compiled again")
+    noise = np.sqrt((forwards.var(0) + backwards.var(0)) / _REPLICATES)
+    # A few pulls' grace, since a sweep of the arms has to start somewhere.
+    alike = np.abs(forwards.mean(0) - backwards.mean(0)) <= 4.5 * noise + 3
+    _require(alike.all(), f"{name}: the mean counts depend on the arms' order: {forwards.mean(0)}, {backwards.mean(0)}")
+
+
+def _counts(name: str, rule: Rule, given: Mapping[str, Any]) -> np.ndarray:
+    instance = make_instance(**given)
+    budget = _PULLS * float(instance.truth.costs.mean())
+    # On many threads, each has few replicates and so needs only one compilation.
+    runs = simulate(instance, _Watched(rule), FixedBudget(), replicates=_REPLICATES, max_budget=budget, threads=20)
+    failed = int((runs.status == "failed").sum())
+    _require(not failed, f"{name}: {failed} replicates chose an arm out of range or reached a state that is not finite")
+    return runs.counts
+
+
+def _require(holds: Any, message: str) -> None:
+    if not holds:  # an assert statement would vanish under python -O
+        raise AssertionError(message)
