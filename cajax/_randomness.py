@@ -53,6 +53,10 @@ class Dice(eqx.Module):
             raise ValueError(f"fork takes 0 to {_FORKS - 2}, got {i}")
         return Dice(self.words, self.round, self.purpose * _FORKS + i + 1)
 
+    def later(self, rounds: Index) -> "Dice":
+        """The dice for the same purpose some rounds on, for the steps within a block."""
+        return Dice(self.words, self.round + rounds, self.purpose)
+
     def bits(self, shape: tuple[int, ...] = ()) -> Array:
         """Random 32-bit words."""
         entry = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)

@@ -119,6 +119,12 @@ class Snapshot(View):
     def counts(self) -> Counts:
         return self.tally.counts
 
+    def expecting(self, pending: Counts, luck: Luck) -> "Snapshot":
+        """The view with pulls that have no result yet: they add to the weights, and leave the estimate as it is."""
+        weights, pulls = self.weights + pending, self.pulls + pending.sum(dtype=jnp.int32)
+        belief = self.problem.model.reweigh(self.belief, weights)
+        return Snapshot(self.problem, belief, weights, self.answer, self.tally, pulls, luck)
+
 
 def normalise(weights: PerArm) -> PerArm:
     return weights / weights.sum()

@@ -59,7 +59,7 @@ def next_arms(position: Position, rule: Batched, size: Index) -> tuple[Int[Array
     def add(i: Index, carry: tuple[Array, Counts, Any]) -> tuple[Array, Counts, Any]:
         arms, pending, state = carry
         unasked = (position.tally.counts + pending)[opening] == 0
-        arm, after = rule.select_after(view, pending - counted, state, Dice(dice.words, dice.round + i))
+        arm, after = rule.select_after(view, pending - counted, state, dice.later(i))
         arm = jnp.where(unasked.any(), opening[jnp.argmax(unasked)], arm).astype(jnp.int32)
         state = where_tree(~unasked.any(), after, state)
         return arms.at[i].set(arm), pending + one_hot(arm, problem.arms), state

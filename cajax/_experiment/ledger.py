@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import sqlite3
@@ -25,6 +26,7 @@ _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )
+_fraction = functools.lru_cache(maxsize=4096)(Fraction)  # most arms have not changed since the last reading
 
 
 def money(amount: float) -> Fraction:
@@ -50,8 +52,8 @@ class Totals:
     @classmethod
     def from_text(cls, text: str) -> "Totals":
         fields = json.loads(text)
-        exact = {key: Fraction(fields[key]) for key in ("reserved", "paid", "wasted")}
-        return cls(**fields | exact | {"sums": list(map(Fraction, fields["sums"]))})
+        exact = {key: _fraction(fields[key]) for key in ("reserved", "paid", "wasted")}
+        return cls(**fields | exact | {"sums": list(map(_fraction, fields["sums"]))})
 
 
 class Row(NamedTuple):

@@ -28,8 +28,8 @@ from cajax._tracing import label, on_host
 from cajax._view import View
 
 GROWTH = 0.01
-MOST_WORK = 3e9  # pulls times (arms + 10), over all replicates: under a minute on a laptop
-BLOCK_WORK = 40  # drawing a block takes as long as this many pulls
+MOST_WORK = 2e9  # pulls times (arms + 10), over all replicates: about 20 seconds on two cores
+BATCHED_WORK, BLOCK_WORK = 8, 40  # the time for a pull within a batch, and for drawing the batch, in plain pulls
 PATIENCE = 30  # the cap on a run, in typical costs
 
 
@@ -69,7 +69,7 @@ def plan(
             scenarios[name] = forecast.run(changed, rule, changed, optimal_allocation(changed, 0.01).pull_shares)
     with contextlib.suppress(InputError):
         name = f"each mean off by about {error:.2g}"
-        scenarios[name] = forecast.run(jittered(instance, error), rule, instance, best.pull_shares, spread=5)
+        scenarios[name] = forecast.run(jittered(instance, error), rule, instance, best.pull_shares, spread=10)
     return Plan(instance, best, stop.delta, forecast.batch, budget, guessed, equal, scenarios)
 
 
@@ -99,7 +99,8 @@ class _Forecast:
         cap = min(
             max(PATIENCE * pulls * float(shares @ costs) + 30 * costs.sum(), self.budget), MAX_PULLS * costs.min()
         )
-        work = spread * self.replicates * pulls * (problem.arms + 10) * (1 + (self.batch > 1) * BLOCK_WORK / self.batch)
+        pace = 1 if self.batch == 1 else BATCHED_WORK + BLOCK_WORK / self.batch
+        work = spread * self.replicates * pulls * (problem.arms + 10) * pace
         options: dict[str, Any] = {"replicates": self.replicates, "seed": self.seed, "max_budget": float(cap)}
         inner = rule
         if work > MOST_WORK and rule.defines("propensities", "select_block") and problem.model.family.has_blocks:

@@ -61,6 +61,7 @@ class Plan:
         if self.budget is not None:
             left.axvline(self.budget, color="black", linestyle=":")
         left.set(ylabel="chance of a decision", title="What a decision costs")
+        left.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), fontsize="small")
         plot.allocation(self.guessed, self.optimum, right).set_title("Where the money goes")
         return axes
 
@@ -118,7 +119,7 @@ class Plan:
             row = {"typical cost": _cost(costs, "median_cost"), "9 in 10 within": _cost(costs, "p90_cost")}
             row |= {} if self.budget is None else {f"decided within {amount(self.budget)}": _chance(costs)}
             rows[name + " *" * costs["approximate"]] = row
-        footnote = "\n* simulated in batches that grow by 1%, to save time; that adds a few percent to the cost."
+        footnote = "\n* simulated in batches that grow by 1%, to save time; that may add a few percent."
         table = pd.DataFrame.from_dict(rows, orient="index").to_string(col_space=16)
         heading = f"If the guess is off ({len(self.guessed.status):,} simulated experiments each):\n"
         return heading + table + footnote * any(name.endswith("*") for name in rows)

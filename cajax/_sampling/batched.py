@@ -1,6 +1,5 @@
 """Choosing pulls while earlier ones have no result yet."""
 
-import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,16 +18,12 @@ class Batched(Wrapper):
     name = "batched"
 
     def select_after(self, view: Snapshot, pending: Counts, state: Any, dice: Dice) -> tuple[Index, Any]:
-        """Pending pulls add to the weights, and leave the estimate as it is."""
-        weights, pulls = view.weights + pending, view.pulls + pending.sum(dtype=jnp.int32)
-        belief = view.problem.model.reweigh(view.belief, weights)
-        expecting = dataclasses.replace(view, belief=belief, weights=weights, pulls=pulls, luck=dice.bits())
-        return self.select(expecting, state, dice.fork(0))
+        return self.select(view.expecting(pending, dice.bits()), state, dice.fork(0))
 
     def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
         def add(i: Index, carry: tuple[Counts, Any]) -> tuple[Counts, Any]:
             pending, state = carry
-            arm, state = self.select_after(view, pending, state, Dice(dice.words, dice.round + i, dice.purpose).fork(0))
+            arm, state = self.select_after(view, pending, state, dice.later(i).fork(0))
             return pending + one_hot(arm, len(pending)), state
 
         pending, state = lax.fori_loop(jnp.int32(0), size, add, (jnp.zeros_like(view.counts), state))

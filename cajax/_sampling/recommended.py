@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Int
 
 from cajax._numerics.select import apportion, argmin, draw
@@ -15,6 +16,7 @@ from cajax._view import Snapshot
 
 SETTLED = 0.2  # of the level: with this much evidence the answer rarely changes again
 SMALL_BLOCK = 0.1  # of the pulls so far: a larger block is too much to stake on one arm
+MOST_PARTS = 16  # a block is dealt in parts, since with many arms one pitfall cannot use it all
 
 
 class Recommended(Rule):
@@ -41,11 +43,21 @@ class Recommended(Rule):
         return draw(jnp.where(starved.any(), starved, self._chances(view, True)), dice.uniform()), state
 
     def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
+        parts = min(max(view.problem.arms // 3, 1), MOST_PARTS)
+
+        def add(i: Index, pending: Counts) -> Counts:
+            own, share = dice.later(i).fork(0), size // parts + (i < size % parts)
+            split = self._split(view.expecting(pending, own.bits()), own.fork(0), share)
+            return jnp.where(jnp.minimum(pending, split).min() < 0, -1, pending + split)
+
+        return lax.fori_loop(jnp.int32(0), jnp.int32(parts), add, jnp.zeros_like(view.counts)), state
+
+    def _split(self, view: Snapshot, dice: Dice, size: Index) -> Counts:
         owed = jnp.floor(jnp.maximum(_shortfall(view), 0))
         forced = jnp.minimum(owed.sum(), size).astype(size.dtype)
         chances = self._chances(view, size <= jnp.maximum(SMALL_BLOCK * view.pulls, 1))
         free = apportion(size - forced, chances, dice.uniform())
-        return free + jnp.where(forced > 0, apportion(forced, owed, dice.fork(0).uniform()), 0), state
+        return free + jnp.where(forced > 0, apportion(forced, owed, dice.fork(0).uniform()), 0)
 
     def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> PerArm:
         level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
