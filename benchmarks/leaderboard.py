@@ -175,9 +175,8 @@ def main():
         table = display(summary, measure)
         table.to_markdown(options.out / f"{measure}.md", disable_numparse=True)
         table.to_latex(options.out / f"{measure}.tex", escape=True)
-        print(
-            f"\n{measure} budget over the best rule's; * is a lower bound, as some runs hit the cap\n{table.to_string()}"
-        )
+        print(f"\n{measure} budget over the best rule's; * is a lower bound, as some runs hit the cap")
+        print(table.to_string())
     draw(summary, options.out / "leaderboard.png")
 
 

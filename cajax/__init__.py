@@ -1,6 +1,6 @@
 """Cost-aware pure exploration in bandits, after Liu, You and Qin."""
 
-from cajax import instances, kernels, plot, testing
+from cajax import instances, kernels, plot
 from cajax._allocation import Allocation, optimal_allocation
 from cajax._checks import InputError
 from cajax._dynamics import dynamics
@@ -44,6 +44,7 @@ from cajax._stopping import GLR, FixedBudget, GLRHeuristic, PosteriorOracle
 from cajax._sweep.compare import compare
 from cajax._sweep.file import load_sweep
 from cajax._sweep.grid import Sweep
+from cajax._version import __version__
 
 __all__ = [
     "EBTCI",
@@ -110,5 +111,4 @@ __all__ = [
     "plan",
     "plot",
     "simulate",
-    "testing",
 ]

@@ -5,7 +5,7 @@ import numbers
 import pkgutil
 import warnings
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import equinox as eqx
 import numpy as np
@@ -113,7 +113,7 @@ def part_class(field: str, name: Any, options: Mapping[str, type[T]]) -> type[T]
     base = next(kind for kind in next(iter(options.values())).__mro__ if Named in kind.__bases__)
     if not isinstance(found, type) or not issubclass(found, base):
         raise InputError(f"the {field} {name!r} must be a subclass of {base.__name__}")
-    return found
+    return cast(type[T], found)
 
 
 def known_keys(field: str, keys: Iterable[str], known: Collection[str]) -> None:

@@ -150,7 +150,7 @@ def _names(field: str, names: Any, size: int) -> tuple[str, ...]:
         return tuple(map(str, range(size)))
     if isinstance(names, str) or not np.iterable(names) or not all(isinstance(name, str) for name in names):
         raise InputError(f"{field} must be a list of strings, got {names!r:.60}")
-    if len(names) != size:
+    if len(names := list(names)) != size:
         raise InputError(f"{field} has {len(names)} entries, and needs {size}")
     name, times = Counter(names).most_common(1)[0]
     if times > 1:

@@ -1,9 +1,10 @@
 """The simulator's entry point."""
 
 import dataclasses
-import importlib.metadata
 from collections.abc import Sequence
 
+import jax
+import jaxlib
 import numpy as np
 from tqdm.auto import tqdm
 
@@ -20,6 +21,7 @@ from cajax._results.runs import Curves, Runs
 from cajax._sampling import Recommended, Rule
 from cajax._stopping import GLR, FixedBudget, Stop
 from cajax._tracing import describe, label
+from cajax._version import __version__
 
 DEFAULT_REPLICATES = 200
 
@@ -75,7 +77,7 @@ def simulate(
     settings = {"rule": describe(rule), "stop": {"name": stop.name} | describe(stop), "seed": job.seed}
     settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(job.shared.blocks)}
     settings |= {"device": local_devices()[0].device_kind, "devices": len(local_devices())}
-    settings["versions"] = {name: importlib.metadata.version(name) for name in ("cajax", "jax", "jaxlib")}
+    settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
     names = np.array([status.name.lower() for status in Status])
     if isinstance(stop, FixedBudget):
         names[Status.CENSORED] = "stopped"

@@ -1,10 +1,10 @@
 """The contract that every sampling rule keeps, as a check to run on your own."""
 
 import copy
-import functools
 from collections.abc import Mapping
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,16 +40,17 @@ _REPLICATES, _PULLS = 240, 300
 
 class _Watched(Wrapper):
     def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
-        arm, state = super().select(view, state, dice)
-        finite = functools.reduce(jnp.logical_and, (jnp.isfinite(x).all() for x in jax.tree.leaves(state)), True)
-        return jnp.where(finite, arm, -1), state
+        arm, after = super().select(view, state, dice)
+        chex.assert_trees_all_equal_shapes(state, after)
+        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(after)], bool).all()
+        return jnp.where(finite, arm, -1), after
 
 
 def check_rule(rule: Rule, problems: Mapping[str, Mapping[str, Any]] = PROBLEMS) -> list[str]:
     """Raise `AssertionError` unless the rule keeps the contract, and give the problems that it supports.
 
     On each problem, given as arguments of `make_instance`, the rule either refuses with an `InputError` that
-    names it, or it pulls valid arms, keeps a finite state, is not compiled again for other numbers, and
+    names it, or it pulls valid arms, keeps a finite state of one shape, is not compiled again for other numbers, and
     pulls each arm as often when the arms are listed backwards.
     """
     supported = []

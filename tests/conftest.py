@@ -4,9 +4,13 @@ import json
 
 import jax
 import matplotlib
+import numpy as np
 import pytest
 
+import cajax as cx
 from cajax._cli.main import main
+from cajax._tracing import on_host
+from cajax._view import View
 
 matplotlib.use("Agg")
 
@@ -38,3 +42,17 @@ def cli():
         return Finished(end.value.code, out.getvalue(), err.getvalue())
 
     return run
+
+
+def attained(instance, rule, budget, **options):
+    """The median rate after a long run, as a share of the optimum."""
+    runs = cx.simulate(instance, rule, cx.FixedBudget(), replicates=16, max_budget=budget, threads=1, **options)
+    assert (runs.status == "stopped").all()
+    best = cx.optimal_allocation(instance)
+    rates = on_host(_least_rates)(instance.problem, instance.theta, best.answer, runs.counts / runs.budget[:, None])
+    assert rates.max() <= best.rate_upper  # Theorem 1
+    return np.median(rates) / best.rate
+
+
+def _least_rates(problem, theta, answer, weights):
+    return jax.vmap(lambda row: View.at(problem, theta, row).defending(answer).rates.min())(weights)

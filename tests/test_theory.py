@@ -1,9 +1,8 @@
 """The paper's theorems and the stopping guarantee, by simulation."""
 
-import equinox as eqx
-import jax
 import numpy as np
 import pytest
+from conftest import attained
 
 import cajax as cx
 from cajax import instances
@@ -25,30 +24,10 @@ MODELS = {
 }
 
 
-def attained(instance, rule, budget, **options):
-    """The median rate after a long run, as a share of the optimum."""
-    runs = cx.simulate(instance, rule, cx.FixedBudget(), replicates=16, max_budget=budget, threads=1, **options)
-    assert (runs.status == "stopped").all()
-    best = cx.optimal_allocation(instance)
-    rates = np.array([rate_of(instance, counts) for counts in runs.counts]) / runs.budget
-    assert rates.max() <= best.rate_upper  # Theorem 1
-    return np.median(rates) / best.rate
-
-
-def rate_of(instance, counts):
-    with jax.enable_x64(True):
-        return float(eqx.filter_jit(cx.kernels.glr)(instance.problem, instance.theta, counts))
-
-
 @pytest.mark.parametrize("query", [cx.BestArm(), cx.TopM(2), cx.Threshold(0.47)], ids=lambda q: type(q).__name__)
 @pytest.mark.parametrize("model", MODELS)
 def test_theorem_3_pan_approaches_the_optimal_rate(model, query):
     assert attained(cx.make_instance(**MODELS[model], costs=COSTS, query=query), cx.PAN(), 2e5) > 0.93
-
-
-@pytest.mark.parametrize("rule", [cx.TrackAndStop("c"), cx.TrackAndStop(period=20)], ids=["c", "lazy"])
-def test_track_and_stop_approaches_the_optimal_rate(rule):
-    assert attained(cx.make_instance(**MODELS["gaussian"], costs=COSTS), rule, 2e5) > 0.9
 
 
 def test_track_and_stop_solves_the_hard_instance():

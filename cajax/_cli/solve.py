@@ -24,7 +24,7 @@ def solve(problem: ProblemName, table: dict[str, Any], json: AsJson = False) -> 
         print(as_json(fields | {"answer": plain(best.answer), "names": names}))
         return
     means = np.reshape(truth.means, (len(names), -1)).T
-    columns = {f"mean {i}" if len(means) > 1 else "mean": column for i, column in enumerate(means)}
+    columns: dict[str, Any] = {f"mean {i}" if len(means) > 1 else "mean": column for i, column in enumerate(means)}
     columns |= {"cost": truth.costs, "pull share": best.pull_shares, "spend share": best.spend_shares}
     shown = np.sort(np.argsort(-best.spend_shares)[:MOST_ROWS])
     rows = pd.DataFrame(columns, index=pd.Index(names, name="arm")).iloc[shown]

@@ -33,8 +33,8 @@ class Tile(eqx.Module):
 
     progress: Progress
     own: Setting
-    words: Array
-    left: Array
+    words: Any
+    left: Any
 
 
 class Span(NamedTuple):
@@ -61,7 +61,7 @@ def advance(shared: Setting, tile: Tile, span: Span, cpu: bool) -> tuple[Progres
     def step(carry: tuple[Index, Learner, Array], _: None) -> tuple[Any, None]:
         pulls, learner, status = carry
         move, due = Replicate.round if shared.blocks is None else Replicate.block, pulls < end
-        learner, status = each(lambda replicate, *lanes: move(replicate, *lanes, pulls, due), learner, status)
+        learner, status = each(functools.partial(move, pulls=pulls, due=due), learner, status)
         size = 1 if shared.blocks is None else shared.blocks.size(pulls)
         return (jnp.where(due, pulls + size, pulls), learner, status), None
 

@@ -35,7 +35,7 @@ def cores() -> int:
 
 def local_devices() -> tuple[Any, ...]:
     """The device that `jax.default_device` chose, or else all the local ones."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
         return tuple(jax.local_devices(backend=chosen))
     return (chosen,)
@@ -52,7 +52,7 @@ class Program:
     @classmethod
     def compile(cls, shared: Setting, own: Setting, replicates: int, threads: int) -> "Program":
         """Call it in the precision of the run. `own` holds the per-replicate leaves."""
-        devices, x64 = local_devices(), bool(jax.config.jax_enable_x64)
+        devices, x64 = local_devices(), jax.enable_x64.value
         one = eqx.combine(jax.tree.map(lambda x: x[..., 0], own), shared)
         blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), eqx.filter_eval_shape(_blank, one))
         workers = threads if devices[0].platform == "cpu" and len(devices) == 1 else 1
@@ -112,13 +112,13 @@ def _mesh(devices: tuple[Any, ...]) -> Mesh:
 @functools.lru_cache(maxsize=128)
 def _compile(leaves: tuple[Any, ...], tree: Any, devices: tuple[Any, ...], x64: bool) -> Any:
     """Keyed on shapes and structure alone, so that new numbers find it compiled."""
-    arguments = jax.tree.unflatten(tree, leaves)
+    structure, numbers, tile = jax.tree.unflatten(tree, leaves)
     if devices[0].platform == "cpu":
         try:
-            return _lower(*arguments, devices, cpu=True).compile(COMPILER_OPTIONS)
+            return _lower(structure, numbers, tile, devices, cpu=True).compile(COMPILER_OPTIONS)
         except jax.errors.JaxRuntimeError as error:
             warnings.warn(f"this XLA refused cajax's CPU tuning, so the run is slower: {error}", stacklevel=1)
-    return _lower(*arguments, devices, cpu=False).compile()
+    return _lower(structure, numbers, tile, devices, cpu=False).compile()
 
 
 def compilations() -> int:

@@ -63,4 +63,4 @@ def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Timing]:
 def _cast(leaf: Any, precision: str) -> Any:
     if not eqx.is_array(leaf):
         return leaf
-    return np.asarray(leaf, {"f": precision, "i": np.int32}.get(leaf.dtype.kind))
+    return np.asarray(leaf, {"f": precision, "i": "int32"}.get(leaf.dtype.kind))

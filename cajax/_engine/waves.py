@@ -55,7 +55,7 @@ class Wave:
                 counts_at[mark][..., live], sums_at[mark][..., live] = tally.counts[..., live], tally.sums[..., live]
             if pulls >= MAX_PULLS:
                 progress.status[live], live = Status.CENSORED, live[:0]
-        return Outcome(progress.status, tally.counts, *answers, counts_at, sums_at)
+        return Outcome(progress.status, tally.counts, answers[0], answers[1], counts_at, sums_at)
 
     def _chunk_end(self, pulls: int) -> int:
         """It depends on the pulls alone, so no result depends on how replicates are grouped."""

@@ -41,7 +41,7 @@ class Design:
         self.rule = Batched(configure("rule", RULES, definition["rule"]))
         self.stop = configure("stop", STOPS, definition["stop"])
         self._problem = unnamed(self.stop.prepare(self.problem))
-        self._words = replicate_keys(definition["seed"], np.zeros(1))[:, 0]
+        self._words: Any = replicate_keys(definition["seed"], np.zeros(1))[:, 0]
         self._no_data, self._state, self._favourite, self._opening = _blanks(self._problem, self.rule)
 
     @staticmethod
@@ -91,7 +91,8 @@ class Design:
         if result.reward is None:
             own.cancelled, own.wasted = own.cancelled + 1, own.wasted + money(cost)
             return row._replace(status="cancelled", cost=cost)
-        statistics = np.ravel(self.problem.model.statistics(np.asarray(result.reward))).tolist()
+        reward: Any = np.asarray(result.reward)
+        statistics = np.ravel(self.problem.model.statistics(reward)).tolist()
         own.sums = [total + Fraction(new) for total, new in zip(own.sums, statistics, strict=True)]
         own.done, own.paid = own.done + 1, own.paid + money(cost)
         return row._replace(status="done", reward=result.reward, cost=cost)
@@ -131,17 +132,17 @@ class Design:
 
     def _position(self, totals: list[Totals], memory: dict[str, Any]) -> advice.Position:
         done, pending, cancelled = np.array([(arm.done, arm.pending, arm.cancelled) for arm in totals], np.int32).T
-        sums = np.array([arm.sums for arm in totals], float).reshape(self._no_data.sums.shape)
+        sums: Any = np.array([arm.sums for arm in totals], float).reshape(self._no_data.sums.shape)
         # The rule plans with the actual costs, among which the listed price counts once.
         prices = (self.problem.prices + np.array([arm.paid for arm in totals], float)) / (1 + done)
         return advice.Position(
             priced(self._problem, prices),
-            Tally(done, sums, np.zeros_like(sums)),
+            Tally(done, sums, 0 * sums),
             pending,
             self._opening,
             _from_lists(memory["rule"], self._state),
             _from_lists(memory["favourite"], self._favourite),
-            Dice(self._words, np.int32((done + pending + cancelled).sum())),
+            Dice(self._words, (done + pending + cancelled).sum(dtype=np.int32)),
         )
 
 

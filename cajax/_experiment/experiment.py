@@ -165,7 +165,8 @@ class Experiment:
         results = [result.checked(self.problem) for result in results]
         with self._ledger.transaction():
             totals, memory = self._ledger.totals(), self._ledger.memory()
-            before, settled = sum(arm.done for arm in totals), {}
+            before = sum(arm.done for arm in totals)
+            settled: dict[int, Row] = {}
             for result in results:
                 row = settled.get(result.trial) or next(iter(self._ledger.rows("trial = ?", result.trial)), None)
                 if self._is_news(row, result):

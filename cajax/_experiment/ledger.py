@@ -106,7 +106,7 @@ class Ledger:
 
     def rows(self, where: str = "1", *values: Any) -> list[Row]:
         found = self._db.execute(f"SELECT * FROM trials WHERE {where} ORDER BY trial", values)
-        return [Row(*row[:3], row[3] and json.loads(row[3]), row[4]) for row in found]
+        return [row._replace(reward=row.reward and json.loads(row.reward)) for row in map(Row._make, found)]
 
     def write(self, rows: Iterable[Row], totals: list[Totals], memory: dict[str, Any]) -> None:
         """Store new or changed trials, the totals of their arms, and the learner's memory."""

@@ -65,7 +65,7 @@ def problem_table(problem: Problem) -> dict[str, Any]:
     model: Any = problem.model
     if problem.price_function is not None:
         raise InputError("costs must be numbers here, not a function; tell each trial's actual cost instead")
-    table = {"family": table_of(model.family, FAMILIES), "query": table_of(problem.query, QUERIES)}
+    table: dict[str, Any] = {"family": table_of(model.family, FAMILIES), "query": table_of(problem.query, QUERIES)}
     table |= {"names": list(problem.names), "costs": problem.prices.tolist()}
     if isinstance(model, UnknownVariance):
         table["estimate_variances"] = True

@@ -59,9 +59,9 @@ class _Reader:
         self.name = self._column("name", True)
         self.reward = None if options.mean_column else self._column("reward", False)
         self.cost = self._column("cost", True)
-        self.value = self.reward if options.reward_column else self._column("mean", needs_means and not self.reward)
-        self.reward = None if self.value not in (None, self.reward) else self.reward
-        self.value = self.value or self.reward
+        value = self.reward if options.reward_column else self._column("mean", needs_means and not self.reward)
+        self.reward = None if value not in (None, self.reward) else self.reward
+        self.value: Any = value or self.reward
         self.variance = self._column("variance", False)
 
     def problem(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from cajax._lanes.graph import ELEMENTWISE, Graph, Lane, Step, bind
+from cajax._lanes.graph import ELEMENTWISE, Graph, Lane, Step, bind, example
 from cajax._lanes.xla import as_one_loop
 
 SELECT_LIMIT = 8  # up to this many rows, selecting among all beats fetching one
@@ -93,7 +93,7 @@ def _concatenate(step: Step, operands: list[Array], width: int) -> list[Array]:
 def _lookup(step: Step, operands: list[Array], width: int) -> list[Array]:
     """`table[index]`, where each replicate has its own index."""
     table, index, *_ = operands
-    shape, own = step.equation.invars[0].aval.shape, isinstance(step.operands[0], Lane)
+    shape, own = example(step.equation.invars[0].aval).shape, isinstance(step.operands[0], Lane)
     if step.results[0].aval.shape != (1, *shape[1:]) or not isinstance(step.operands[1], Lane):
         return _vmapped(step, operands, width)
     if shape[0] <= SELECT_LIMIT:

@@ -155,7 +155,7 @@ class Generalised(Featured):
         """
         tolerance = jnp.finfo(start.dtype).eps ** 0.3
 
-        def iterate(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def iterate(carry: Any) -> Any:
             steps, theta, _ = carry
             move = step(theta)
             size = jnp.abs(dot(self.features, move)).max()

@@ -53,7 +53,8 @@ class Independent(Model):
         # A move lost in rounding says nothing, and an infinite KL too much; the limit stands in for both.
         sums = jnp.stack([cost.sum() for cost in costs])
         usable = ((sums > 0) & (sums < jnp.inf)).all()
-        theta, kls, portions = belief.theta.ravel(), 0.0, 0.0
+        theta = belief.theta.ravel()
+        kls = portions = jnp.zeros_like(theta)
         for (move, kl), cost in zip(moved, costs, strict=True):
             theta += gather_back(move.target - take(belief.theta.ravel(), move.arm), move.arm, size)
             kls += gather_back(kl, move.arm, size)

@@ -1,5 +1,7 @@
 """The nearest point of an intersection of half-spaces."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
@@ -42,7 +44,7 @@ def _binding(slacks: PerRow, rows: Rows, moves: Rows) -> tuple[Bool[Array, " n"]
     """The dual active-set method of Goldfarb and Idnani (1983): which rows bind; and 0, inf or NaN."""
     small, every = jnp.finfo(rows.dtype).eps ** 0.7, positions(len(slacks))
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(carry: Any) -> Any:
         steps, multipliers, binding, entering, _ = carry
         left = jnp.where(binding, -jnp.inf, slacks - dot(rows, dot(multipliers, moves)))
         entering = jnp.where(entering.any(), entering, every == jnp.argmax(left))

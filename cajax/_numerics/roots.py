@@ -29,7 +29,7 @@ def increasing_root(function: Callable[..., Array], low: Array, high: Array, giv
     """
     width = high - low
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(carry: Any) -> Any:
         steps, x, low, high, _ = carry
         value, slope = _newton(function, x, given)
         low, high = jnp.where(value < 0, x, low), jnp.where(value > 0, x, high)

@@ -62,7 +62,7 @@ def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
 def _mills_coefficients(degree: int) -> list[float]:
     """Q(z) exp(z^2 / 2) (z + 4) as a polynomial in (z - 4) / (z + 4), for z >= 0."""
 
-    def target(t: np.ndarray) -> np.ndarray:
+    def target(t: Any) -> Any:
         z = 4 * (1 + t) / (1 - t)
         return scipy.special.erfcx(z / math.sqrt(2)) / 2 * (z + 4)
 

@@ -94,7 +94,7 @@ class _Forecast:
 
         The run is expected to be `spread` times as long as one on `like` with these pull shares.
         """
-        problem, costs = like.problem, like.truth.costs
+        problem, costs = like.problem, np.asarray(like.truth.costs)
         pulls = float(_pulls_needed(unnamed(problem), like.theta, shares, self.stop)) + self.batch + 3 * problem.arms
         cap = min(
             max(PATIENCE * pulls * float(shares @ costs) + 30 * costs.sum(), self.budget), MAX_PULLS * costs.min()

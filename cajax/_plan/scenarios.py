@@ -1,5 +1,6 @@
 """Ways in which a guess of the means may be off."""
 
+import jax.numpy as jnp
 import numpy as np
 
 from cajax._checks import InputError
@@ -10,7 +11,7 @@ from cajax._random_instance import RandomInstance
 from cajax._tracing import on_host
 from cajax._view import View
 
-_least_slack = on_host(lambda problem, theta: View.at(problem, theta, np.ones(problem.arms)).slacks.min())
+_least_slack = on_host(lambda problem, theta: View.at(problem, theta, jnp.ones(problem.arms)).slacks.min())
 
 
 def deciding_gap(instance: Instance) -> float:

@@ -64,7 +64,8 @@ class TopM(Query):
         few_lead = 2 * self.m <= arms
         side = answer if few_lead else ~answer
         few, others = first_true(side, min(self.m, arms - self.m))[:, None], every(arms)[None]
-        return Overtake(*((others, few) if few_lead else (few, others)), None, self.sign, valid=~side)
+        challenger, leader = (others, few) if few_lead else (few, others)
+        return Overtake(challenger, leader, None, self.sign, valid=~side)
 
     def union(self, arms: int) -> tuple[int, int]:
         return self.m * (arms - self.m), 2

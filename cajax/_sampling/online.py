@@ -35,7 +35,7 @@ class Online(Rule):
         gains = (shares * view.costs).sum() * divergences / view.costs
         arm, owed = follow(owed, shares, view.luck)
         after = totals + gains
-        return arm, (after - after.max(), scale + self.growth(totals, scale, spend, gains), owed)
+        return arm, (jnp.minimum(after - after.max(), 0), scale + self.growth(totals, scale, spend, gains), owed)
 
     @abc.abstractmethod
     def play(self, totals: PerArm, scale: Scalar, pulls: Scalar) -> PerArm:
@@ -62,9 +62,10 @@ class Game(Online):
 
     def growth(self, totals: PerArm, scale: Scalar, spend: PerArm, gains: PerArm) -> Scalar:
         """The mixability gap."""
-        rate = _rate(totals, scale)
-        mixed = jax.nn.logsumexp(rate * (totals + gains)) - jax.nn.logsumexp(rate * totals)
-        return jnp.maximum(mixed / rate - (spend * gains).sum(), 0)
+        rate, after = _rate(totals, scale), totals + gains
+        # The rate starts all but infinite, so the largest total is taken out before it scales anything.
+        ratio = jnp.exp(rate * jnp.minimum(after - after.max(), 0)).sum() / jnp.exp(rate * totals).sum()
+        return jnp.maximum(after.max() + jnp.log(ratio) / rate - (spend * gains).sum(), 0)
 
     def feedback(self, divergences: PerArm, counts: PerArm, pulls: Scalar) -> PerArm:
         return (jnp.sqrt(divergences) + jnp.sqrt(jnp.log(pulls) / counts)) ** 2

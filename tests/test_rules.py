@@ -1,0 +1,123 @@
+"""Every sampling rule keeps the contract, and does what its authors found."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import attained
+
+import cajax as cx
+from cajax import instances
+from cajax._sampling import RULES
+from cajax.testing import PROBLEMS, check_rule
+
+pytestmark = pytest.mark.slow
+
+ALL = [cx.CostBlind(cx.PAN()) if kind is cx.CostBlind else kind() for kind in RULES.values()]
+PAIRS = {"bernoulli", "linear"}
+SUPPORTED = dict.fromkeys(("top-two", "ttts", "t3c", "eb-tci", "ts-kkt"), PAIRS)
+SUPPORTED |= {
+    "kl-lucb": {"bernoulli"},
+    "sequential-halving": {"bernoulli"},
+    "lingape": {"linear"},
+    "od-linbai": {"linear"},
+}
+DEAR = cx.make_instance("gaussian", means=[0.7, 0.4, 0.3, 0], variances=[0.5, 1, 0.2, 1], costs=[4, 1, 9, 0.5])
+
+
+@pytest.mark.parametrize("turn", range(len(ALL)), ids=list(RULES))
+def test_contract(turn):
+    """Each run compiles, so a rule is run on one problem, in turn, and must refuse all that it cannot do."""
+    rule = ALL[turn]
+    supported = sorted(SUPPORTED.get(rule.name, PROBLEMS))
+    chosen = supported[turn % len(supported)]
+    assert check_rule(rule, {k: v for k, v in PROBLEMS.items() if k == chosen or k not in supported}) == [chosen]
+
+
+class Biased(cx.Rule):
+    def propensities(self, view, dice):
+        return jnp.arange(1.0, view.problem.arms + 1)
+
+
+class Overflowing(cx.Rule):
+    def init(self, problem):
+        return jnp.ones(())
+
+    def select(self, view, state, dice):
+        return view.pulls % view.problem.arms, state * 1e10
+
+
+class Mute(cx.Uniform):
+    def check(self, problem):
+        raise cx.InputError("no")
+
+
+@pytest.mark.parametrize(("rule", "words"), [(Biased(), "order"), (Overflowing(), "finite"), (Mute(), "name the rule")])
+def test_the_contract_catches_a_broken_rule(rule, words):
+    with pytest.raises(AssertionError, match=words):
+        check_rule(rule)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        *(cx.Recommended(), cx.TrackAndStop("c"), cx.TrackAndStop(period=20), cx.FrankWolfe(), cx.Game()),
+        *(cx.MirrorAscent(), cx.TSKKT(), cx.TTTS(beta="ids"), cx.EBTCI(beta="ids"), cx.Oracle()),
+    ],
+    ids=lambda rule: rule.name,
+)
+def test_optimal_rules_approach_the_optimal_rate_with_unequal_costs(rule):
+    assert attained(DEAR, rule, 4e5) > 0.93
+
+
+def test_hiding_the_prices_gives_the_allocation_for_equal_costs():
+    equal = cx.optimal_allocation(cx.make_instance("gaussian", means=DEAR.theta, variances=[0.5, 1, 0.2, 1]))
+    runs = cx.simulate(DEAR, cx.CostBlind(cx.PAN()), cx.FixedBudget(), replicates=16, max_budget=4e5, threads=1)
+    np.testing.assert_allclose(runs.summary().pull_shares, equal.pull_shares, atol=0.02)
+    assert runs.budget.min() > 4e5 - 9
+
+
+def test_fixed_shares_of_the_spend():
+    runs = cx.simulate(DEAR, cx.FixedShares(spend=[1, 0, 2, 1]), cx.FixedBudget(), replicates=4, max_budget=4e4)
+    np.testing.assert_allclose(runs.summary().spend_shares, [0.25, 0, 0.5, 0.25], atol=1e-3)
+
+
+def test_sequential_halving_gives_each_phase_to_the_better_half():
+    instance = cx.make_instance("gaussian", means=[0, 30, 10, 40], variances=1)
+    runs = cx.simulate(instance, cx.SequentialHalving(horizon=800), cx.FixedBudget(), replicates=4, max_budget=804)
+    np.testing.assert_array_equal(runs.counts - 1, [[100, 300, 100, 300]] * 4)
+
+
+TOP_TWO = cx.make_instance("bernoulli", means=[0.5, 0.4, 0.3, 0.2, 0.1], query=cx.TopM(2))
+
+
+@pytest.mark.parametrize(
+    ("instance", "rule", "mean", "error"),
+    [
+        (instances.gk_mu2(), cx.BestChallenger(), 1357, 25),  # Kaufmann's code
+        (instances.gk_mu2(), cx.T3C(), 1303, 39),
+        (instances.gk_mu2(), cx.Uniform(), 2377, 45),  # the code of Wang et al.
+        (TOP_TWO, cx.TSKKT(), 806, 17),  # the code of You et al.
+    ],
+    ids=["best-challenger", "t3c", "uniform", "ts-kkt"],
+)
+def test_means_agree_with_the_authors_code(instance, rule, mean, error):
+    pulls = cx.simulate(instance, rule, cx.GLRHeuristic(0.1), replicates=1200, threads=20).pulls
+    assert abs(pulls.mean() - mean) < 3 * np.sqrt(error**2 + pulls.var() / len(pulls))
+
+
+def test_recommended_beats_pan_on_the_cost_trap():
+    ours, pan = (
+        cx.simulate(instances.paper_cost_trap(), rule, cx.GLRHeuristic(0.01), replicates=480, threads=8).summary()
+        for rule in (cx.Recommended(), cx.PAN())
+    )
+    assert ours.mean_budget < 0.8 * pan.mean_budget and ours.error_share < 0.01
+
+
+def test_recommended_opens_without_a_dear_arm_and_explores_it_in_the_end():
+    instance = cx.make_instance(
+        "gaussian", features=[[1, 0], [0, 1], [1, 1]], theta=[1, -2], variances=1, costs=[1, 1, 1e3]
+    )
+    options = {"stop": cx.FixedBudget(), "replicates": 8, "block_growth": 0.05}
+    early, late = (cx.simulate(instance, max_budget=budget, **options) for budget in (500, 2e9))
+    assert (early.counts[:, 2] == 0).all() and early.correct.all()
+    assert (late.counts[:, 2] >= 0.9 * np.sqrt(2e9 / 3) / 1e3).all()

@@ -1,0 +1,105 @@
+"""The models and queries beyond the paper's experiments."""
+
+import numpy as np
+import pytest
+from conftest import attained
+from families import NegativeBinomial
+
+import cajax as cx
+from cajax import instances, kernels
+
+GAUSSIAN = {"family": "gaussian", "variances": 1}
+FEATURES = {"features": [[1, 0], [0, 1], [0.7, 0.7], [-1, 1]], "theta": [1, -0.5], "costs": [4, 1, 4, 2]}
+WIDE = {
+    "epsilon": GAUSSIAN | {"means": [1, 0.98, 0.4], "costs": [40, 1, 1], "query": cx.BestArm(0.3)},
+    "all-good": GAUSSIAN | {"means": [1, 0.9, 0.3, 0], "costs": [1, 2, 1, 4], "query": cx.AllGood(0.4)},
+    "any-below": {"family": "bernoulli", "means": [0.1, 0.2, 0.6], "costs": [20, 1, 1], "query": cx.AnyBelow(0.35)},
+    "pareto": GAUSSIAN | {"means": [[1, 0], [0, 1], [0.4, -0.6]], "costs": [1, 3, 2], "query": cx.Pareto()},
+    "logistic": FEATURES | {"family": "bernoulli", "link": "logit"},
+    "transductive": GAUSSIAN | FEATURES | {"items": [[2, 1], [1, 0], [0, 3]], "query": cx.Ranking(direction="min")},
+    "own-family": {"family": NegativeBinomial(), "means": [4, 2.5, 1], "costs": [1, 3, 2]},
+    "unknown-variance": GAUSSIAN | {"means": [1, 0.5, 0], "variances": [3, 1, 0.2], "estimate_variances": True},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WIDE)
+def test_pan_stops_rightly_and_approaches_the_optimal_rate(name):
+    instance = cx.make_instance(**WIDE[name])
+    summary = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=60, threads=1).summary()
+    assert summary.error_share_upper < 0.1 and summary.failed_share == summary.censored_share == 0
+    # Forcing by count fades slowly where an arm is dear.
+    long = 3e6 if name in ("epsilon", "any-below") else 5e4
+    assert attained(instance, cx.PAN(), long) > 0.9
+
+
+def test_with_costs_the_cheap_runner_up_is_the_answer_to_certify():
+    best = cx.optimal_allocation(cx.make_instance(**WIDE["epsilon"]))
+    assert best.answer == 1 and best.rate == pytest.approx(0.28**2 / (2 * (40**0.5 + 1) ** 2), rel=0.02)
+
+
+def test_any_below_spends_all_on_the_cheapest_witness():
+    best = cx.optimal_allocation(cx.make_instance(**WIDE["any-below"]))
+    assert best.rate == pytest.approx(0.2 * np.log(0.2 / 0.35) + 0.8 * np.log(0.8 / 0.65), rel=1e-3)
+
+
+def test_a_logistic_fit_is_finite_on_separable_data():
+    instance = cx.make_instance(**WIDE["logistic"] | {"theta": [15, -4]})
+    runs = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=16, max_budget=500, threads=1)
+    assert (runs.status == "censored").all()
+
+
+def test_an_estimated_front_past_the_limit_never_stops_wrongly():
+    means = [[3, 3], *([[1, 1]] * 4 + np.linspace([-0.1, 0.1], [0.1, -0.1], 4)).tolist()]
+    instance = cx.make_instance("gaussian", means=means, variances=25, query=cx.Pareto(max_front=1))
+    runs = cx.simulate(instance, stop=cx.GLRHeuristic(0.01), replicates=30, threads=1)
+    assert (runs.status == "stopped").all() and runs.correct.all()
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (GAUSSIAN | {"means": [[1, 2], [1, 2], [2, 1], [0, 0]], "query": cx.Pareto()}, "tie"),
+        (GAUSSIAN | {"means": [[0, 2], [1, 1], [2, 0]], "query": cx.Pareto(max_front=2)}, "front has 3 arms"),
+        (GAUSSIAN | {"means": [[0, 2], [1, 1]]}, "try pareto"),
+        (GAUSSIAN | {"features": [[1, 0], [2, 0]], "theta": [1, 1], "items": [[1, 0], [0, 2]]}, "cannot identify"),
+        (FEATURES | {"family": "bernoulli"}, "logit"),
+        (WIDE["logistic"] | {"query": cx.AllGood(0.1)}, "not convex"),
+    ],
+)
+def test_what_cannot_be_answered_is_refused(given, words):
+    with pytest.raises(cx.InputError, match=words):
+        cx.make_instance(**given)
+
+
+@pytest.mark.parametrize("name", ["all-good", "pareto", "transductive"])
+def test_theorem_4_the_value_never_falls_along_the_dynamics(name):
+    instance, step = cx.make_instance(**WIDE[name]), 1e-3
+    best, rng = cx.optimal_allocation(instance), np.random.default_rng(0)
+    for start in [*rng.dirichlet(np.ones(instance.problem.arms), 3), np.eye(instance.problem.arms)[0]]:
+        path = cx.dynamics(instance, start, time=60, step=step)
+        assert (path.value >= np.maximum.accumulate(path.value) * (1 - 2 * step)).all()
+        assert 0.99 * best.rate < path.value[-1] <= best.rate_upper
+    assert len(cx.plot.simplex(path, best).lines) == 3
+
+
+def test_the_dynamics_of_two_arms_have_a_closed_form():
+    # With unit costs the response is 1 - w, so w relaxes to a half at rate 2.
+    path = cx.dynamics(cx.make_instance("gaussian", means=[1, 0], variances=1), [0.9, 0.1], time=3, step=1e-4)
+    np.testing.assert_allclose(path.spend_shares[:, 0], 0.5 + 0.4 * np.exp(-2 * path.times), atol=1e-4)
+
+
+@pytest.mark.parametrize("arms", [3, 20])
+def test_appendix_f1(arms, x64):
+    instance = instances.paper_f1(arms)
+    uniform = kernels.glr(instance.problem, instance.theta, np.full(arms, 1 / arms))
+    ratio = arms / 4 * (2 + (arms - 2) / 4) / (1 + (arms - 2) / 4)
+    assert cx.optimal_allocation(instance).rate / uniform == pytest.approx(ratio, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_appendix_f2():
+    instance = instances.paper_f2(5)
+    best = cx.optimal_allocation(instance).rate
+    assert attained(instance, cx.TTTS(), 3e4) * best == pytest.approx(1 / 8, rel=0.05)
+    assert attained(instance, cx.TTTS(beta="ids"), 3e4) * best > 0.98 * 5**4 / (4 * (2 * 25 + 2 * 5 + 1))
