@@ -89,7 +89,8 @@ def run_cell(name, instance, label, pulls_each, out):
     budget, pulls = typical(instance)
     folder = out / "runs" / name / re.sub(r"\W+", "-", label)
     options = {"replicates": int(np.clip(pulls_each / pulls, 240, 20_000)), "shard": 20_000}
-    options["max_budget"] = float(f"{100 * (budget + instance.truth.costs.sum()):.2g}")
+    patience = np.clip(3e5 / pulls, 8, 100)  # some rules all but never stop on a hard problem
+    options["max_budget"] = float(f"{patience * (budget + instance.truth.costs.sum()):.2g}")
     sweep = cx.Sweep({name: instance}, {label: RULES[label]}, [cx.GLRHeuristic(DELTA)], **options)
     table, runs = sweep.run(folder, progress=False), cx.load_runs(next(folder.glob("*.parquet")))
     return table.assign(seconds=table["pulls"] * runs.settings["run_seconds"] / runs.pulls.sum())

@@ -12,7 +12,7 @@ from cajax._checks import Named, number
 from cajax._instance import Truth
 from cajax._problem import Problem
 from cajax._types import Flag, Scalar
-from cajax._view import Snapshot
+from cajax._view import Snapshot, View
 
 
 def delta_field() -> Any:
@@ -25,13 +25,13 @@ class Stop(Named):
 
     ridge: ClassVar[float] = 0.0
 
-    def threshold(self, problem: Problem, pulls: Scalar) -> Scalar:
+    def threshold(self, view: View, pulls: Scalar) -> Scalar:
         """What the GLR statistic has to pass."""
         return jnp.full_like(pulls, jnp.inf)
 
     def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
         """Whether to stop now. It is ignored unless the replicate is `running`."""
-        return view.rates.min() > self.threshold(view.problem, view.pulls.astype(view.weights.dtype))
+        return view.rates.min() > self.threshold(view, view.pulls.astype(view.weights.dtype))
 
     def prepare(self, problem: Problem) -> Problem:
         """The problem with its estimator settled, or an `InputError`."""
@@ -48,9 +48,12 @@ class GLR(Stop):
 
     delta: Any = delta_field()
 
-    def threshold(self, problem: Problem, pulls: Scalar) -> Scalar:
-        events, arms = problem.query.union(problem.model.values_shape[0])
-        return problem.model.deviation_bound(arms, pulls, jnp.log(float(events)) - jnp.log(self.delta))
+    def threshold(self, view: View, pulls: Scalar) -> Scalar:
+        model = view.problem.model
+        events, arms = view.problem.query.union(model.values_shape[0])
+        log_odds = jnp.log(float(events)) - jnp.log(self.delta)
+        bound = model.deviation_bound(arms, jnp.maximum(pulls, model.arms), log_odds)
+        return bound * model.inflation(view.belief, view.weights, log_odds)
 
     def _union(self, problem: Problem) -> tuple[int, float]:
         events, arms = problem.query.union(problem.model.values_shape[0])
@@ -68,7 +71,7 @@ class GLRHeuristic(Stop):
 
     delta: Any = delta_field()
 
-    def threshold(self, problem: Problem, pulls: Scalar) -> Scalar:
+    def threshold(self, view: View, pulls: Scalar) -> Scalar:
         return heuristic_threshold(pulls, self.delta)
 
 

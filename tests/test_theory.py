@@ -6,6 +6,7 @@ from conftest import attained
 
 import cajax as cx
 from cajax import instances
+from cajax._view import View
 
 pytestmark = pytest.mark.slow
 
@@ -61,8 +62,17 @@ def test_glr_errs_less_than_delta_on_near_ties(problem):
 
 
 def test_the_proven_thresholds_match_their_sources():
-    threshold = cx.GLR(0.05).threshold(instances.gk_mu1().problem, 1000.0)
+    instance = instances.gk_mu1()
+    threshold = cx.GLR(0.05).threshold(View.at(instance.problem, instance.theta, np.full(4, 250.0)), 1000.0)
     assert threshold == pytest.approx(np.log(2 * 1000 * 3 / 0.05))  # Garivier and Kaufmann, Theorem 10
+
+
+def test_the_linear_threshold_covers_the_mixture_bound_while_an_arm_is_unpulled(x64):
+    features, counts, x = np.array([[1.0, 0], [0, 1], [30, 30]]), np.array([20.0, 10, 0]), np.log(2 / 0.05)
+    problem, prior = cx.Problem("gaussian", features=features, variances=1), 1 / (x / 2 + 6)
+    ratios = np.linalg.eigvals(np.linalg.solve(features.T @ features, features.T * counts @ features))
+    needed = (1 + prior / ratios.min()) * (x + np.log1p(ratios / prior).sum() / 2)
+    assert needed <= cx.GLR(0.05).threshold(View.at(problem, np.ones(2), counts), 30.0) < 2 * needed
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def weigh(position: Position, stop: Stop) -> Evidence:
     """Only results count here, and nothing is decided before the opening has them all."""
     problem, view = position.problem, position.look(position.tally)
     ready = (view.counts[position.opening] > 0).all()
-    threshold = stop.threshold(problem, jnp.maximum(view.weights.sum(), problem.arms))
+    threshold = stop.threshold(view, jnp.maximum(view.weights.sum(), 1))
     rates = jnp.where(ready, view.rates, jnp.where(view.slacks < jnp.inf, 0, jnp.inf))
     answer = position.learner(position.tally).answer(problem, position.dice)
     in_doubt = _named_by(view, ~(rates > threshold) & (rates != jnp.inf)) | ~ready

@@ -40,8 +40,13 @@ class Gaussian(Family):
         return self.draw(counts * means, counts * variances, dice)
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
-        prior = 1 / (log_odds / arms + 6)  # the mixture's weight, in pulls
+        prior = self.prior_pulls(arms, log_odds)
         return (1 + prior) * (log_odds + arms / 2 * jnp.log1p(pulls / (prior * arms)))
+
+    @staticmethod
+    def prior_pulls(arms: int, log_odds: Scalar) -> Scalar:
+        """The weight of the mixture behind the bound."""
+        return 1 / (log_odds / arms + 6)
 
 
 class Bernoulli(Family):

@@ -131,6 +131,10 @@ class Model(eqx.Module):
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         """As `Family.deviation_bound`, for the distance to a pitfall that involves `arms` arms."""
 
+    def inflation(self, belief: Belief, counts: PerArm, log_odds: Scalar) -> Scalar | float:
+        """What that bound has to be multiplied by while some arms have no pull."""
+        return 1.0
+
     def statistics(self, reward: Array) -> Array:
         """What a tally sums of a reward."""
         return reward

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cajax._families import Gaussian
 from cajax._models.base import Belief, Projection, with_trace
 from cajax._models.featured import Featured, half_spaces, never_zero
 from cajax._numerics.linalg import dot
@@ -81,6 +82,12 @@ class Linear(Featured):
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         # Any arm can inform any pitfall, so the bound covers every direction of theta.
         return self.family.deviation_bound(self.rank, pulls, log_odds)
+
+    def inflation(self, belief: Belief, counts: PerArm, log_odds: Scalar) -> Scalar:
+        # The summed leverages bound how far the design falls short of one pull of every arm.
+        shortfall = jnp.maximum((self.mean_variances(belief) * (1 / self.variances)).sum(), 1)
+        prior = Gaussian.prior_pulls(self.rank, log_odds)
+        return jnp.where(counts.min() > 0, 1, (1 + prior * shortfall) * (1 / (1 + prior)))
 
     def _least_shifts(self, belief: Belief, pitfalls: Pitfalls) -> tuple[Array, Array, Array]:
         spaces = half_spaces(pitfalls, self.values(belief.theta), self.targets, self._of_targets(belief))

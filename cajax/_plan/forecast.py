@@ -78,7 +78,7 @@ def _pulls_needed(problem: Problem, theta: Any, shares: Any, stop: GLR) -> Any:
     view = View.at(problem, theta, shares)
     answers = view.answer[None] if problem.query.acceptable(view.values) is None else positions(len(view.values))
     rate = jax.lax.map(lambda answer: view.defending(answer).rates.min(), answers).max()
-    return stop.threshold(problem, 10 + 30 / rate) / rate
+    return stop.threshold(view, 10 + 30 / rate) / rate
 
 
 @dataclasses.dataclass(frozen=True)
