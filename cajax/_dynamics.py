@@ -36,6 +36,7 @@ def dynamics(instance: Instance, start: Any = None, *, time: float = 10.0, step:
 
     Each step holds the detected pitfall's response fixed and integrates exactly, so the shares stay on the
     simplex. Where pitfalls tie the steps alternate, and the value may dip by up to `step` of itself.
+    A share that starts at zero may stay there, unless the value is zero without it.
 
     >>> from cajax import make_instance
     >>> path = dynamics(make_instance("gaussian", means=[1, 0], variances=1, costs=[1, 4]), [0.9, 0.1])

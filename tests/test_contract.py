@@ -57,7 +57,7 @@ def arguments(model, query, seed):
     rng = np.random.default_rng(seed)
     given = MODELS[model] | {"query": QUERIES[query], "costs": 10 ** rng.uniform(-1, 1, ARMS)}
     if "link" in given:
-        given |= {"features": rng.normal(size=(ARMS, 3)), "theta": rng.normal(size=3) / 2}
+        given |= {"features": rng.normal(size=(ARMS, 3)) + np.array([2, 0, 0]), "theta": rng.normal(size=3) / 2}
     else:
         given["means"] = rng.uniform(0.1, 0.9, (ARMS, 3) if query == "pareto" else ARMS)
     if model == "transductive":

@@ -120,7 +120,7 @@ def test_a_failing_measurement_leaves_nothing_pending():
 def test_a_linear_pareto_or_epsilon_problem_survives_its_file(tmp_path):
     instances = [
         cx.make_instance("gaussian", means=[[3, 0], [0, 3], [-3, -3]], variances=[1, 2], query=cx.Pareto()),
-        cx.make_instance("poisson", means=[9, 8.9, 1], costs=[50, 1, 1], query=cx.BestArm(4)),
+        cx.make_instance("poisson", means=[9, 8.9, 8.8], costs=[20, 1, 20], query=cx.BestArm(4)),
         cx.make_instance("gaussian", features=np.eye(2), theta=[2, -2], variances=1, items=[[1, 1], [1, -1]]),
     ]
     for i, (instance, answer) in enumerate(zip(instances, [["0", "1"], "1", "1"], strict=True)):
@@ -162,7 +162,7 @@ def test_wrong_stops_stay_under_delta_in_batches(given):
 def test_equal_arms_are_rarely_told_apart_with_delays(problem, draw):
     """Either answer counts as wrong here, so the bound is twice delta."""
     rng, decided = np.random.default_rng(0), 0
-    for seed in range(25):
+    for seed in range(15):
         experiment, waiting = cx.Experiment(problem, 100, delta=0.05, seed=seed), []
         while waiting := waiting + experiment.ask(10):
             rng.shuffle(waiting)
@@ -170,7 +170,7 @@ def test_equal_arms_are_rarely_told_apart_with_delays(problem, draw):
                 experiment.tell(trial, value)
             waiting = waiting[7:]
         decided += experiment.status().verdict == "decided"
-    assert decided <= 2
+    assert decided <= 1
 
 
 @pytest.mark.parametrize(

@@ -100,4 +100,5 @@ def test_a_plan_is_the_simulation_in_plain_words(cli, tmp_path):
     assert (plan["median_cost"], plan["answer"]) == (runs.summary().median_budget, "$x_$")
     assert 0 < plan["chance_within_budget"] == (runs.budget <= 4000).mean() < 1 and 0.5 < plan["saving"] < 1
     assert 3 < plan["scenarios"]["gaps half as wide"]["median_cost"] / plan["median_cost"] < 6
-    assert "nine times in ten" in cli(*arguments).out and r"\$x_\$" in (tmp_path / "plan.svg").read_text()
+    assert "nine times in ten" in " ".join(cli(*arguments).out.split())
+    assert "<!-- $x_$ -->" in (tmp_path / "plan.svg").read_text()

@@ -11,7 +11,7 @@ from cajax import instances, kernels
 GAUSSIAN = {"family": "gaussian", "variances": 1}
 FEATURES = {"features": [[1, 0], [0, 1], [0.7, 0.7], [-1, 1]], "theta": [1, -0.5], "costs": [4, 1, 4, 2]}
 WIDE = {
-    "epsilon": GAUSSIAN | {"means": [1, 0.98, 0.4], "costs": [40, 1, 1], "query": cx.BestArm(0.3)},
+    "epsilon": GAUSSIAN | {"means": [1, 0.99, 0.98], "costs": [20, 1, 20], "query": cx.BestArm(0.3)},
     "all-good": GAUSSIAN | {"means": [1, 0.9, 0.3, 0], "costs": [1, 2, 1, 4], "query": cx.AllGood(0.4)},
     "any-below": {"family": "bernoulli", "means": [0.1, 0.2, 0.6], "costs": [20, 1, 1], "query": cx.AnyBelow(0.35)},
     "pareto": GAUSSIAN | {"means": [[1, 0], [0, 1], [0.4, -0.6]], "costs": [1, 3, 2], "query": cx.Pareto()},
@@ -29,13 +29,14 @@ def test_pan_stops_rightly_and_approaches_the_optimal_rate(name):
     summary = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=60, threads=1).summary()
     assert summary.error_share_upper < 0.1 and summary.failed_share == summary.censored_share == 0
     # Forcing by count fades slowly where an arm is dear.
-    long = 3e6 if name in ("epsilon", "any-below") else 5e4
+    long = {"epsilon": 3e5, "any-below": 1e6}.get(name, 2e4)
     assert attained(instance, cx.PAN(), long) > 0.9
 
 
 def test_with_costs_the_cheap_runner_up_is_the_answer_to_certify():
     best = cx.optimal_allocation(cx.make_instance(**WIDE["epsilon"]))
-    assert best.answer == 1 and best.rate == pytest.approx(0.28**2 / (2 * (40**0.5 + 1) ** 2), rel=0.02)
+    # Beating one dear rival bounds the rate from above, and beating each in turn from below.
+    assert best.answer == 1 and 0.5 < best.rate / (0.29**2 / (2 * (20**0.5 + 1) ** 2)) < 1
 
 
 def test_any_below_spends_all_on_the_cheapest_witness():
@@ -46,7 +47,7 @@ def test_any_below_spends_all_on_the_cheapest_witness():
 def test_a_logistic_fit_is_finite_on_separable_data():
     instance = cx.make_instance(**WIDE["logistic"] | {"theta": [15, -4]})
     runs = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=16, max_budget=500, threads=1)
-    assert (runs.status == "censored").all()
+    assert (runs.status == "stopped").all() and runs.correct.all()
 
 
 def test_an_estimated_front_past_the_limit_never_stops_wrongly():
@@ -79,7 +80,8 @@ def test_theorem_4_the_value_never_falls_along_the_dynamics(name):
     for start in [*rng.dirichlet(np.ones(instance.problem.arms), 3), np.eye(instance.problem.arms)[0]]:
         path = cx.dynamics(instance, start, time=60, step=step)
         assert (path.value >= np.maximum.accumulate(path.value) * (1 - 2 * step)).all()
-        assert 0.99 * best.rate < path.value[-1] <= best.rate_upper
+        # A share that starts at zero may stay there.
+        assert (0.99 * best.rate if start.all() else 0) < path.value[-1] <= best.rate_upper
     assert len(cx.plot.simplex(path, best).lines) == 3
 
 

@@ -38,7 +38,12 @@ class Position(eqx.Module):
         return Learner.of(self.problem, tally, self.state, self.favourite)
 
     def look(self, tally: Tally) -> Snapshot:
-        return self.learner(tally).look(self.problem, tally.counts.sum(dtype=jnp.int32), self.dice)
+        return self.learner(tally).look(self.problem, tally.counts.sum(dtype=jnp.int32), self.tie_dice)
+
+    @property
+    def tie_dice(self) -> Dice:
+        """They change with the results alone, so that asking for trials never changes the answer."""
+        return Dice(self.dice.words, self.tally.counts.sum(dtype=jnp.int32)).fork(1)
 
 
 class Evidence(NamedTuple):
@@ -87,7 +92,7 @@ def weigh(position: Position, stop: Stop) -> Evidence:
     ready = (view.counts[position.opening] > 0).all()
     threshold = stop.threshold(view, jnp.maximum(view.weights.sum(), 1))
     rates = jnp.where(ready, view.rates, jnp.where(view.slacks < jnp.inf, 0, jnp.inf))
-    answer = position.learner(position.tally).answer(problem, position.dice)
+    answer = position.learner(position.tally).answer(problem, position.tie_dice)
     in_doubt = _named_by(view, ~(rates > threshold) & (rates != jnp.inf)) | ~ready
     return Evidence(answer, rates.min() > threshold, rates.min(), threshold, in_doubt)
 

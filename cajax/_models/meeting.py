@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from cajax._families import Family, Gaussian
 from cajax._numerics.roots import increasing_root
-from cajax._numerics.select import pad_axes, take
+from cajax._numerics.select import take
 from cajax._pitfalls import Cross, Overtake, Pitfalls, Together
 from cajax._types import PerArm
 
@@ -29,15 +30,18 @@ def moves(family: Family, means: PerArm, precisions: PerArm, pitfalls: Pitfalls)
             return [Move(arm, jnp.asarray(level, means.dtype), 1.0)]
         case Overtake(margin=margin) if margin is None or isinstance(family, Gaussian):
             return _pair(means, precisions, pitfalls)
-        case Overtake(challenger=challenger, leader=leader, margin=margin, sign=sign, valid=valid):
-            fields = [pad_axes(field, 1) for field in (challenger, leader, margin, sign)]
-            return _star(family, means, precisions, Overtake(*fields, valid=pad_axes(valid, 1)))
+        case Overtake():
+            return _star(family, means, precisions, jax.tree.map(_as_group_of_one, pitfalls))
         case Together(parts=Overtake() as parts):
             return _star(family, means, precisions, parts)
         case Together(parts=Cross(arm=arm, level=level) as parts):
             moving = parts.valid & (parts.slack(means) >= 0)
             return [Move(arm, jnp.where(moving, level, take(means, arm)), moving.astype(means.dtype))]
     raise TypeError(f"independent arms cannot be projected onto {type(pitfalls).__name__}")
+
+
+def _as_group_of_one(field: Any) -> Any:
+    return field[..., None] if hasattr(field, "shape") else jnp.asarray(field)[None]
 
 
 def _leader_part(precisions: PerArm, pitfalls: Overtake) -> Array:

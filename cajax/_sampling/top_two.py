@@ -47,7 +47,7 @@ def _resampled(view: View, luck: Luck, dice: Dice) -> Index:
     for attempt in range(RESAMPLES):
         values = view.problem.model.values(_sample(view, dice.fork(attempt)))
         slack = view.pitfalls.flat(lambda pairs, values=values: pairs.slack(values), jnp.inf)  # type: ignore[misc]
-        position = jnp.where(slack.min() < 0, argmin(slack), position)
+        position = jnp.where(slack.min() < 0, argmin(slack, luck), position)
     return position
 
 
@@ -100,7 +100,7 @@ class TopTwo(Rule):
     def propensities(self, view: Snapshot, dice: Dice) -> PerArm:
         held: View = view
         if self.leader == "sampled":
-            held = view.defending(view.problem.answer(_sample(view, dice.fork(0))))
+            held = view.defending(view.problem.answer(_sample(view, dice.fork(0)), dice.bits()))
         pair: Any = held.pitfalls.pick(CHALLENGERS[self.challenger](held, view.luck, dice.fork(1)))
         if isinstance(self.beta, str):
             return held.ids_weights(pair)
