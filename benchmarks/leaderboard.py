@@ -147,7 +147,7 @@ def draw(summary, path):
             (points,) = ax.plot(rows[measure], y, "o", markersize=4, label=label)
             ax.hlines(y, rows[f"{measure} low"], rows[f"{measure} high"], color=points.get_color())
         ax.set(xscale="log", title=group, ylim=(len(rules) - 0.5, -0.5))
-        ax.set_xticks([1, 2, 4, 8], ["1", "2", "4", "8"])
+        ax.set_xticks([1, 2, 4, 8, 16], ["1", "2", "4", "8", "16"])
         ax.minorticks_off()
         ax.grid(color="0.9")
     axes[0].set_yticks(range(len(rules)), rules)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 import jaxlib
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from cajax._checks import integer
 from cajax._engine.curves import measure

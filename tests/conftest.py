@@ -44,9 +44,9 @@ def cli():
     return run
 
 
-def attained(instance, rule, budget, **options):
+def attained(instance, rule, budget, stop=None, **options):
     """The median rate after a long run, as a share of the optimum."""
-    runs = cx.simulate(instance, rule, cx.FixedBudget(), replicates=16, max_budget=budget, threads=1, **options)
+    runs = cx.simulate(instance, rule, stop or cx.FixedBudget(), replicates=16, max_budget=budget, threads=1, **options)
     assert (runs.status == "stopped").all()
     best = cx.optimal_allocation(instance)
     rates = on_host(_least_rates)(instance.problem, instance.theta, best.answer, runs.counts / runs.budget[:, None])

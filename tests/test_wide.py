@@ -28,9 +28,10 @@ def test_pan_stops_rightly_and_approaches_the_optimal_rate(name):
     instance = cx.make_instance(**WIDE[name])
     summary = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=60, threads=1).summary()
     assert summary.error_share_upper < 0.1 and summary.failed_share == summary.censored_share == 0
-    # Forcing by count fades slowly where an arm is dear.
-    long = {"epsilon": 3e5, "any-below": 1e6}.get(name, 2e4)
-    assert attained(instance, cx.PAN(), long) > 0.9
+    if name in ("epsilon", "any-below"):  # forcing by count fades slowly where an arm is dear
+        assert attained(instance, cx.PAN(), 1e6) > 0.9
+    else:  # a tiny delta makes a long run of what is already compiled
+        assert attained(instance, cx.PAN(), 1e7, cx.GLR(1e-36)) > 0.9
 
 
 def test_with_costs_the_cheap_runner_up_is_the_answer_to_certify():

@@ -179,7 +179,8 @@ class Experiment:
     def _is_news(self, row: Row | None, result: Result) -> bool:
         if row is None:
             raise InputError(f"trial {result.trial} was never asked for; nothing was recorded")
-        if result.name not in (None, (name := self.problem.names[row.arm]).strip()):
+        name = self.problem.names[row.arm]
+        if result.name is not None and result.name.split() != name.split():
             raise InputError(f"trial {row.trial} is of {name!r}, not of {result.name!r}; nothing was recorded")
         if row.status != "pending" and (row.reward != result.reward or result.cost not in (None, row.cost)):
             old = "was cancelled" if row.reward is None else f"already has the reward {row.reward}"

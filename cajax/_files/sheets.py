@@ -122,7 +122,7 @@ def _as_text(cell: Any) -> str:
 
 
 def _grid(path: Any) -> pd.DataFrame:
-    text = read_text(path)
+    text = re.sub(r"(?m)^```\w*$", "", read_text(path)).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a page
     lines = text.split("\n")
     # The separator is on every line of the table; a decimal comma is not in the header.
     separator = max("\t;,|", key=lambda mark: sum(mark in line for line in lines[:1000]))

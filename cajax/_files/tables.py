@@ -109,6 +109,9 @@ class _Reader:
         last = pd.Series(names.index == names.index[-1], names.index)
         summary = last & names.map(key).str.rstrip(":").isin(_SUMMARIES)
         self.sheet.complain(summary, "the last row looks like a summary; delete it, or rename the arm", self.name)
+        if (alike := names.groupby(names.str.casefold()).transform("nunique") > 1).any():
+            rows = ", ".join(self.sheet.listed(alike & ~names.duplicated(), self.name))
+            self.notes.append(f"names that differ only in letter case are different arms: {rows}")
         return names
 
     def _costs(self) -> pd.Series:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from cajax._checks import InputError, integer
 from cajax._engine.job import MAX_REPLICATES, make_job
