@@ -1,10 +1,11 @@
 """Host-side validation: every refusal is an `InputError` that names the field and the cause."""
 
+import contextlib
 import difflib
 import numbers
 import pkgutil
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar, cast
 
 import equinox as eqx
@@ -15,6 +16,15 @@ T = TypeVar("T")
 
 class InputError(ValueError):
     """Bad input. The command line prints the message and exits with status 2."""
+
+
+@contextlib.contextmanager
+def blaming(source: Any) -> Iterator[None]:
+    """Say in any refusal which file or problem it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 class Note(UserWarning):
@@ -79,6 +89,7 @@ def number(field: str, value: Any, above: float = -np.inf, below: float = np.inf
     result = float(number_array(field, value, 0))
     if not above < result < below:
         bounds = f"above {above:g}" if below == np.inf else f"strictly between {above:g} and {below:g}"
+        bounds = f"under {below:g}" if above == -np.inf else bounds
         raise InputError(f"{field} must be {bounds}, got {result:g}")
     return result
 

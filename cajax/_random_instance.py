@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from cajax._checks import InputError
+from cajax._checks import InputError, blaming
 from cajax._instance import Instance, Truth, nearest_pitfall
 from cajax._models.generalised import EDGE
 from cajax._problem import Problem, priced, unnamed
@@ -49,10 +49,8 @@ class RandomInstance:
         inside = (truths.means > low + EDGE) & (truths.means < min(high - EDGE, 1 / EDGE))
         doubtful = tied | ~(inside.reshape(len(tied), -1).all(1) & (truths.costs > 0).all(1))
         for replicate in replicates[doubtful]:
-            try:
+            with blaming(f"the random instance of replicate {replicate}"):
                 self.instance(seed, replicate)
-            except InputError as error:
-                raise InputError(f"the random instance of replicate {replicate}: {error}") from None
         return jax.tree.map(lambda x: np.moveaxis(x, 0, -1), truths)
 
     def _draw(self, seed: int, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -70,6 +70,12 @@ def simulate(
         block_size=block_size,
         checkpoints=checkpoints,
     )
+    return run_job(job, rule, stop, instance.problem.names, threads, progress)
+
+
+def run_job(
+    job: Job, rule: Rule, stop: Stop, names: tuple[str, ...], threads: int | None = None, progress: bool = True
+) -> Runs:
     threads = cores() if threads is None else integer("threads", threads, 1, 4096)
     with tqdm(total=len(job.replicates), desc=rule.name, unit="run", leave=False, disable=not progress or None) as bar:
         outcome, timing = run(job, threads, bar)
@@ -78,14 +84,14 @@ def simulate(
     settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(job.shared.blocks)}
     settings |= {"device": local_devices()[0].device_kind, "devices": len(local_devices())}
     settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
-    names = np.array([status.name.lower() for status in Status])
+    statuses = np.array([status.name.lower() for status in Status])
     if isinstance(stop, FixedBudget):
-        names[Status.CENSORED] = "stopped"
+        statuses[Status.CENSORED] = "stopped"
     return Runs(
         rule=label(rule),
-        names=instance.problem.names,
+        names=names,
         replicate=np.asarray(job.replicates),
-        status=names[outcome.status],
+        status=statuses[outcome.status],
         counts=outcome.counts.T,
         costs=job.costs.T,
         answers=np.moveaxis(outcome.answers, -1, 0),

@@ -116,6 +116,20 @@ def test_a_failing_measurement_leaves_nothing_pending():
     assert (experiment.pending(), experiment.status().spent) == ([], 0.4)
 
 
+def test_an_arm_that_always_fails_neither_starves_the_others_nor_takes_the_budget():
+    experiment = cx.Experiment(scores(), 1000)
+    with pytest.raises(cx.InputError, match="20 times"):
+        experiment.run(lambda name: {"reward": None, "cost": 3} if name == NAMES[0] else 0.5)
+    assert experiment.status().arms["done"].tolist() == [0, 1, 1] and experiment.ask()[0].cost == 3
+
+
+def test_a_refused_reward_is_still_charged_its_actual_cost():
+    experiment = cx.Experiment(scores(), 1000)
+    with pytest.raises(cx.InputError, match="from 0 to 1"):
+        experiment.run(lambda name: {"reward": 1.2, "cost": 7})
+    assert experiment.status().spent == 7
+
+
 @pytest.mark.slow
 def test_a_linear_pareto_or_epsilon_problem_survives_its_file(tmp_path):
     instances = [
@@ -182,6 +196,7 @@ def test_equal_arms_are_rarely_told_apart_with_delays(problem, draw):
         (lambda e: e.tell(9, 0.5), "never asked"),
         (lambda e: e.tell_table(pd.DataFrame({"trial": [1, 1], "reward": [0, 1]})), "conflicts"),
         (lambda e: e.tell_table(pd.DataFrame({"trial": [1, 2], "name": NAMES[0], "reward": 0})), "trial 2 is of"),
+        (lambda e: e.tell_table(pd.DataFrame({"trial": [1], "reward": 0, "status": "failed"})), "yet it has a reward"),
         (lambda e: e.ask(0), "n must be"),
         (lambda e: cx.Experiment(scores(), 1, rule=cx.CostBlind(cx.Oracle())), "truth"),
         (lambda e: cx.Experiment(scores(), 1, stop=cx.PosteriorOracle()), "truth"),

@@ -56,6 +56,11 @@ def test_a_file_as_people_save_it(load, text):
         ("name,mean,cost\n", "no rows"),
         ("name,mean\na,0.1\nb,0.2", "no column 'cost'"),
         ("name,reward,cost\na,5,1\na,7,1\nb,3,1", "two different rewards.*row 4"),
+        ("name;mean;cost\na;0,62;950\nb;0,71;1.200", "not clearly a number.*row 3"),
+        ("name,mean,cost\na,0.5%,1\nb,0.7,1", "has % in other rows.*row 3"),
+        ("name,mean,cost,variance\na,62%,1,25\nb,70%,1,25", "add: --percent"),
+        ("name,mean,cost\na,0.5,$2\nb,0.7,¥300", "currency.*row 3"),
+        (CLEAN + '"x,0.1,1\n"y,0.2,1', "stray quote"),
         ("", "no columns"),
     ],
 )
@@ -85,6 +90,11 @@ def test_pilot_data_gives_means_costs_and_variances_to_estimate():
     assert type(instance.problem.model).__name__ == "UnknownVariance"
 
 
+def test_a_skipped_row_needs_nothing_else_and_rewards_may_be_true_or_false(load):
+    instance = load("name,reward,cost\na,TRUE,1\nb,,\na,false,1\nc,True,2", unpriced="skip")
+    assert (instance.problem.names, instance.theta.tolist()) == (("a", "c"), [0.5, 1])
+
+
 def test_percentages_scale_variances_too(load):
     instance = load("name,mean,cost,variance\na,50,1,100\nb,70,1,400", percent=True, query="best-arm:direction=min")
     np.testing.assert_allclose([instance.theta, instance.problem.model.variances], [[0.5, 0.7], [0.01, 0.04]])
@@ -100,5 +110,7 @@ def test_a_plan_is_the_simulation_in_plain_words(cli, tmp_path):
     assert (plan["median_cost"], plan["answer"]) == (runs.summary().median_budget, "$x_$")
     assert 0 < plan["chance_within_budget"] == (runs.budget <= 4000).mean() < 1 and 0.5 < plan["saving"] < 1
     assert 3 < plan["scenarios"]["gaps half as wide"]["median_cost"] / plan["median_cost"] < 6
-    assert "nine times in ten" in " ".join(cli(*arguments).out.split())
+    assert "one time in ten" in " ".join(cli(*arguments).out.split())
     assert "<!-- $x_$ -->" in (tmp_path / "plan.svg").read_text()
+    nearly_free = cx.make_instance("bounded", means=[0.1, 0.7, 0.5], costs=[1e-8, 1, 9])
+    assert cx.plan(nearly_free, budget=1e5, replicates=60).to_dict()["chance_within_budget"] == 1

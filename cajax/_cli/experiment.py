@@ -53,7 +53,8 @@ def ask(
     with Experiment.open(file) as experiment:
         trials = experiment.pending() if pending else experiment.ask(n)
         rows = [{"trial": t.number, "name": t.name, "arm": t.arm, "price": t.cost} for t in trials]
-        blanks = dict.fromkeys([*reward_columns(experiment.problem), "cost"], np.nan)
+        # The reward is last, so that a decimal comma in it spills past the header and is noticed.
+        blanks = dict.fromkeys(["cost", *reward_columns(experiment.problem)], np.nan)
         sheet = pd.DataFrame(rows, columns=["trial", "name", "price"]).assign(**blanks)
         print(as_json({"trials": rows}) if json else as_csv(sheet), end="\n" * json, flush=True)
         if not pending and len(trials) < n:

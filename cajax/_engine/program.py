@@ -24,7 +24,7 @@ from cajax._pitfalls import parts_of
 CPU_TILE_BYTES = 2**16  # of the widest array, so that a round stays in one core's cache
 CPU_WIDTHS = 48, 240  # least and most; odd multiples of 16, since powers of two share cache sets
 CPU_TAIL_WIDTH = 32  # narrower loops are unrolled and not vectorised, so they take as long
-CPU_LEAST_WIDTH = 16
+CPU_LEAST_WIDTH, CPU_MOST_BYTES = 16, 2**23
 ACCELERATOR_TILE_BYTES = 2**27
 ACCELERATOR_WIDTHS = 256, 2**18
 
@@ -98,7 +98,7 @@ def _widths(footprint: int, replicates: int, devices: tuple[Any, ...]) -> list[i
         wide = min(most, 1 << max(ACCELERATOR_TILE_BYTES // footprint, 1).bit_length() - 1)
         ladder = [width for width in (wide >> 3 * i for i in range(6)) if width >= min(least, wide)]
     elif footprint > CPU_TILE_BYTES // 2:
-        ladder = [CPU_LEAST_WIDTH]
+        ladder = [CPU_TAIL_WIDTH if footprint * CPU_TAIL_WIDTH <= CPU_MOST_BYTES else CPU_LEAST_WIDTH]
     else:
         ladder = [int(np.clip((CPU_TILE_BYTES // footprint // 16 | 1) * 16, *CPU_WIDTHS)), CPU_TAIL_WIDTH]
     widths = [width * len(devices) for width in ladder]

@@ -29,6 +29,7 @@ class Position(eqx.Module):
     problem: Problem
     tally: Tally
     pending: Counts
+    cancelled: Counts
     opening: Int[Array, " pulls"]
     state: Any
     favourite: Any
@@ -64,8 +65,9 @@ def next_arms(position: Position, rule: Batched, size: Index) -> tuple[Int[Array
     def add(i: Index, carry: tuple[Array, Counts, Any]) -> tuple[Array, Counts, Any]:
         arms, pending, state = carry
         unasked = (position.tally.counts + pending)[opening] == 0
+        least_failed = jnp.argmin(jnp.where(unasked, position.cancelled[opening], jnp.inf))
         arm, after = rule.select_after(view, pending - counted, state, dice.later(i))
-        arm = jnp.where(unasked.any(), opening[jnp.argmax(unasked)], arm).astype(jnp.int32)
+        arm = jnp.where(unasked.any(), opening[least_failed], arm).astype(jnp.int32)
         state = where_tree(~unasked.any(), after, state)
         return arms.at[i].set(arm), pending + one_hot(arm, problem.arms), state
 

@@ -74,7 +74,7 @@ class Design:
                 if not 0 <= arm < len(totals):
                     raise InputError(f"rule {self.rule.rule.name} could not choose an arm from these results")
                 listed, own = float(self.problem.prices[arm]), totals[arm]
-                price = max(listed, float(own.paid / own.done)) if own.done else listed
+                price = max(listed, float((own.paid + own.wasted) / max(own.done + own.cancelled, 1)))
                 if money(price) > left:
                     size = len(rows)
                     state = advice.next_arms(position, self.rule, np.int32(size - start))[1]
@@ -139,6 +139,7 @@ class Design:
             priced(self._problem, prices),
             Tally(done, sums, 0 * sums),
             pending,
+            cancelled,
             self._opening,
             _from_lists(memory["rule"], self._state),
             _from_lists(memory["favourite"], self._favourite),

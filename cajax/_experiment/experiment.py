@@ -1,6 +1,7 @@
 """Asking for trials, and telling their results."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +21,7 @@ from cajax._sampling import Recommended, Rule
 from cajax._stopping import GLR, Stop
 
 MAX_BATCH = 1_000_000
+MOST_FAILURES = 20
 
 
 class Trial(NamedTuple):
@@ -116,16 +118,24 @@ class Experiment:
 
         It returns the reward, or a dictionary with `reward` and `cost`; a reward of None cancels the trial.
         If it raises, that trial is cancelled and charged, and the rest of its batch is cancelled for nothing.
+        An arm that fails 20 times running ends the run with an error, rather than take the whole budget.
         """
+        failures: Counter[str] = Counter()
         while trials := self.ask(batch):
             for done, trial in enumerate(trials):
+                result = Result(trial.number, None, None)
                 try:
                     outcome = measure(trial.name)
                     outcome = outcome if isinstance(outcome, dict) else {"reward": outcome}
-                    result = Result(trial.number, outcome["reward"], outcome.get("cost")).checked(self.problem)
+                    result = result._replace(cost=outcome.get("cost")).checked(self.problem)
+                    if "reward" not in outcome:
+                        raise InputError(f"measure gave a dictionary with no reward: {outcome!r:.60}")
+                    result = result._replace(reward=outcome["reward"]).checked(self.problem)
+                    failures[trial.name] = failures[trial.name] + 1 if result.reward is None else 0
+                    if failures[trial.name] >= MOST_FAILURES:
+                        raise InputError(f"{trial.name!r} failed {MOST_FAILURES} times running; mend it and run again")
                 except BaseException:
-                    unstarted = [Result(later.number, None, 0) for later in trials[done + 1 :]]
-                    self._record([Result(trial.number, None, None), *unstarted])
+                    self._record([result, *(Result(later.number, None, 0) for later in trials[done + 1 :])])
                     raise
                 self._record([result])
         return self.status()

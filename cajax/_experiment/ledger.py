@@ -73,7 +73,7 @@ class Ledger:
             raise InputError(f"there is no experiment at {path}; start one with cajax experiment new")
         with self._explained():
             place = ":memory:" if path is None else Path(path).absolute()
-            self._db = sqlite3.connect(place, PATIENCE, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(place, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
 
     @contextlib.contextmanager
     def transaction(self, writes: bool = True) -> Iterator[None]:

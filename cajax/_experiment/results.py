@@ -53,10 +53,13 @@ def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:
             raise InputError(f"{sheet.title} has no column {heading!r}, only: {', '.join(sheet.cells):.400}")
     columns: Any = map(sheet.find, ("trial", "cost", "name", "status", *reward_columns(problem)))
     trial, cost, name, status, *rewards = columns
-    failed = sheet.cells[[rewards[0], *[status] * bool(status)]].map(str.lower).isin(FAILURES).any(axis=1)
+    failed = sheet.cells[rewards[0]].str.lower().isin(FAILURES)
     sheet.cells.loc[failed, rewards] = ""
-    sheet.cells[rewards] = sheet.cells[rewards].map(lambda cell: {"true": "1", "false": "0"}.get(cell.lower(), cell))
-    trials, values = sheet.parse(trial), np.column_stack([sheet.numbers(column) for column in rewards])
+    if status:
+        failed |= sheet.cells[status].str.lower().isin(FAILURES)
+        doubt = f"{status} says that a trial failed, yet it has a reward; clear the one that is not meant"
+        sheet.complain(failed & ~sheet.is_blank(rewards[0]), doubt, trial)
+    trials, values = sheet.parse(trial), np.column_stack([sheet.rewards(column) for column in rewards])
     sheet.complain(trials % 1 != 0, f"{trial} must be a trial's number", trial)
     costs = sheet.numbers(cost) if cost else trials * np.nan
     sheet.raise_complaints()

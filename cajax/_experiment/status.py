@@ -47,7 +47,7 @@ class Status:
             lines.append(f"in contention: {', '.join(self.contenders)}")
             if self.threshold is not None:
                 lines.append(f"evidence: {self.evidence:.3g} of the {self.threshold:.3g} needed")
-        over = "; actual costs have passed the budget" * (self.spent > self.budget)
+        over = "; actual costs have put that past the budget" * (self.spent + self.reserved > self.budget * (1 + 1e-12))
         lines.append(
             f"spent {amount(self.spent, 6)} of {amount(self.budget, 6)}, reserved {amount(self.reserved)}{over}"
         )

@@ -1,15 +1,14 @@
 """Problems from TOML files, tables and built-in names."""
 
-import contextlib
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from cajax._checks import InputError, choice, known_keys
+from cajax._checks import InputError, blaming, choice, known_keys
 from cajax._families import FAMILIES
 from cajax._files.parts import configure, table_of
 from cajax._files.sheets import Source
@@ -84,14 +83,14 @@ def load_instance(source: Source, **options: Any) -> Instance:
     `options` say how to read a table; docs/problems.md lists them.
     """
     table = _read(source, True, options)
-    with _blaming(source):
+    with blaming(_title(source)):
         return table if isinstance(table, Instance) else parse_instance(table)
 
 
 def load_problem(source: Source, **options: Any) -> Problem:
     """As `load_instance`, for a real experiment: means are not needed, and not used."""
     table = _read(source, False, options)
-    with _blaming(source):
+    with blaming(_title(source)):
         return table.problem if isinstance(table, Instance) else parse_problem(table)
 
 
@@ -109,9 +108,5 @@ def _read(source: Source, needs_means: bool, options: dict[str, Any]) -> dict[st
     return choice("problem (neither a file nor a built-in name)", source, BY_NAME)()
 
 
-@contextlib.contextmanager
-def _blaming(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{'the table' if isinstance(source, pd.DataFrame) else source}: {error}") from None
+def _title(source: Source) -> Any:
+    return "the table" if isinstance(source, pd.DataFrame) else source

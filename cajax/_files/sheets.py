@@ -1,6 +1,7 @@
 """CSV files and DataFrames, as people really save them."""
 
 import dataclasses
+import functools
 import io
 import os
 import re
@@ -23,6 +24,7 @@ BLANKS = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
 _FORMULA = r"'*[=+\-@\t\r]"
 _ORNAMENTS = r"^[$€£¥]\s*|\s*[$€£¥%]$"
 _DECIMAL_COMMA = r"[+-]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+|[\d.]+\.\d{3},\d+|\d,\d+[eE][+-]?\d+)"
+_POINT = r"[+-]?(\d*\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d+)([eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})"
 
 
@@ -57,7 +59,7 @@ class Sheet:
         cells = self.cells[column]
         text = cells.str.replace(_ORNAMENTS, "", regex=True).str.replace("\N{MINUS SIGN}", "-")
         text = text.str.replace(r"(?<=\d)[\s'](?=\d{3}\b)", "", regex=True)
-        if text.str.fullmatch(_DECIMAL_COMMA).any():
+        if text.str.fullmatch(_DECIMAL_COMMA).any() or (self._has_commas and not text.str.fullmatch(_POINT).any()):
             # Here a point may only group thousands; anywhere else, the column would be of two minds.
             text = text.mask(text.str.contains(".", regex=False) & ~text.str.fullmatch(_DECIMAL_COMMA), "?")
             text = text.str.replace(".", "").str.replace(",", ".")
@@ -67,11 +69,23 @@ class Sheet:
         values = text.where(pd.to_numeric(text, errors="coerce").notna(), "nan").map(float).astype(float)
         return values.where(np.isfinite(values)) / np.where(cells.str.endswith("%"), 100, 1)
 
+    @functools.cached_property
+    def _has_commas(self) -> bool:
+        """Whether any column has decimal commas, which makes 1.200 doubtful in all."""
+        return bool(pd.Series(self.cells.iloc[:1000].to_numpy().ravel()).str.fullmatch(_DECIMAL_COMMA).any())
+
+    def rewards(self, column: str) -> pd.Series:
+        """As `numbers`, where true and false are 1 and 0."""
+        self.cells[column] = self.cells[column].map(lambda cell: {"true": "1", "false": "0"}.get(cell.lower(), cell))
+        return self.numbers(column)
+
     def numbers(self, column: str) -> pd.Series:
         """As `parse`, with a complaint for each cell that is neither a number nor blank."""
         values = self.parse(column)
         advice = "write it as in 1234.5, with no thousands separator"
         self.complain(values.isna() & ~self.is_blank(column), f"{column} is not clearly a number; {advice}", column)
+        signs = self.cells[column].str.extract("([$€£¥])", expand=False).dropna()
+        self.complain(signs != "".join(signs.iloc[:1]), f"{column} changes currency; convert it to one", column)
         return values
 
     def complain(self, rows: pd.Series, complaint: str, shown: str) -> bool:
@@ -95,8 +109,8 @@ def read_sheet(source: Source, headings: Iterable[str]) -> Sheet:
     """The table below the first row that has one of the `headings`, or else below the first of the fullest rows."""
     if isinstance(source, pd.DataFrame):
         frame = source.reset_index(drop=source.index.name is None or source.index.name in source)
-        cells = frame.astype(object).map(_as_text).set_axis(frame.index + 1).rename(columns=str)
-        return _sheet("the table", cells)
+        cells = frame.astype(object).map(_as_text).set_axis(frame.index + 1)
+        return _sheet("the table", cells.set_axis([" ".join(map(str, np.ravel(c))).strip() for c in frame], axis=1))
     grid = _grid(source)
     filled, top = (grid != "").sum(axis=1), grid.iloc[:100]
     named = top.map(key).isin([key(heading) for heading in headings]).any(axis=1) & (filled.iloc[:100] >= 2)

@@ -20,7 +20,7 @@ _LOOKALIKES = {
     "name": "name|model|arm|variant|option|offer|label|",
     "count": "(^|_)(n|cases|count|trials|samples|runs|pulls|users|tasks)($|_)",
 }
-_SUMMARIES = ["total", "totals", "grand_total", "subtotal", "sum", "average"]
+_SUMMARIES = ["total", "totals", "grand_total", "subtotal", "sum", "average", "mean"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,16 +65,12 @@ class _Reader:
         self.variance = self._column("variance", False)
 
     def problem(self) -> dict[str, Any]:
-        rows = pd.DataFrame({"name": self._names(), "cost": self._costs()}).assign(value=self._values())
-        if self.options.unpriced == "skip":
-            rows = rows[rows["cost"] != 0]
-        rows = self._without_repeats(rows)
+        costs = self._costs()  # first, since it may leave rows out
+        rows = self._without_repeats(pd.DataFrame({"name": self._names(), "cost": costs, "value": self._values()}))
         family = self._family(rows["value"].dropna())
         noise = self._noise(rows, family)
         options = " ".join(_flag(option, value) for option, value in self.fixes.items())
         self.sheet.raise_complaints(*[f"If that is what you mean, add: {options}"] * bool(options))
-        if rows.empty:
-            raise InputError(f"{self.sheet.title} has no priced rows")
         for text in self.notes:
             note(f"{self.sheet.title}: {text}")
         arms = rows.groupby("name", sort=False).mean()
@@ -106,6 +102,7 @@ class _Reader:
     def _names(self) -> pd.Series:
         names = self.sheet.names(self.name)
         self.sheet.complain(names == "", f"{self.name} is blank; name the arm or delete the row", self.cost)
+        self.sheet.complain(names.str.contains("\n"), f"{self.name} spans lines; look for a stray quote", self.name)
         last = pd.Series(names.index == names.index[-1], names.index)
         summary = last & names.map(key).str.rstrip(":").isin(_SUMMARIES)
         self.sheet.complain(summary, "the last row looks like a summary; delete it, or rename the arm", self.name)
@@ -116,17 +113,24 @@ class _Reader:
 
     def _costs(self) -> pd.Series:
         sheet, unpriced = self.sheet, self.options.unpriced
-        costs = sheet.numbers(self.cost).mask(sheet.is_blank(self.cost), 0) / self._pulls_paid_for()
+        costs = sheet.numbers(self.cost).mask(sheet.is_blank(self.cost), 0)
         sheet.complain(costs < 0, f"{self.cost} is negative; correct it", self.name)
         free, blank = costs == 0, sheet.is_blank(self.cost)
         if unpriced is None and free.any():
             advice = "price it, leave it out with --unpriced skip, or give all such one price with --unpriced PRICE"
             sheet.complain(free & ~blank, f"{self.cost} is zero, and a free arm would be pulled without end", self.name)
             sheet.complain(blank, f"{self.cost} is blank", self.name)
-            self._suggest(f"for each row with no price: {advice}", "unpriced", "skip")
+            sheet.complaints.setdefault(f"for each row with no price: {advice}", [])
+            if not self.reward:  # leaving out observations is no mere repair
+                self.fixes["unpriced"] = "skip"
         elif free.any():
             done = "left out" if unpriced == "skip" else f"gave the price {unpriced} to"
             self.notes.append(f"{done} the rows with no price: {', '.join(sheet.listed(free, self.name))}")
+        if unpriced == "skip":
+            if free.all():
+                raise InputError(f"{sheet.title} has no priced rows")
+            sheet.cells = sheet.cells[~free].copy()
+        costs = costs[sheet.cells.index] / self._pulls_paid_for()
         return costs if unpriced in (None, "skip") else costs.mask(free, number('unpriced, or "skip",', unpriced, 0))
 
     def _pulls_paid_for(self) -> Any:
@@ -144,10 +148,18 @@ class _Reader:
     def _values(self) -> Any:
         if self.value is None:
             return np.nan
-        sheet, values = self.sheet, self.sheet.numbers(self.value)
+        sheet, values = self.sheet, self.sheet.rewards(self.value)
         if self.needs_means:
             sheet.complain(sheet.is_blank(self.value), f"{self.value} is blank; fill it or delete the row", self.name)
-        return values / np.where(self.options.percent & ~sheet.cells[self.value].str.endswith("%"), 100, 1)
+        marked = sheet.cells[self.value].str.endswith("%")
+        if self.options.percent and (values <= 1).all() and not marked.any():
+            self.notes.append(f"--percent divides {self.value} by 100, though it is never above 1")
+        if marked.any() and not self.options.percent and self.needs_means:
+            bare = f"{self.value} has % in other rows; add it, or use --percent"
+            sheet.complain(~marked & values.notna() & (values != 0), bare, self.value)
+            if self.variance or self.options.variance is not None:
+                self._suggest("the variances may be of percentages or of fractions", "percent", True)
+        return values / np.where(self.options.percent & ~marked, 100, 1)
 
     def _without_repeats(self, rows: pd.DataFrame) -> pd.DataFrame:
         repeated = rows["name"].duplicated(keep=False) & (rows["name"] != "")

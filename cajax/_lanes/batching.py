@@ -108,7 +108,13 @@ def _lookup(step: Step, operands: list[Array], width: int) -> list[Array]:
 
 def _scan(step: Step, operands: list[Array], width: int) -> list[Array]:
     params = step.equation.params
-    body, fixed, carried = params["jaxpr"], params["num_consts"], params["num_carry"]
+    if "ft_in" in params:  # JAX 0.12
+        fixed, carried, _ = map(len, params["ft_in"].unpack())
+    elif "num_carry" in params:
+        fixed, carried = params["num_consts"], params["num_carry"]
+    else:
+        return _vmapped(step, operands, width)
+    body = params["jaxpr"]
     avals = body.in_avals[fixed : fixed + carried]
     start = [_widen(x, aval, width) for x, aval in zip(operands[fixed:], avals, strict=False)]
 

@@ -10,7 +10,6 @@ import numpy as np
 from cajax._allocation import optimal_allocation
 from cajax._checks import InputError, integer, number
 from cajax._engine.job import make_job
-from cajax._engine.rounds import MAX_PULLS
 from cajax._files import load_instance
 from cajax._files.sheets import Source
 from cajax._instance import Instance
@@ -22,9 +21,9 @@ from cajax._random_instance import RandomInstance
 from cajax._results.runs import Runs
 from cajax._sampling import Recommended, Rule, Uniform
 from cajax._sampling.batched import Batched
-from cajax._simulate import simulate
+from cajax._simulate import run_job
 from cajax._stopping import GLR
-from cajax._tracing import label, on_host
+from cajax._tracing import on_host
 from cajax._view import View
 
 GROWTH = 0.01
@@ -54,7 +53,7 @@ def plan(
     """
     instance = instance if isinstance(instance, Instance) else load_instance(instance)
     rule, stop = Recommended(delta) if rule is None else rule, GLR(delta)
-    make_job(instance, rule, stop, replicates=replicates, seed=seed)
+    make_job(instance, rule, stop, replicates=replicates, seed=seed)  # to refuse bad input before anything runs
     budget = None if budget is None else number("budget", budget, 0)
     error = deciding_gap(instance) if error is None else number("error", error, 0)
     forecast = _Forecast(stop, integer("batch", batch, 1, 1_000_000), budget or 0.0, replicates, seed)
@@ -96,15 +95,18 @@ class _Forecast:
         """
         problem, costs = like.problem, np.asarray(like.truth.costs)
         pulls = float(_pulls_needed(unnamed(problem), like.theta, shares, self.stop)) + self.batch + 3 * problem.arms
-        cap = min(
-            max(PATIENCE * pulls * float(shares @ costs) + 30 * costs.sum(), self.budget), MAX_PULLS * costs.min()
-        )
         pace = 1 if self.batch == 1 else BATCHED_WORK + BLOCK_WORK / self.batch
         work = spread * self.replicates * pulls * (problem.arms + 10) * pace
-        options: dict[str, Any] = {"replicates": self.replicates, "seed": self.seed, "max_budget": float(cap)}
+        options: dict[str, Any] = {"replicates": self.replicates, "seed": self.seed, "max_budget": costs.min()}
         inner = rule
         if work > MOST_WORK and rule.defines("propensities", "select_block") and problem.model.family.has_blocks:
             options |= {"block_size": self.batch, "block_growth": GROWTH}
+        elif work > 10 * MOST_WORK:
+            advice = "use the default rule, or fewer replicates"
+            raise InputError(f"runs of {pulls:.2g} pulls would take too long without blocks; {advice}")
         elif self.batch > 1:
             inner, options["block_size"] = Batched(rule), self.batch
-        return dataclasses.replace(simulate(truth, inner, self.stop, **options), rule=label(rule))
+        # The cap may be past what the counters could hold of a nearly free arm; a run that fills them is censored.
+        cap = max(PATIENCE * (pulls * float(shares @ costs) + float(costs.sum())), self.budget)
+        job = dataclasses.replace(make_job(truth, inner, self.stop, **options), max_budget=cap)
+        return run_job(job, rule, self.stop, problem.names)

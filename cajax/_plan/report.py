@@ -71,7 +71,7 @@ class Plan:
         story = [
             f"If the guessed means are right, the answer is: {in_words(facts['answer'])}.",
             f"Showing that{pace}, with at most a {100 * self.delta:g}% chance of a wrong answer, typically costs "
-            f"{_cost(facts, 'median_cost')}; nine times in ten it costs no more than {_cost(facts, 'p90_cost')}.",
+            f"{_cost(facts, 'median_cost')}; the cost passed one time in ten is {_cost(facts, 'p90_cost')}.",
         ]
         if self.budget is not None:
             story.append(f"The chance of a decision within {amount(self.budget)} is {_chance(facts)}.")

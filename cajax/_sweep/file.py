@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cajax._checks import InputError, choice, integer, known_keys, number
+from cajax._checks import InputError, blaming, choice, integer, known_keys, number
 from cajax._files import configure, load_instance
 from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem, read_toml
 from cajax._instance import Instance
@@ -27,7 +27,7 @@ MAX_VARIANTS = 10_000
 def load_sweep(path: str | os.PathLike[str]) -> Sweep:
     """The sweep in a TOML file. Problem files that it names are found beside it."""
     table = read_toml(path)
-    try:
+    with blaming(path):
         known_keys("key", table, KEYS)
         entries = _listed(table.pop("problems", None), "problems")
         problems = [named for entry in entries for named in _problems(entry, Path(path).parent)]
@@ -39,8 +39,6 @@ def load_sweep(path: str | os.PathLike[str]) -> Sweep:
         )
         stops = [configure("stop", STOPS, name, delta=delta) for name, delta in grid]
         return Sweep(dict(problems), dict(rules), list({label(stop): stop for stop in stops}.values()), **table)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _listed(value: Any, field: str) -> list[Any]:

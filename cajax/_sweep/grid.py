@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from tqdm import tqdm
 
-from cajax._checks import InputError, integer
+from cajax._checks import InputError, blaming, integer
 from cajax._engine.job import MAX_REPLICATES, make_job
 from cajax._instance import Instance
 from cajax._random_instance import RandomInstance
@@ -83,7 +83,8 @@ class Sweep:
         integer("the number of shards (problems x rules x stops x replicates / shard)", count, 1, MAX_SHARDS)
         cells, parts = list(self._cells()), [range(size)[start : start + step] for start in range(0, size, step)]
         for cell in cells:
-            make_job(cell.instance, cell.rule, cell.stop, replicates=parts[0], **cell.options)
+            with blaming(f"problem {cell.columns['problem']}"):
+                make_job(cell.instance, cell.rule, cell.stop, replicates=parts[0], **cell.options)
         store = Store.open(out, self._definition())
         shards = list(itertools.product(range(len(cells)), parts))
         missing = [shard for shard in shards if not store.has(*shard)]
