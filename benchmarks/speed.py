@@ -61,13 +61,8 @@ def rules():
     speeds = {}
     for name, rule in chosen.items():
         pulls = 1000 if "paper" in name else 10_000
-        speeds[name], compiling, _ = throughput(instances.paper_hard(), rule, replicates=960, pulls=pulls, repeats=3)
-        yield {
-            "rule": name,
-            "ns": 1e9 / speeds[name],
-            "over PAN's": speeds["pan"] / speeds[name],
-            "compile, s": compiling,
-        }
+        speeds[name], _, _ = throughput(instances.paper_hard(), rule, replicates=960, pulls=pulls, repeats=3)
+        yield {"rule": name, "ns": 1e9 / speeds[name], "over PAN's": speeds["pan"] / speeds[name]}
 
 
 def blocks():

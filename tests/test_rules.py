@@ -65,6 +65,7 @@ def test_the_contract_catches_a_broken_rule(rule, words):
     ],
     ids=lambda rule: rule.name,
 )
+@pytest.mark.long
 def test_optimal_rules_approach_the_optimal_rate_with_unequal_costs(rule):
     assert attained(DEAR, rule, 4e5) > 0.93
 
@@ -100,6 +101,7 @@ TOP_TWO = cx.make_instance("bernoulli", means=[0.5, 0.4, 0.3, 0.2, 0.1], query=c
     ],
     ids=["best-challenger", "t3c", "uniform", "ts-kkt"],
 )
+@pytest.mark.long
 def test_means_agree_with_the_authors_code(instance, rule, mean, error):
     pulls = cx.simulate(instance, rule, cx.GLRHeuristic(0.1), replicates=1200, threads=20).pulls
     assert abs(pulls.mean() - mean) < 3 * np.sqrt(error**2 + pulls.var() / len(pulls))

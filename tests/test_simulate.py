@@ -60,6 +60,18 @@ def test_a_replicate_is_the_same_in_any_company():
     assert (run(seed=1).counts != whole[:60]).any()
 
 
+@pytest.mark.slow
+def test_many_features_on_every_core_at_once():
+    """In a process of its own, since the fault that this guards against is a deadlock."""
+    script = """
+import numpy as np, cajax as cx
+rng = np.random.default_rng(0)
+instance = cx.make_instance("gaussian", features=rng.normal(size=(50, 40)), theta=rng.normal(size=40), variances=1)
+assert cx.simulate(instance, cx.PAN(), cx.FixedBudget(), replicates=200, max_budget=300).correct.all()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=200)
+
+
 def test_new_numbers_and_names_do_not_recompile():
     run()
     compiled = program._compile.cache_info().misses

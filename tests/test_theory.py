@@ -27,14 +27,17 @@ MODELS = {
 
 @pytest.mark.parametrize("query", [cx.BestArm(), cx.TopM(2), cx.Threshold(0.47)], ids=lambda q: type(q).__name__)
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.long
 def test_theorem_3_pan_approaches_the_optimal_rate(model, query):
     assert attained(cx.make_instance(**MODELS[model], costs=COSTS, query=query), cx.PAN(), 2e5) > 0.93
 
 
+@pytest.mark.long
 def test_track_and_stop_solves_the_hard_instance():
     assert attained(instances.paper_hard(), cx.TrackAndStop(), 5e4) > 0.95
 
 
+@pytest.mark.long
 def test_float32_does_not_drift_on_a_long_linear_run():
     assert attained(instances.paper_hard(), cx.PAN(), 5e5, precision="float32") > 0.98
 
@@ -107,6 +110,7 @@ def test_medians_agree_with_an_independent_simulation(rule, brackets):
         assert low < runs.summary().median_budget < high
 
 
+@pytest.mark.long
 def test_track_and_stop_agrees_with_garivier_and_kaufmann():
     runs = cx.simulate(instances.gk_mu2(), cx.TrackAndStop(), cx.GLRHeuristic(0.1), replicates=960, threads=16)
     assert runs.summary().mean_budget == pytest.approx(1406, rel=0.07)

@@ -24,6 +24,7 @@ WIDE = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WIDE)
+@pytest.mark.long
 def test_pan_stops_rightly_and_approaches_the_optimal_rate(name):
     instance = cx.make_instance(**WIDE[name])
     summary = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=60, threads=1).summary()

@@ -1,28 +1,42 @@
 """Linear algebra at full precision: a GPU's default float32 product would erase small gaps."""
 
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-import jax.scipy.linalg
+from jax import lax
 from jaxtyping import Array, Float
 
-from cajax._numerics.select import one_hot
+from cajax._numerics.select import one_hot, positions
 
-SWEEP_LIMIT = 10  # up to this size, elementwise elimination beats a LAPACK call for each replicate
+UNROLL_LIMIT = 10
 
 
 def dot(left: Any, right: Any) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
+@jax.custom_jvp
 def inverse(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
-    """The inverse of a symmetric positive definite matrix."""
+    """The inverse of a symmetric positive definite matrix.
+
+    It uses no LAPACK call: batched, those share out their work and wait, which deadlocks when every core has a tile.
+    """
     size = len(matrix)
-    if size > SWEEP_LIMIT:
-        factor = jax.scipy.linalg.cho_factor(matrix)
-        return jax.scipy.linalg.cho_solve(factor, jnp.eye(size, dtype=matrix.dtype))
-    for k in range(size):  # the symmetric sweep operator, which ends at minus the inverse
+
+    def sweep(matrix: Array, k: Any) -> tuple[Array, None]:
+        """The symmetric sweep operator, which ends at minus the inverse."""
         here = one_hot(jnp.int32(k), size)
         column = jnp.where(here, -1, matrix[k])
-        matrix = jnp.where(here[:, None] | here, 0, matrix) - column[:, None] * (column / matrix[k, k])
-    return -matrix
+        return jnp.where(here[:, None] | here, 0, matrix) - column[:, None] * (column / matrix[k][k]), None
+
+    if size > UNROLL_LIMIT:
+        return -lax.scan(sweep, matrix, positions(size))[0]
+    return -functools.reduce(lambda matrix, k: sweep(matrix, k)[0], range(size), matrix)
+
+
+@inverse.defjvp
+def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    result = inverse(*primals)
+    return result, -dot(dot(result, tangents[0]), result)
