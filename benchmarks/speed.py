@@ -4,7 +4,7 @@ python benchmarks/speed.py [SECTION ...]
 """
 
 import argparse
-import resource
+import re
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -110,7 +110,8 @@ def _peak(name, replicates, budget):
     cx.simulate(
         instances.BY_NAME[name](), cx.PAN(), cx.FixedBudget(), replicates=replicates, max_budget=budget
     ).summary()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # getrusage would count the parent's peak too.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def memory():
