@@ -68,7 +68,7 @@ def plan(
             scenarios[name] = forecast.run(changed, rule, changed, optimal_allocation(changed, 0.01).pull_shares)
     with contextlib.suppress(InputError):
         name = f"each mean off by about {error:.2g}"
-        scenarios[name] = forecast.run(jittered(instance, error), rule, instance, best.pull_shares, spread=10)
+        scenarios[name] = forecast.run(jittered(instance, error), rule, instance, best.pull_shares)
     return Plan(instance, best, stop.delta, forecast.batch, budget, guessed, equal, scenarios)
 
 
@@ -88,15 +88,18 @@ class _Forecast:
     replicates: int
     seed: int
 
-    def run(self, truth: Instance | RandomInstance, rule: Rule, like: Instance, shares: Any, spread: float = 1) -> Runs:
+    def run(self, truth: Instance | RandomInstance, rule: Rule, like: Instance, shares: Any) -> Runs:
         """Simulate exactly what a live experiment does, or in growing blocks if that would take minutes.
 
-        The run is expected to be `spread` times as long as one on `like` with these pull shares.
+        Its length is guessed from a run on `like` with these pull shares.
         """
         problem, costs = like.problem, np.asarray(like.truth.costs)
         pulls = float(_pulls_needed(unnamed(problem), like.theta, shares, self.stop)) + self.batch + 3 * problem.arms
+        cap = max(PATIENCE * (pulls * float(shares @ costs) + float(costs.sum())), self.budget)
+        if isinstance(truth, RandomInstance):  # some draws nearly tie, and may spend the cap on the cheapest arm
+            pulls = cap / float(costs.min()) / 3
         pace = 1 if self.batch == 1 else BATCHED_WORK + BLOCK_WORK / self.batch
-        work = spread * self.replicates * pulls * (problem.arms + 10) * pace
+        work = self.replicates * pulls * (problem.arms + 10) * pace
         options: dict[str, Any] = {"replicates": self.replicates, "seed": self.seed, "max_budget": costs.min()}
         inner = rule
         if work > MOST_WORK and rule.defines("propensities", "select_block") and problem.model.family.has_blocks:
@@ -107,6 +110,5 @@ class _Forecast:
         elif self.batch > 1:
             inner, options["block_size"] = Batched(rule), self.batch
         # The cap may be past what the counters could hold of a nearly free arm; a run that fills them is censored.
-        cap = max(PATIENCE * (pulls * float(shares @ costs) + float(costs.sum())), self.budget)
         job = dataclasses.replace(make_job(truth, inner, self.stop, **options), max_budget=cap)
         return run_job(job, rule, self.stop, problem.names)
