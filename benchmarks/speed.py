@@ -4,6 +4,7 @@ python benchmarks/speed.py [SECTION ...]
 """
 
 import argparse
+import contextlib
 import re
 import tempfile
 import time
@@ -126,20 +127,19 @@ def live():
     """An ask and a tell on 50 arms, in a file"""
     rng = np.random.default_rng(0)
     problem = cx.Problem("bounded", arms=50, costs=rng.uniform(0.1, 3, 50))
-    with tempfile.TemporaryDirectory() as folder, cx.Experiment(problem, 1e9, Path(folder) / "live.db") as experiment:
-        for more in (1000, 99_000):
-            numbers = [trial.number for trial in experiment.ask(more)]
-            experiment.tell_table(pd.DataFrame({"trial": numbers, "reward": rng.random(more)}))
-            times = []
-            for _ in range(300):
+    times = {1000: [], 100_000: []}
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as files:
+        experiments = {n: files.enter_context(cx.Experiment(problem, 1e9, Path(folder) / f"{n}.db")) for n in times}
+        for trials, experiment in experiments.items():
+            numbers = [trial.number for trial in experiment.ask(trials)]
+            experiment.tell_table(pd.DataFrame({"trial": numbers, "reward": rng.random(trials)}))
+        for _ in range(300):
+            for trials, experiment in experiments.items():  # in turns, so that a slow spell of the disk hits both
                 began = time.perf_counter()
                 experiment.tell(experiment.ask()[0], rng.random())
-                times.append(1e3 * (time.perf_counter() - began))
-            yield {
-                "trials": f"{numbers[-1]:,}",
-                "median, ms": np.median(times),
-                "95th percentile": np.quantile(times, 0.95),
-            }
+                times[trials].append(1e3 * (time.perf_counter() - began))
+    for trials, taken in times.items():
+        yield {"trials": f"{trials:,}", "median, ms": np.median(taken), "95th percentile": np.quantile(taken, 0.95)}
 
 
 SECTIONS = {section.__name__: section for section in (numba, models, rules, blocks, growth, memory, live)}
