@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from cajax._allocation import best_allocation
 from cajax._models.base import Belief
-from cajax._numerics.select import one_hot, pad_axes, take
+from cajax._numerics.select import pad_axes, take
 from cajax._problem import Problem
 from cajax._randomness import Dice
 from cajax._tally import Tally
@@ -49,8 +49,7 @@ class Learner(eqx.Module):
 
     def tell(self, problem: Problem, arm: Index, reward: Scalar, state: Any) -> "Learner":
         """The learner after one pull. Arm -1 is no pull."""
-        pulled, statistics = one_hot(arm, problem.arms), problem.model.statistics(reward)
-        tally = self.tally.add(pulled, jnp.where(pad_axes(pulled, statistics.ndim), statistics, 0))
+        tally = self.tally.add_one(arm, problem.model.statistics(reward))
         return Learner(tally, problem.model.observe(self.belief, tally, arm, reward), state, self.favourite)
 
     def tell_block(self, problem: Problem, counts: Counts, sums: Sums, state: Any) -> "Learner":

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from cajax._numerics.select import pad_axes, take, where_tree
+from cajax._numerics.select import either, pad_axes, take
 from cajax._types import Index, PerPitfall, Values
 
 T = TypeVar("T")
@@ -31,6 +31,10 @@ class Pitfalls(eqx.Module):
     @abc.abstractmethod
     def slack(self, means: Values) -> PerPitfall:
         """How far the means are from each pitfall; negative once inside it."""
+
+    def rates(self, distances: PerPitfall, means: Values) -> PerPitfall:
+        """The least weighted KL to each pitfall, which is zero from inside, given a model's `distances`."""
+        return distances
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,6 +76,9 @@ class Comparison(Pitfalls):
     @abc.abstractmethod
     def contrast(self, rows: Any) -> Array:
         """The combination of `rows`, one row for each mean, that each pitfall must drive down."""
+
+    def rates(self, distances: PerPitfall, means: Values) -> PerPitfall:
+        return jnp.where(self.slack(means) < 0, 0, distances)  # from inside, those are to the boundary
 
 
 class Overtake(Comparison):
@@ -147,7 +154,7 @@ class Either(Pitfalls):
 
     def apply(self, function: Callable[[Any], T]) -> T:
         first, *others = self.kinds
-        return functools.reduce(lambda x, kind: where_tree(kind.valid, function(kind), x), others, function(first))
+        return functools.reduce(lambda x, kind: either(kind.valid, function(kind), x), others, function(first))
 
 
 def parts_of(pitfalls: Pitfalls) -> Comparison:

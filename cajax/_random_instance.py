@@ -12,7 +12,8 @@ from cajax._checks import InputError, blaming
 from cajax._instance import Instance, Truth, nearest_pitfall
 from cajax._models.generalised import EDGE
 from cajax._problem import Problem, priced, unnamed
-from cajax._randomness import replicate_keys, threefry
+from cajax._randomness import replicate_keys
+from cajax._threefry import threefry
 from cajax._tracing import on_host
 
 _THETA, _COSTS = 2**32 - 1, 2**32 - 2  # in place of a round number, which never gets this high

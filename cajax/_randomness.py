@@ -10,25 +10,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
+from cajax._threefry import threefry
 from cajax._types import Index
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _FORKS = 64
-
-
-def threefry(key0: Any, key1: Any, x0: Any, x1: Any) -> tuple[Any, Any]:
-    """JAX's own generator, Threefry-2x32 (Salmon et al. 2011), for NumPy or JAX words.
-
-    JAX compiles it for the CPU as a loop through memory; written out, it stays in registers.
-    """
-    keys = key0, key1, key0 ^ key1 ^ np.uint32(0x1BD11BDA)
-    x0, x1 = x0 + key0, x1 + key1
-    for block in range(1, 6):
-        for bits in _ROTATIONS[1 - block % 2]:
-            x0 = x0 + x1
-            x1 = x0 ^ ((x1 << bits) | (x1 >> 32 - bits))
-        x0, x1 = x0 + keys[block % 3], x1 + keys[(block + 1) % 3] + np.uint32(block)
-    return x0, x1
+_traced_threefry = jax.jit(threefry)  # once for each shape, since it has over a hundred steps
 
 
 def replicate_keys(seed: int, replicates: np.ndarray) -> np.ndarray:
@@ -61,7 +47,7 @@ class Dice(eqx.Module):
         """Random 32-bit words."""
         entry = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
         key1 = self.words[1] + np.uint32(self.purpose)
-        return threefry(self.words[0], key1, self.round.astype(jnp.uint32), entry)[0]
+        return _traced_threefry(self.words[0], key1, self.round.astype(jnp.uint32), entry)[0]
 
     def uniform(self, shape: tuple[int, ...] = ()) -> Array:
         """Uniform draws strictly between 0 and 1."""

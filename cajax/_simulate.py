@@ -10,10 +10,10 @@ from tqdm import tqdm
 
 from cajax._checks import integer
 from cajax._engine.curves import measure
+from cajax._engine.devices import local_devices
 from cajax._engine.job import Job, make_job
-from cajax._engine.program import cores, local_devices
 from cajax._engine.rounds import Status
-from cajax._engine.run import run
+from cajax._engine.run import cores, run
 from cajax._engine.waves import Outcome
 from cajax._instance import Instance
 from cajax._random_instance import RandomInstance
@@ -40,6 +40,7 @@ def simulate(
     checkpoints: int | Sequence[int] | None = None,
     threads: int | None = None,
     progress: bool = True,
+    engine: str = "auto",
 ) -> Runs:
     """Run a sampling rule on an instance many times.
 
@@ -55,6 +56,8 @@ def simulate(
         checkpoints: numbers of pulls at which to record `Runs.curves`, or how many to space evenly in log.
         threads: CPU threads; by default one for each core.
         progress: show a bar, if standard error is a terminal.
+        engine: "compiled", cajax's own machine code for CPUs; "xla", for accelerators and as the reference;
+            or "auto", which is the first wherever it can be.
     """
     stop = GLR() if stop is None else stop
     rule = Recommended(getattr(stop, "delta", 0.01)) if rule is None else rule
@@ -69,6 +72,7 @@ def simulate(
         block_growth=block_growth,
         block_size=block_size,
         checkpoints=checkpoints,
+        engine=engine,
     )
     return run_job(job, rule, stop, instance.problem.names, threads, progress)
 
@@ -78,7 +82,7 @@ def run_job(
 ) -> Runs:
     threads = cores() if threads is None else integer("threads", threads, 1, 4096)
     with tqdm(total=len(job.replicates), desc=rule.name, unit="run", leave=False, disable=not progress or None) as bar:
-        outcome, timing = run(job, threads, bar)
+        outcome, record = run(job, threads, bar)
 
     settings = {"rule": describe(rule), "stop": {"name": stop.name} | describe(stop), "seed": job.seed}
     settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(job.shared.blocks)}
@@ -96,7 +100,7 @@ def run_job(
         costs=job.costs.T,
         answers=np.moveaxis(outcome.answers, -1, 0),
         correct=outcome.correct & (outcome.status != Status.FAILED),
-        settings=settings | dataclasses.asdict(timing),
+        settings=settings | dataclasses.asdict(record),
         curves=_curves(job, outcome) if job.checkpoints else None,
     )
 

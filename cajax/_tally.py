@@ -2,8 +2,10 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+from jaxtyping import Array
 
-from cajax._types import Counts, PerArm, Sums
+from cajax._numerics.select import add_at
+from cajax._types import Counts, Index, PerArm, Sums
 
 
 class Tally(eqx.Module):
@@ -31,6 +33,10 @@ class Tally(eqx.Module):
 
     def add(self, counts: Counts, sums: Sums) -> "Tally":
         return Tally(self.counts + counts, self.settled, self.recent + sums)
+
+    def add_one(self, arm: Index, statistics: Array) -> "Tally":
+        """The tally after one pull. Arm -1 is no pull."""
+        return Tally(add_at(self.counts, arm, 1), self.settled, add_at(self.recent, arm, statistics))
 
     def settle(self) -> "Tally":
         """The same totals, with only the rounding error left in `recent`."""

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from cajax._models.base import Belief, Projection, with_trace
-from cajax._numerics.select import argmin
+from cajax._numerics.select import argmin, draw, entry, take
 from cajax._numerics.special import log_normal_tails
 from cajax._pitfalls import Pitfalls
 from cajax._problem import Problem
@@ -59,7 +59,7 @@ class View(eqx.Module):
     @property
     def distances(self) -> PerPitfall:
         """The least weighted KL to each pitfall's boundary, flat; infinite where there is no pitfall."""
-        return _distances(View(as_arrays(self.problem), self.belief, self.weights, self.answer))
+        return self._measured[0]
 
     @property
     def slacks(self) -> PerPitfall:
@@ -69,7 +69,7 @@ class View(eqx.Module):
     @property
     def rates(self) -> PerPitfall:
         """The least weighted KL to each pitfall: its distance, or zero if the estimate lies inside it."""
-        return jnp.where(self.slacks < 0, 0, self.distances)
+        return self._measured[1]
 
     @property
     def scores(self) -> PerPitfall:
@@ -90,6 +90,12 @@ class View(eqx.Module):
         """Proportional to equation (6); NaN if detection found no pitfall, because a rate was NaN."""
         return jnp.where(pitfall.valid, self.project(pitfall).portions * (1 / self.costs), jnp.nan)
 
+    def ids_draw(self, pitfall: Pitfalls, uniform: Scalar) -> Index:
+        """`draw(ids_weights(pitfall), uniform)`, without a pass over the arms that the pitfall leaves alone."""
+        arms, portions = self.problem.model.portions(self.belief, self.weights, pitfall)
+        position = draw(portions * take(1 / self.costs, arms), uniform)
+        return jnp.where(pitfall.valid & (position >= 0), entry(arms, position), -1)
+
     def slopes(self, pitfall: Pitfalls) -> PerArm:
         """Proportional to the gradient of the pitfall's rate in the spend (Lemma 1), even where that is zero."""
         return self.ids_weights(pitfall) * (1 / with_trace(self.weights))
@@ -98,11 +104,18 @@ class View(eqx.Module):
         """The union bound on the posterior probability that the answer is wrong, with counts as weights."""
         return jnp.minimum(log_normal_tails(self.scores), 0)
 
+    @property
+    def _measured(self) -> tuple[PerPitfall, PerPitfall]:
+        return _measure(View(as_arrays(self.problem), self.belief, self.weights, self.answer))
+
 
 @eqx.filter_jit
-def _distances(view: View) -> PerPitfall:
-    """Traced once, so that every reader in a round shares one copy of any solver's loop."""
-    return view.pitfalls.flat(lambda kind: view.problem.model.distances(view.belief, view.weights, kind), jnp.inf)
+def _measure(view: View) -> tuple[PerPitfall, PerPitfall]:
+    """The distances and the rates. Traced once, so that every reader in a round shares one copy of any solver."""
+    pitfalls, values = view.pitfalls, view.values
+    distances = {id(kind): view.problem.model.distances(view.belief, view.weights, kind) for kind in pitfalls.kinds}
+    rates = pitfalls.flat(lambda kind: kind.rates(distances[id(kind)], values), jnp.inf)
+    return pitfalls.flat(lambda kind: distances[id(kind)], jnp.inf), rates
 
 
 class Snapshot(View):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cajax._checks import InputError
-from cajax._engine.program import compilations
+from cajax._engine.programs import compilations
 from cajax._instance import make_instance
 from cajax._queries import AllGood
 from cajax._randomness import Dice

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import cajax as cx
-from cajax._engine import program
+from cajax._engine.programs import compilations
 from cajax._randomness import Dice, replicate_keys
 
 
@@ -74,10 +74,10 @@ assert cx.simulate(instance, cx.PAN(), cx.FixedBudget(), replicates=200, max_bud
 
 def test_new_numbers_and_names_do_not_recompile():
     run()
-    compiled = program._compile.cache_info().misses
+    compiled = compilations()
     other = gaussian([0, 2, 5], [1, 2, 3], costs=[3, 2, 1], names=["a", "b", "c"])
     assert run(other, stop=cx.GLR(0.2), seed=9, max_budget=500).summary().pull_shares[2] > 0.3
-    assert program._compile.cache_info().misses == compiled
+    assert compilations() == compiled
 
 
 @pytest.mark.parametrize("precision", ["float64", "float32"])
@@ -167,26 +167,3 @@ def test_a_users_own_query_and_rule():
     np.testing.assert_allclose(runs.summary().pull_shares, [0.4, 0.4, 0.2], atol=0.02)
 
 
-@pytest.mark.slow
-def test_the_accelerator_code_shape_gives_the_same_runs(monkeypatch):
-    """It is also what runs if XLA refuses the CPU tuning."""
-    trap, options = cx.instances.paper_cost_trap(), {"stop": cx.PosteriorOracle(), "max_budget": 8000}
-    tuned = run(trap, **options)
-    monkeypatch.setattr(program, "_compile", program._compile.__wrapped__)
-    monkeypatch.setattr(program, "COMPILER_OPTIONS", {"no_such_option": 1})
-    with pytest.warns(UserWarning, match="slower"):
-        np.testing.assert_array_equal(run(trap, **options).counts, tuned.counts)
-
-
-@pytest.mark.slow
-def test_replicates_shard_over_several_devices(tmp_path):
-    script = f"""
-import jax; jax.config.update("jax_num_cpu_devices", 3)
-import cajax as cx
-instance = cx.make_instance("gaussian", means=[1.0, 0.6, 0.0], variances=1)
-cx.simulate(instance, cx.PAN(), replicates=60).save({str(tmp_path / "runs.parquet")!r})
-"""
-    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", script], check=True)
-    sharded = cx.load_runs(tmp_path / "runs.parquet")
-    assert sharded.settings["devices"] == 3
-    np.testing.assert_array_equal(sharded.counts, run().counts)

@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import cajax as cx
-from cajax._engine import program
+from cajax._engine.programs import compilations
 
 SWEEP = """
 rules = ["pan"]
@@ -56,12 +56,12 @@ def wait_for(condition):
 
 
 def test_a_cell_is_a_simulation_and_its_files_say_how_it_was_made(path, undisturbed):
-    compiled = program._compile.cache_info().misses
+    compiled = compilations()
     instance = cx.make_instance("gaussian", means=[1.0, 0.9, 0.0], variances=1, costs=[1, 9, 1])
     runs = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=25, max_budget=1e5, seed=3)
     cell = undisturbed.query("problem == 'three(costs.1=9)' and delta == 0.1")
     np.testing.assert_array_equal(cell["budget"][:25], runs.budget)
-    assert program._compile.cache_info().misses == compiled
+    assert compilations() == compiled
     settings = cx.load_runs(shards(path.parent / "undisturbed")[0]).settings
     assert (
         (settings["seed"], settings["precision"]) == (3, "float64")

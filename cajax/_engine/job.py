@@ -21,6 +21,7 @@ from cajax._tracing import as_arrays
 MAX_REPLICATES = 100_000_000
 MAX_ENTRIES = 500_000_000  # counts kept in the results
 MAX_CHECKPOINTS = 10_000
+ENGINES = "auto", "compiled", "xla"
 DEFAULT_PULLS, DEFAULT_FIXED_PULLS = 1e6, 1e4
 
 
@@ -35,6 +36,7 @@ class Job:
     seed: int
     precision: str
     checkpoints: tuple[int, ...]
+    engine: str
 
     @property
     def setting(self) -> Setting:
@@ -59,6 +61,7 @@ def make_job(
     block_growth: float | None = None,
     block_size: int | None = None,
     checkpoints: int | Sequence[int] | None = None,
+    engine: str = "auto",
 ) -> Job:
     """See `simulate` for the arguments."""
     if not isinstance(instance, Instance | RandomInstance):
@@ -68,6 +71,7 @@ def make_job(
     problem, blocks = unnamed(stop.prepare(instance.problem)), _blocks(block_growth, block_size)
     check_pairing(rule, problem, blocks is not None)
     precision = choice("precision", precision, {"float64": "float64", "float32": "float32"})
+    engine = choice("engine", engine, {name: name for name in ENGINES})
     if blocks is not None and not problem.model.family.has_blocks:
         raise InputError(f"family {problem.model.family.name} must define draw_sums to work in blocks")
     if blocks is not None or problem.model.needs_float64:  # a block's sums are too large to draw in float32
@@ -91,7 +95,7 @@ def make_job(
     max_budget = _max_budget(max_budget, costs, stop, isinstance(instance, RandomInstance))
     marks = _checkpoints(checkpoints, problem.arms, int(max_budget * (1 + 1e-14) / costs.min()))
     _check_size(len(replicates), problem.arms, len(marks))
-    return Job(as_arrays(shared), own, replicates, max_budget, seed, precision, marks)
+    return Job(as_arrays(shared), own, replicates, max_budget, seed, precision, marks, engine)
 
 
 def _blocks(growth: float | None, size: int | None) -> Blocks | None:

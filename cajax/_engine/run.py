@@ -1,7 +1,8 @@
-"""Running a job: compile, then a wave of replicates for each worker in turn."""
+"""Running a job: choose an engine and compile, then a wave of replicates for each worker in turn."""
 
+import ctypes
 import dataclasses
-import threading
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,56 +12,87 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from cajax._checks import InputError, note
+from cajax._compiler import UnsupportedError
+from cajax._engine.compiled import Compiled
+from cajax._engine.devices import local_devices
 from cajax._engine.job import Job
-from cajax._engine.program import Program
-from cajax._engine.waves import Outcome, Wave
+from cajax._engine.programs import Engine
+from cajax._engine.rounds import Setting
+from cajax._engine.waves import Outcome, run_wave
+from cajax._engine.xla import Xla
 from cajax._randomness import replicate_keys
-
-WAVE_ENTRIES = 2**22  # replicates times arms that one worker keeps in flight
 
 
 @dataclasses.dataclass(frozen=True)
-class Timing:
+class Record:
+    """How a job was run."""
+
+    engine: str
     compile_seconds: float
     run_seconds: float
 
 
-def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Timing]:
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Record]:
     x64, size = job.precision == "float64", len(job.replicates)
-    shared, own = jax.tree.map(lambda x: _cast(x, job.precision), (job.shared, job.own))
+    shared, own = in_precision(job)
     began = time.perf_counter()
     with jax.enable_x64(x64):
-        program = Program.compile(shared, own, size, threads)
-    compiled = time.perf_counter()
-    answer = np.asarray(job.setting.truth.answer)
-    answer = answer if job.own.truth.answer is None else answer[..., 0]
-    abandoned = threading.Event()
+        engine = _engine(job, shared, own, threads)
+    compiled, interrupt = time.perf_counter(), ctypes.c_bool(False)
 
     def report(finished: int) -> None:
-        if abandoned.is_set():
+        if interrupt:
             raise KeyboardInterrupt
         bar.update(finished)
 
-    def run_wave(part: slice) -> Outcome:
-        words = replicate_keys(job.seed, np.asarray(job.replicates[part]))
+    def run_part(part: slice) -> Outcome:
+        report(0)
+        replicates = job.replicates[part]
+        words = replicate_keys(job.seed, np.arange(replicates.start, replicates.stop))
         mine = jax.tree.map(lambda x: x[..., part], own)
-        wave = Wave(program, mine, words, job.costs[:, part], job.max_budget, shared.blocks, job.checkpoints)
         with jax.enable_x64(x64):
-            return wave.run(answer, report)
+            wave = engine.launch(mine, words, job.costs[:, part], job.max_budget, interrupt)
+            return run_wave(wave, len(replicates), engine.signature.lane.progress, job, report)
 
-    largest = max(WAVE_ENTRIES // job.shared.problem.arms, max(program.chunks))
-    waves = min(-(-size // (largest * program.workers)) * program.workers, -(-size // min(program.chunks)))
-    edges = np.linspace(0, size, waves + 1).astype(int)
-    with ThreadPoolExecutor(program.workers) as pool:
+    # Even a lone worker has a thread of its own, which leaves this one free to hear Ctrl-C.
+    with ThreadPoolExecutor(engine.workers) as pool:
         try:
-            outcomes = list(pool.map(run_wave, map(slice, edges[:-1], edges[1:])))
+            outcomes = list(pool.map(run_part, _parts(size, engine)))
         finally:
-            abandoned.set()  # after Ctrl-C or an error, the other workers end at their next chunk
+            interrupt.value = True
     outcome = Outcome(*(np.concatenate(parts, -1) for parts in zip(*outcomes, strict=True)))
-    return outcome, Timing(compiled - began, time.perf_counter() - compiled)
+    return outcome, Record(engine.name, compiled - began, time.perf_counter() - compiled)
 
 
-def _cast(leaf: Any, precision: str) -> Any:
-    if not eqx.is_array(leaf):
-        return leaf
-    return np.asarray(leaf, {"f": precision, "i": "int32"}.get(leaf.dtype.kind))
+def in_precision(job: Job) -> tuple[Setting, Setting]:
+    """The job's shared and own settings, with their arrays in the types of the run."""
+
+    def cast(leaf: Any) -> Any:
+        return np.asarray(leaf, {"f": job.precision, "i": "int32"}.get(leaf.dtype.kind)) if eqx.is_array(leaf) else leaf
+
+    return jax.tree.map(cast, (job.shared, job.own))
+
+
+def _engine(job: Job, shared: Setting, own: Setting, threads: int) -> Engine:
+    if job.engine == "compiled" or (job.engine == "auto" and local_devices()[0].platform == "cpu"):
+        try:
+            return Compiled(shared, own, threads)
+        except UnsupportedError as lack:
+            if job.engine == "compiled":
+                raise InputError(f"engine compiled cannot take {lack}; use engine auto or xla") from None
+            note(f"the compiled engine cannot take {lack}, so this runs on xla")
+    return Xla(shared, own, len(job.replicates), local_devices())
+
+
+def _parts(size: int, engine: Engine) -> list[slice]:
+    """Waves of nearly one size, in whole groups of lanes, and as many for each worker."""
+    groups = -(-size // engine.least_wave)
+    most_groups = max(engine.most_wave() // engine.least_wave, 1)
+    waves = min(-(-groups // (most_groups * engine.workers)) * engine.workers, groups)
+    edges = [groups * i // waves * engine.least_wave for i in range(waves + 1)]
+    return list(map(slice, edges[:-1], edges[1:]))

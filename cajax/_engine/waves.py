@@ -1,17 +1,18 @@
-"""A wave: replicates that one worker runs to their end, packing the live ones into tiles between chunks."""
+"""A wave: replicates that one worker runs to their end, a chunk at a time."""
 
-import dataclasses
+import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 
-from cajax._engine.chunk import STRIDE, Progress, Span, Tile
-from cajax._engine.program import Program
+from cajax._engine.job import Job
 from cajax._engine.rounds import MAX_PULLS, Blocks, Setting, Status
+from cajax._engine.stages import Lane, Progress, Span, advance, begin, review
 
+STRIDE = 16  # steps; a chunk is a whole number of strides, unless a checkpoint or a review cuts it short
 SHORTEST_CHUNK, LONGEST_CHUNK = 4 * STRIDE, 256 * STRIDE
+Stage: TypeAlias = Callable[[Setting, Lane, Span], Progress]
 
 
 class Outcome(NamedTuple):
@@ -25,70 +26,69 @@ class Outcome(NamedTuple):
     sums_at: np.ndarray
 
 
-@dataclasses.dataclass(frozen=True)
-class Wave:
-    program: Program
-    own: Setting
-    words: np.ndarray
-    costs: np.ndarray  # arms by replicates, float64
-    max_budget: float
-    blocks: Blocks | None
-    checkpoints: tuple[int, ...]
+class Wave(abc.ABC):
+    """Replicates in an engine's care. At first all of them are live."""
 
-    def run(self, answer: np.ndarray, report: Callable[[int], None]) -> Outcome:
-        """`answer` is an example of one. `report` hears how many replicates each chunk finished."""
-        size = self.words.shape[-1]
-        blanks = self.program.blank, (answer, np.False_)
-        progress, answers = jax.tree.map(lambda x: np.repeat(x[..., None], size, -1), blanks)
-        jax.tree.map(lambda favourite: favourite.fill(-1), progress.favourite)
-        tally, marks = progress.tally, np.array(self.checkpoints, int)
-        counts_at, sums_at = (np.zeros((len(marks), *x.shape), x.dtype) for x in (tally.counts, tally.settled))
-        live, start, pulls = np.arange(size), 0, 0
-        while len(live):
-            doubled = pulls >= SHORTEST_CHUNK and pulls.bit_length() > start.bit_length()
-            start, end = pulls, min([self._chunk_end(pulls), *marks[marks > pulls][:1]])
-            pulls = self._chunk(progress, answers, live, Span(np.int32(start), np.int32(end), np.bool_(doubled)))
-            running = progress.status[live] == Status.RUNNING
-            report(len(live) - int(running.sum()))
-            live = live[running]
-            for mark in np.flatnonzero((start < marks) & (marks <= pulls)):
-                counts_at[mark][..., live], sums_at[mark][..., live] = tally.counts[..., live], tally.sums[..., live]
-            if pulls >= MAX_PULLS:
-                progress.status[live], live = Status.CENSORED, live[:0]
-        return Outcome(progress.status, tally.counts, answers[0], answers[1], counts_at, sums_at)
+    @abc.abstractmethod
+    def apply(self, stage: Stage, span: Span) -> int:
+        """Take the live replicates through a stage, and give the most pulls that any has reached."""
 
-    def _chunk_end(self, pulls: int) -> int:
-        """It depends on the pulls alone, so no result depends on how replicates are grouped."""
-        steps = int(np.clip(pulls // 8 // STRIDE * STRIDE, SHORTEST_CHUNK, LONGEST_CHUNK))
-        end = max(pulls, len(self.costs))
-        # A review is due whenever the pulls have doubled.
-        last = MAX_PULLS if self.program.blank.favourite is None else min(1 << end.bit_length(), MAX_PULLS)
-        if self.blocks is None:
-            return min(end + steps, last)
-        for _ in range(min(steps, SHORTEST_CHUNK) if self.blocks.growth else steps):
-            end += max(int(self.blocks.growth * end), int(self.blocks.least))
-            if end >= last:
-                return last
-        return end
+    @abc.abstractmethod
+    def reckon(self) -> None:
+        """Work out afresh what money each live replicate has left."""
 
-    def _chunk(self, progress: Progress, answers: Any, live: np.ndarray, span: Span) -> int:
-        """Advance the live replicates in place, and give the pulls that they reached."""
-        dtype, reached = progress.tally.settled.dtype, int(span.end)
-        spent = np.einsum("ar,ar->r", progress.tally.counts[:, live], self.costs[:, live])
-        left = np.zeros(len(progress.status), dtype)
-        # The slack lets three pulls at 0.1 fit a cap of 0.3.
-        left[live] = (self.max_budget * (1 + 1e-14) - spent) * (1 + 2 * float(np.finfo(dtype).eps))
-        while len(live):
-            width = self.program.width_for(len(live))
-            lanes, live = live[:width], live[width:]
-            tile = _gather(Tile(progress, self.own, self.words, left), np.resize(lanes, width))
-            tile.progress.status[len(lanes) :] = Status.STOPPED
-            *results, pulls = self.program.chunks[width](tile, span)
-            for old, new in zip(jax.tree.leaves((progress, answers)), jax.tree.leaves(results), strict=True):
-                old[..., lanes] = np.asarray(new)[..., : len(lanes)]
-            reached = max(reached, int(np.asarray(pulls).max()))
-        return reached
+    @abc.abstractmethod
+    def pack(self) -> int:
+        """Put away the replicates that have ended, and give the number that are still live."""
+
+    @abc.abstractmethod
+    def read(self, part: Callable[[Progress], Any]) -> Any:
+        """Some of every replicate's progress, in NumPy."""
 
 
-def _gather(tree: Any, lanes: np.ndarray) -> Any:
-    return jax.tree.map(lambda x: x.take(lanes, axis=-1), tree)
+def money_left(counts: Any, costs: Any, max_budget: Any, dtype: Any) -> Any:
+    """From arms by replicates, in NumPy or JAX, with the costs in float64."""
+    spent = costs.__array_namespace__().einsum("ar,ar->r", counts, costs)
+    # The slack lets three pulls at 0.1 fit a cap of 0.3.
+    return ((max_budget * (1 + 1e-14) - spent) * (1 + 2 * float(np.finfo(dtype).eps))).astype(dtype)
+
+
+def run_wave(wave: Wave, size: int, blank: Progress, job: Job, report: Callable[[int], None]) -> Outcome:
+    """`report` hears how many replicates each chunk finished."""
+    marks, reviews = np.array(job.checkpoints, int), blank.favourite is not None
+    counts_at, sums_at = (np.zeros((len(marks), *x.shape, size), x.dtype) for x in (blank.tally.counts, blank.tally.settled))
+    wave.reckon()
+    opened = wave.apply(begin, Span(0, 0))
+    live, start, pulls = size, 0, 0
+    while live and pulls < MAX_PULLS:
+        doubled = pulls >= SHORTEST_CHUNK and pulls.bit_length() > start.bit_length()
+        planned = _chunk_end(pulls, job.shared.problem.arms, job.shared.blocks, reviews)
+        start, end = pulls, min([planned, *marks[marks > pulls][:1]])
+        span = Span(max(start, opened), end)
+        if reviews and doubled:
+            wave.apply(review, span)
+        wave.reckon()
+        pulls = int(max(end, wave.apply(advance, span)))
+        before, live = live, wave.pack()
+        report(before - live)
+        if (passed := (start < marks) & (marks <= pulls)).any():
+            status, tally = wave.read(lambda progress: (progress.status, progress.tally))
+            running = status == Status.RUNNING
+            counts_at[passed], sums_at[passed] = np.where(running, tally.counts, 0), np.where(running, tally.sums, 0)
+    status, *rest = wave.read(lambda progress: (progress.status, progress.tally.counts, progress.answer, progress.correct))
+    status = np.where(status == Status.RUNNING, Status.CENSORED, status)  # these have filled the counters
+    return Outcome._make([status, *rest, counts_at, sums_at])
+
+
+def _chunk_end(pulls: int, arms: int, blocks: Blocks | None, reviews: bool) -> int:
+    """It depends on the pulls alone, so no result depends on how replicates are grouped."""
+    steps = min(max(pulls // 8 // STRIDE * STRIDE, SHORTEST_CHUNK), LONGEST_CHUNK)
+    end = max(pulls, arms)
+    last = min(1 << end.bit_length(), MAX_PULLS) if reviews else MAX_PULLS  # a review is due at each doubling
+    if blocks is None:
+        return min(end + steps, last)
+    for _ in range(min(steps, SHORTEST_CHUNK) if blocks.growth else steps):
+        end += max(int(blocks.growth * end), int(blocks.least))
+        if end >= last:
+            return last
+    return end

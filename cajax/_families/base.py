@@ -31,6 +31,10 @@ class Family(Named):
     def draw(self, mean: Array, variance: Array, dice: Dice) -> Array:
         """One reward."""
 
+    def potential(self, means: Array) -> Array | None:
+        """The convex function whose Bregman divergence is `kl`, if it is bounded and the quicker to compute."""
+        return None
+
     def draw_sums(self, counts: Array, means: Array, variances: Array, dice: Dice) -> Array:
         """For each arm, the sum of `counts` rewards, from its exact law. Blocks need it."""
         raise NotImplementedError

@@ -67,6 +67,11 @@ class Bernoulli(Family):
         p, q = floats(p, q)
         return deviance(p, q, p - q) + deviance(1 - p, 1 - q, q - p)
 
+    def potential(self, means: Array) -> Array:
+        """Minus the entropy."""
+        hits, misses = (p * jnp.log(jnp.maximum(p, jnp.finfo(p.dtype).tiny)) for p in (means, 1 - means))
+        return hits + misses
+
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
 

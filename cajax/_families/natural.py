@@ -39,7 +39,7 @@ class NaturalFamily(Family):
     def natural(self, mean: Array) -> Array:
         """The eta whose law has this mean."""
         reach = jnp.full_like(mean, REACH if mean.dtype == jnp.float64 else REACH / 2)
-        return self._spread(increasing_root(self._excess, -reach, reach, mean))
+        return self._spread(increasing_root(self._excess, -reach, reach, jnp.zeros_like(mean), mean))
 
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
         p, q = floats(p, q)

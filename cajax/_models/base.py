@@ -127,6 +127,11 @@ class Model(eqx.Module):
     def project(self, belief: Belief, weights: PerArm, pitfall: Pitfalls) -> Projection:
         """Where that least value lies, for a single pitfall."""
 
+    def portions(self, belief: Belief, weights: PerArm, pitfall: Pitfalls) -> tuple[Any, Array]:
+        """Some arms in order, and their `portions` of the projection. No other arm has any."""
+        portions = pitfall.apply(lambda kind: self.project(belief, weights, kind).portions)
+        return np.arange(self.arms, dtype=np.int32), portions
+
     @abc.abstractmethod
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         """As `Family.deviation_bound`, for the distance to a pitfall that involves `arms` arms."""

@@ -25,6 +25,8 @@ from cajax._types import Index, PerArm, PerPitfall, Scalar, Theta, Values
 NUDGE = 0.05  # of a reward, given to an arm whose rewards all lie on an edge of the family
 EDGE = 1e-9  # true means keep this far from an edge, so that the nudge adds under 1 an arm to the GLR
 MAX_STEPS = 200
+TOLERANCE = 0.3  # a Newton step under this power of the rounding error leaves the square of itself
+ONE_STEP_SHORT = 0.16  # and after one under this, the next is under that
 
 
 class Generalised(Featured):
@@ -118,7 +120,11 @@ class Generalised(Featured):
 
     def _fit(self, tally: Tally, start: Theta) -> Belief:
         weights, averages = self._data(tally)
-        theta, converged = self._descend(lambda theta: self._newton(theta, weights, averages, self.ridge, 0)[0], start)
+
+        def step(theta: Theta) -> Theta:
+            return self._newton(theta, weights, averages, self.ridge, 0)[0]
+
+        theta, converged = self._descend(step, start, TOLERANCE)
         information = self.link.relative_information(averages, dot(self.features, theta))
         return Belief(jnp.where(converged, theta, jnp.nan), (weights * information, self.ridge))
 
@@ -134,7 +140,8 @@ class Generalised(Featured):
             return jnp.where(wanted & (verdict == 0), free - length * direction, 0), direction, verdict
 
         fixed = lax.stop_gradient((belief, pitfall))
-        theta, converged = self._descend(lambda theta: step(theta, *fixed)[0], fixed[0].theta)
+        tolerance = TOLERANCE if _curved(pitfall) else ONE_STEP_SHORT
+        theta, converged = self._descend(lambda theta: step(theta, *fixed)[0], fixed[0].theta, tolerance)
         last, direction, verdict = step(theta, belief, pitfall)  # outside the loop, it carries the derivatives
         return theta + last, direction, jnp.where(converged, verdict, jnp.nan)
 
@@ -148,18 +155,18 @@ class Generalised(Featured):
             pitfall = eqx.tree_at(lambda p: parts_of(p).level, pitfall, replace_fn=self.link.eta)  # type: ignore[attr-defined]
         return half_spaces(pitfall, etas, self.targets)
 
-    def _descend(self, step: Callable[[Theta], Theta], start: Theta) -> tuple[Theta, Array]:
-        """Damped Newton steps, and whether they converged.
+    def _descend(self, step: Callable[[Theta], Theta], start: Theta, exponent: float) -> tuple[Theta, Array]:
+        """Damped Newton steps until one is under the rounding error to that power, and whether that happened.
 
         No loss here has a third derivative above its second, so this damping descends without a line search.
         """
-        tolerance = jnp.finfo(start.dtype).eps ** 0.3
+        tolerance = jnp.finfo(start.dtype).eps ** exponent
 
         def iterate(carry: Any) -> Any:
             steps, theta, _ = carry
             move = step(theta)
             size = jnp.abs(dot(self.features, move)).max()
-            return steps + 1, theta + move * (2 / (2 + size)), size
+            return steps + 1, theta + move * jnp.minimum(2 / (1 + size), 1), size
 
         begin = jnp.int32(0), start, jnp.full((), jnp.inf, start.dtype)
         _, theta, size = lax.while_loop(lambda carry: (carry[2] > tolerance) & (carry[0] < MAX_STEPS), iterate, begin)

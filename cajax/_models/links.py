@@ -32,18 +32,25 @@ class Link(eqx.Module):
 
 class Logit(Link):
     def mean(self, eta: Array) -> Array:
-        return 1 / (1 + jnp.exp(-jnp.maximum(eta, -80)))
+        return _chances(eta)[0]
 
     def eta(self, mean: Array) -> Array:
         return jnp.log(mean) - jnp.log1p(-mean)
 
     def slopes(self, average: Array, eta: Array) -> tuple[Array, Array]:
-        hit, miss = self.mean(eta), self.mean(-eta)
+        hit, miss = _chances(eta)
         return hit * (1 - average) - miss * average, hit * miss
 
     def kl(self, family: Family, eta: Array, other: Array) -> Array:
-        flip = jnp.where(eta + other > 0, -1, 1)  # small means have more digits than those near 1
-        return family.kl(self.mean(flip * eta), self.mean(flip * other))
+        flipped = eta + other > 0  # small means have more digits than those near 1
+        return family.kl(*(jnp.where(flipped, miss, hit) for hit, miss in map(_chances, (eta, other))))
+
+
+def _chances(eta: Array) -> tuple[Array, Array]:
+    """Of a hit and of a miss, each with all its digits, from one exponential."""
+    odds = jnp.exp(-jnp.clip(eta, -80, 80))
+    hit = 1 / (1 + odds)
+    return hit, odds * hit
 
 
 class Log(Link):

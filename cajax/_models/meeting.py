@@ -1,18 +1,20 @@
 """Where independent means must move for a pitfall to happen."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from cajax._families import Family, Gaussian
 from cajax._numerics.roots import increasing_root
 from cajax._numerics.select import take
 from cajax._pitfalls import Cross, Overtake, Pitfalls, Together
-from cajax._types import PerArm
+from cajax._types import PerArm, PerPitfall
 
-FEW = 32  # up to this many leaders, trying every set of them beats searching
+FEW = 32  # up to this many leaders for each challenger that shares them, trying every set of them beats searching
 
 
 class Move(NamedTuple):
@@ -38,6 +40,22 @@ def moves(family: Family, means: PerArm, precisions: PerArm, pitfalls: Pitfalls)
             moving = parts.valid & (parts.slack(means) >= 0)
             return [Move(arm, jnp.where(moving, level, take(means, arm)), moving.astype(means.dtype))]
     raise TypeError(f"independent arms cannot be projected onto {type(pitfalls).__name__}")
+
+
+def pooling_cost(
+    family: Family, means: PerArm, precisions: PerArm, potentials: PerArm | None, pairs: Overtake
+) -> PerPitfall | None:
+    """The summed cost of each pair's moves, where it has a shorter form than their two KLs; otherwise None."""
+    if isinstance(family, Gaussian):
+        own, other = take(precisions, pairs.challenger), take(precisions, pairs.leader)
+        return own / jnp.where(own + other > 0, own + other, 1) * (other / 2) * pairs.slack(means) ** 2
+    if potentials is None or pairs.margin is not None:
+        return None
+    # At the weighted average, the linear terms of the two Bregman divergences cancel.
+    both = _pair(means, precisions, pairs)
+    pooled = family.potential(both[0].target)
+    first, second = (take(precisions, move.arm) * (take(potentials, move.arm) - pooled) for move in both)
+    return jnp.where(pairs.slack(means) == 0, 0, jnp.maximum(first + second, 0))
 
 
 def _as_group_of_one(field: Any) -> Any:
@@ -66,11 +84,9 @@ def _star(family: Family, means: PerArm, precisions: PerArm, parts: Overtake) ->
     heights = jnp.where(parts.valid, sign * leaders + margin, -jnp.inf)  # at which each leader is beaten
     pulls = start, heights, take(precisions, parts.challenger), take(precisions, parts.leader)
     averages_meet = parts.margin is None or isinstance(family, Gaussian)
-    height = (
-        _highest_average(*pulls)
-        if averages_meet and heights.shape[-1] <= FEW
-        else _balance(family, pulls, sign, margin)
-    )
+    sharing = math.prod(jnp.broadcast_shapes(start.shape, heights.shape)) // heights.size
+    few = heights.shape[-1] <= FEW * sharing
+    height = _highest_average(*pulls) if averages_meet and few else _balance(family, pulls, sign, margin)
     targets = jnp.where(heights > height, jnp.clip(sign * (height - margin), *family.means), leaders)
     # With nothing to move, the leader that is nearest to mattering stands for all.
     nearest = parts.valid & (heights == heights.max(-1, keepdims=True))
@@ -90,7 +106,7 @@ def _highest_average(start: Array, heights: Array, light: Array, heavy: Array) -
 
 def _balance(family: Family, pulls: tuple[Array, ...], sign: Any, margin: Any) -> Array:
     """The height at which the challenger's KL rises as fast as the leaders' falls."""
-    (low, high), (start, heights, *_) = family.means, pulls
+    (low, high), (start, heights, light, heavy) = family.means, pulls
     floor, ceiling = jnp.where(sign > 0, low, -high), jnp.where(sign > 0, high, -low)
     top = jnp.maximum(start, jnp.minimum(heights.max(-1, keepdims=True), ceiling))
 
@@ -98,6 +114,11 @@ def _balance(family: Family, pulls: tuple[Array, ...], sign: Any, margin: Any) -
         start, heights, light, heavy, sign, margin = given
         own, theirs = (jnp.maximum(family.variance(sign * x), 1e-18) for x in (height, height - margin))
         pull = (heavy * jnp.where(heights > height, heights - height, 0)).sum(-1, keepdims=True)
-        return light * (height - start) * (1 / own) - pull * (1 / theirs)
+        return light * (height - start) / own - pull / theirs
 
-    return increasing_root(slope, jnp.minimum(jnp.maximum(start, floor + margin), top), top, (*pulls, sign, margin))
+    # The search starts where Gaussian means would meet.
+    leads = jnp.maximum(heights - start, 0)
+    mass, moment = (x.sum(-1, keepdims=True) for x in (heavy * (leads > 0), heavy * leads))
+    guess = lax.stop_gradient(start + moment / (light + mass))
+    bottom = jnp.minimum(jnp.maximum(start, floor + margin), top)
+    return increasing_root(slope, bottom, top, guess, (*pulls, sign, margin))

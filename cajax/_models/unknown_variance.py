@@ -50,6 +50,9 @@ class UnknownVariance(Independent):
         sharpness = 2 * level * (1 - share) / (share * counts * spread)
         return Belief(means, jnp.maximum(sharpness, 1e-100))
 
+    def observe(self, belief: Belief, tally: Tally, arm: Index, reward: Scalar) -> Belief:
+        return self.fit(tally)  # every arm's caution grows with the total
+
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         return gamma_tail(arms, log_odds) + arms / 2 * jnp.log1p(pulls / arms)
 
@@ -57,6 +60,9 @@ class UnknownVariance(Independent):
         sums, freedom = super().draw_sums(means, counts, dice), jnp.maximum(counts - 1, 1).astype(means.dtype)
         scatter = self.variances * jax.random.chisquare(dice.fork(0).key(), freedom, dtype=means.dtype)
         return jnp.stack([sums, sums**2 / jnp.maximum(counts, 1) + jnp.where(counts > 1, scatter, 0)], 1)
+
+    def _potentials(self, belief: Belief) -> None:
+        return None
 
     def sharpness(self, belief: Belief) -> Array:
         return belief.geometry

@@ -22,10 +22,11 @@ def _tolerance(x: Array, width: Array) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def increasing_root(function: Callable[..., Array], low: Array, high: Array, given: Any) -> Array:
+def increasing_root(function: Callable[..., Array], low: Array, high: Array, guess: Any, given: Any) -> Array:
     """Where the elementwise `function(x, given)` rises through zero, or the nearer end of the interval.
 
-    Newton's method in a shrinking bracket. It never evaluates an end, where there may be a pole.
+    Newton's method in a shrinking bracket. It starts from `guess` if that is inside, or else from the middle.
+    It never evaluates an end, where there may be a pole.
     """
     width = high - low
 
@@ -33,21 +34,21 @@ def increasing_root(function: Callable[..., Array], low: Array, high: Array, giv
         steps, x, low, high, _ = carry
         value, slope = _newton(function, x, given)
         low, high = jnp.where(value < 0, x, low), jnp.where(value > 0, x, high)
-        guess, edge = x - value * (1 / slope), (high - low) / 16
+        guess, edge = x - value / slope, (high - low) / 16
         # A guess past an end suggests that the answer is that end; close in on it faster than by halves.
         inside = jnp.where(guess <= low, low + edge, jnp.where(guess >= high, high - edge, guess))
         moved = jnp.where(guess == x, x, jnp.where((slope > 0) & jnp.isfinite(guess), inside, low + 8 * edge))
         return steps + 1, moved, low, high, (jnp.abs(moved - x) > _tolerance(x, width)).any()
 
-    start = jnp.int32(0), low + width / 2, low, high, jnp.bool_(True)
+    start = jnp.int32(0), jnp.where((low < guess) & (guess < high), guess, low + width / 2), low, high, jnp.bool_(True)
     return lax.while_loop(lambda carry: carry[-1] & (carry[0] < MAX_STEPS), step, start)[1]
 
 
 @increasing_root.defjvp
 def _root_jvp(function: Callable[..., Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
-    low, high, given = primals
-    x = increasing_root(function, low, high, given)
+    low, high, guess, given = primals
+    x = increasing_root(function, low, high, guess, given)
     value, slope = _newton(function, x, given)
     interior = (high > low) & (jnp.abs(value) < 16 * slope * _tolerance(x, high - low))
-    _, change = jax.jvp(lambda given: function(x, given), (given,), (tangents[2],))
+    _, change = jax.jvp(lambda given: function(x, given), (given,), (tangents[3],))
     return x, change * lax.stop_gradient(jnp.where(interior, -1 / slope, 0))

@@ -8,9 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from cajax._types import Index, Luck, Scalar
+from cajax._types import Flag, Index, Luck, Scalar
 
-FAN = 8  # entries that one level of a search takes in at once
 PAIRWISE_RANKS = 32  # up to here, comparing all pairs beats sorting
 
 
@@ -26,19 +25,38 @@ def one_hot(index: Index, size: int) -> Bool[Array, " size"]:
 def take(array: Any, index: Any) -> Array:
     """`array[index]`, at no cost when `index` is NumPy's `arange` over the whole axis."""
     array = jnp.asarray(array)
-    if isinstance(index, np.ndarray) and np.array_equal(index.ravel(), np.arange(len(array))):
+    if _is_every(index, len(array)):
         return array.reshape(index.shape + array.shape[1:])
     if jnp.ndim(index) == 0:
         return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
     return array[index]
 
 
+def entry(index: Any, position: Index) -> Index:
+    """`index[position]`, at no cost when `index` is NumPy's `arange`."""
+    return position if _is_every(index, len(index)) else take(index, position)
+
+
+def _is_every(index: Any, size: int) -> bool:
+    return isinstance(index, np.ndarray) and np.array_equal(index.ravel(), np.arange(size))
+
+
+def add_at(array: Array, index: Index, amount: Any) -> Array:
+    """The array with an amount added to one row; unchanged if the index is out of range."""
+    return array.at[index].add(amount, mode="drop", wrap_negative_indices=False)
+
+
+def set_at(array: Array, index: Index, value: Any) -> Array:
+    """The array with one row replaced; unchanged if the index is out of range."""
+    return array.at[index].set(value, mode="drop", wrap_negative_indices=False)
+
+
 def gather_back(values: Array, index: Any, size: int) -> Array:
     """The transpose of `take`: for each position, the sum of the values at that index."""
-    if isinstance(index, np.ndarray) and np.array_equal(index.ravel(), np.arange(size)) and values.size == size:
+    if _is_every(index, size) and values.size == size:
         return values.ravel()
-    hits = jnp.where(pad_axes(index, 1) == positions(size), values[..., None], 0)
-    return hits.reshape(-1, size).sum(0, dtype=values.dtype)
+    index, values = jnp.broadcast_arrays(index, values)
+    return add_at(jnp.zeros(size, values.dtype), index, values)
 
 
 def first_true(mask: Bool[Array, " size"], count: int) -> Int[Array, " count"]:
@@ -55,6 +73,12 @@ def where_tree(condition: Any, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda new, old: jnp.where(condition, new, old).astype(old.dtype), new, old)
 
 
+def either(condition: Flag, then: Any, otherwise: Any) -> Any:
+    """As `where_tree`. But the compiled engine skips whatever only one side needs, when no replicate takes that side."""
+    then = jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), then, otherwise)
+    return lax.cond(condition, lambda: then, lambda: otherwise)
+
+
 def _priorities(size: int, luck: Luck | None) -> Int[Array, " size"]:
     """Distinct numbers in an order that `luck` shuffles, each with its position in the low bits."""
     if luck is None:
@@ -68,22 +92,23 @@ def _position_bits(size: int) -> int:
     return (1 << size.bit_length()) - 1
 
 
-def lesser_pair(a: Any, b: Any) -> tuple[Array, Array]:
-    """The lesser of two (value, priority) pairs. A NaN value spreads."""
-    first = (a[0] < b[0]) | (a[0] == b[0]) & (a[1] < b[1])
-    return jnp.minimum(a[0], b[0]), jnp.where(first, a[1], b[1])
-
-
 def argmin(values: Float[Array, " size"], luck: Luck | None = None) -> Index:
     """The position of the smallest value. `luck` breaks ties; a NaN gives a position out of range."""
-    pairs = lax.stop_gradient(values), _priorities(len(values), luck)
-    least, priority = lax.reduce(pairs, (np.array(np.inf, values.dtype), np.int32(2**31 - 1)), lesser_pair, [0])
-    return jnp.where(jnp.isnan(least), len(values), priority & _position_bits(len(values)))
+    return _position_of(values.min(), values, luck)
 
 
 def argmax(values: Float[Array, " size"], luck: Luck | None = None) -> Index:
     """As `argmin`, for the largest value."""
-    return argmin(-values, luck)
+    return _position_of(values.max(), values, luck)
+
+
+def _position_of(value: Scalar, values: Float[Array, " size"], luck: Luck | None) -> Index:
+    size, equal = len(values), values == value
+    # This sum is below twice the size only if there is no tie, so one pass both finds a position and checks it.
+    kind = jnp.int64 if values.dtype == jnp.float64 else jnp.int32 if size < 2**15 else jnp.float32  # it cannot wrap
+    found = jnp.where(equal, lax.iota(kind, size) + size, 0).sum(dtype=kind)
+    luckiest = jnp.where(equal, _priorities(size, luck), 2**31 - 1).min() & _position_bits(size)
+    return either(found >= 2 * size, luckiest, jnp.where(found > 0, found - size, size).astype(jnp.int32))
 
 
 def ranks(values: Float[Array, " size"], luck: Luck | None = None) -> Int[Array, " size"]:
@@ -95,23 +120,31 @@ def ranks(values: Float[Array, " size"], luck: Luck | None = None) -> Int[Array,
     return ahead.sum(0, dtype=jnp.int32)
 
 
+def largest(values: Float[Array, " size"], count: int, luck: Luck | None = None) -> Bool[Array, " size"]:
+    """`ranks(values, luck) < count`, with no sorting."""
+    if 2 * count > len(values):
+        return ~_largest(-values, len(values) - count, ~_priorities(len(values), luck))
+    return _largest(values, count, _priorities(len(values), luck))
+
+
+def _largest(values: Float[Array, " size"], count: int, priorities: Int[Array, " size"]) -> Bool[Array, " size"]:
+    """Among equal values, the least priorities win."""
+    if count == 0:
+        return jnp.zeros(len(values), bool)
+    least = lax.top_k(lax.stop_gradient(values), count)[0][-1]
+    above, level = values > least, values == least
+    places = count - above.sum(dtype=jnp.int32)
+    claims = jnp.where(level, ~priorities, np.iinfo(np.int32).min)
+    lucky = level & (claims >= take(lax.top_k(claims, count)[0], places - 1))
+    return above | either(level.sum(dtype=jnp.int32) > places, lucky, level)
+
+
 def draw(weights: Float[Array, " size"], uniform: Scalar) -> Index:
     """A position with probability proportional to its weight; -1 unless the weights have a positive sum."""
-    total = weights.sum()
-    return jnp.where((total > 0) & (total < jnp.inf), _locate(weights, uniform * total), -1)
-
-
-def _locate(weights: Float[Array, " size"], point: Scalar) -> Index:
-    """The entry whose stretch holds `point` when the weights are laid end to end."""
-    size = len(weights)
-    # Entry i is in group i % FAN: pick a group, then search it alone.
-    table = jnp.pad(weights, (0, -size % FAN)).reshape(-1, FAN) if size > FAN else weights[None]
-    group, before, start = jnp.int32(0), jnp.zeros_like(point), jnp.zeros_like(point)
-    for position, weight in enumerate(table.sum(0)):
-        reached = (point >= start) & (weight > 0)  # so that rounding never picks a weight of zero
-        group, before = jnp.where(reached, position, group), jnp.where(reached, start, before)
-        start += weight
-    return group + FAN * _locate(take(table.T, group), point - before) if size > FAN else group
+    ends = jnp.cumsum(weights)
+    total = ends[-1]
+    reached = (ends - weights <= uniform * total) & (weights > 0)  # so that rounding never picks a weight of zero
+    return jnp.where((total > 0) & (total < jnp.inf), jnp.where(reached, positions(len(weights)), -1).max(), -1)
 
 
 def apportion(total: Index, weights: Float[Array, " size"], uniform: Scalar) -> Int[Array, " size"]:

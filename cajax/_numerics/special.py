@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -23,11 +22,16 @@ def floats(*values: Any) -> list[Array]:
 
 
 def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:
-    """Lowest power first. Estrin's scheme: its short chains of products keep the processor busy."""
-    if len(coefficients) == 1:
-        return coefficients[0]
-    pairs = [low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
-    return _polynomial([*pairs, *coefficients[2 * len(pairs) :]], x * x)
+    """Lowest power first."""
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients[::-1])
+
+
+@functools.cache
+def atanh_remainder(reach: float, terms: int) -> list[float]:
+    """A polynomial P with 2 atanh(s) = 2 s + s^3 P(s^2) for |s| up to `reach`. It needs fewer terms than Taylor's."""
+    taylor = np.polynomial.Polynomial([2 / (2 * k + 3) for k in range(20)])
+    economised = taylor.convert([0, reach**2], np.polynomial.Chebyshev).truncate(terms)
+    return economised.convert(kind=np.polynomial.Polynomial).coef.tolist()
 
 
 @jax.custom_jvp
@@ -43,8 +47,8 @@ def deviance(x: Array, m: Array, difference: Array) -> Array:
     near = lax.bitcast_convert_type(m_bits + octaves, x.dtype)
     exponent = lax.shift_right_logical(octaves, jnp.asarray(info.bits - 32, integer)).astype(jnp.int32)
     step = jnp.where(octaves == 0, difference, x - near)
-    s = step * (1 / (x + near))  # XLA would end its loop at a quotient that is read twice
-    series = _polynomial([2 / (2 * k + 3) for k in range(info.nmant // 5)], s * s)
+    s = step / (x + near)
+    series = _polynomial(atanh_remainder(0.2, 7 if info.bits == 64 else 3), s * s)
     whole = exponent.astype(x.dtype) * (math.log(2) / 2 ** (info.nmant + 32 - info.bits))
     value = s * step + (m - near) + x * (whole + s * s * s * series)
     return jnp.where(x == 0, m, jnp.where(m == 0, jnp.inf, value))
@@ -61,6 +65,8 @@ def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
 @functools.cache
 def _mills_coefficients(degree: int) -> list[float]:
     """Q(z) exp(z^2 / 2) (z + 4) as a polynomial in (z - 4) / (z + 4), for z >= 0."""
+
+    import scipy.special  # slow, and only posterior errors need it
 
     def target(t: Any) -> Any:
         z = 4 * (1 + t) / (1 - t)
@@ -82,6 +88,4 @@ def normal_tails(z: Float[Array, " size"]) -> tuple[Float[Array, " size"], Scala
 def log_normal_tails(z: Float[Array, " size"]) -> Scalar:
     """log of the sum of P(N(0, 1) > z)."""
     tails, shift = normal_tails(z)
-    total = tails.sum()
-    log_total = total - 1 - deviance(jnp.ones_like(total), total, 1 - total)  # jnp.log would not vectorise
-    return log_total - shift
+    return jnp.log(tails.sum()) - shift

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from cajax._checks import InputError, integer, number
-from cajax._numerics.select import argmax, first_true, positions, ranks
+from cajax._numerics.select import argmax, first_true, largest, positions, ranks
 from cajax._pitfalls import Either, Overtake, Pitfalls, Together
 from cajax._queries.base import Query, every, limit_pitfalls, require_two
 from cajax._types import Answer, Luck, Values
@@ -56,7 +56,7 @@ class TopM(Query):
     m: int = eqx.field(static=True)
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
-        return ranks(self.sign * means, luck) < self.m
+        return largest(self.sign * means, self.m, luck)
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         # Pair each arm of the smaller side with every arm, and mask that side out.
@@ -109,9 +109,8 @@ class AllGood(Query):
         arms = every(len(means))
         distinct = arms[:, None] != arms
         falls = Overtake(arms[None], arms[:, None], self.epsilon, self.sign, valid=answer[:, None] & distinct)
-        # A bad arm turns good only by coming within epsilon of every other.
-        rivals = (~answer[:, None] & distinct)[:, None]
-        rises = Overtake(arms[:, None, None], arms[None, None], -self.epsilon, self.sign, valid=rivals)
+        # A bad arm turns good only by coming within epsilon of every arm. All bad arms share that list of rivals.
+        rises = Overtake(arms[:, None, None], arms[None, None], -self.epsilon, self.sign)
         return Either((falls, Together(rises, valid=~answer)))
 
     def check(self, shape: tuple[int, ...]) -> None:

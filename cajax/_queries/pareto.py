@@ -1,11 +1,14 @@
 """The Pareto set of arms with several objectives."""
 
+import functools
 import itertools
 import math
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from cajax._checks import InputError, integer
@@ -89,6 +92,7 @@ def _comparisons(front: int, objectives: int) -> int:
     return math.comb(front + objectives - 1, front) * objectives * front
 
 
+@jax.jit  # traced once, so that every reader in a round shares one copy of its loop
 def _cells(front: Float[Array, "front objectives"], present: Bool[Array, " front"]) -> tuple[Array, Array]:
     """The assignments of objectives to the front that can be cheapest, as cells by objectives by front; and
     which cells exist.
@@ -98,18 +102,31 @@ def _cells(front: Float[Array, "front objectives"], present: Bool[Array, " front
     each such usage is enough (Crepon, Garivier and Koolen 2024). They are built up one arm at a time.
     """
     size, objectives = front.shape
-    usages: list[tuple[int, ...]] = [()]
-    totals, members = jnp.zeros(1, front.dtype), jnp.zeros((1, objectives), jnp.int32)
-    for slot in range(size):
-        place = {usage: i for i, usage in enumerate(usages)}
-        usages = list(itertools.combinations_with_replacement(range(objectives), slot + 1))
-        best, chosen = jnp.full(len(usages), jnp.inf, front.dtype), jnp.zeros((len(usages), objectives), jnp.int32)
-        for o in range(objectives):
-            before = np.array([place[u[: u.index(o)] + u[u.index(o) + 1 :]] if o in u else -1 for u in usages])
+
+    def add_arm(cells: tuple[Array, Array], arm: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+        (totals, members), (slot, scores, real, parents) = cells, arm
+        best, chosen = jnp.full_like(totals, jnp.inf), jnp.zeros_like(members)
+        for o, before in enumerate(parents):
             # An empty slot uses the first objective, at no cost.
-            total = totals[before] + jnp.where(present[slot], front[slot, o], jnp.inf if o else 0)
+            total = totals[before] + jnp.where(real, scores[o], jnp.inf if o else 0)
             better = (before >= 0) & (total < best)
-            joined = members[before] | jnp.where(present[slot] & (positions(objectives) == o), 1 << slot, 0)
+            joined = members[before] | jnp.where(real & (positions(objectives) == o), 1 << slot, 0)
             best, chosen = jnp.where(better, total, best), jnp.where(better[:, None], joined, chosen)
-        totals, members = best, chosen
+        return (best, chosen), None
+
+    parents = _parents(size, objectives)
+    start = jnp.zeros(parents.shape[-1], front.dtype), jnp.zeros((parents.shape[-1], objectives), jnp.int32)
+    (totals, members), _ = lax.scan(add_arm, start, (positions(size), front, present, parents))
     return (members[..., None] >> positions(size)) & 1 == 1, totals < jnp.inf
+
+
+@functools.cache
+def _parents(size: int, objectives: int) -> np.ndarray:
+    """For each slot, objective and usage: the usage of the earlier slots that this one adds to; -1 if none."""
+    usages = [list(itertools.combinations_with_replacement(range(objectives), used)) for used in range(size + 1)]
+    parents = np.full((size, objectives, len(usages[-1])), -1, np.int32)
+    for slot, (earlier, later) in enumerate(itertools.pairwise(usages)):
+        place = {usage: i for i, usage in enumerate(later)}
+        for (i, usage), o in itertools.product(enumerate(earlier), range(objectives)):
+            parents[slot, o, place[tuple(sorted((*usage, o)))]] = i
+    return parents

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import lax
 
-from cajax._numerics.select import argmin, positions
+from cajax._numerics.select import argmin, either, positions
 from cajax._types import Counts, Index
 from cajax._view import Snapshot
 
@@ -34,8 +34,8 @@ def forced_counts(pulls: Index, arms: int) -> Counts:
 def starved_arm(view: Snapshot) -> Index:
     """The least pulled arm if its count is at most sqrt(n) - K / 2, or -1 (Garivier and Kaufmann 2016)."""
     floor = jnp.sqrt(view.pulls.astype(view.weights.dtype)) - view.problem.arms / 2
-    return jnp.where(view.weights.min() <= floor, argmin(view.weights, view.luck), -1)
+    return either(view.weights.min() > floor, -1, argmin(view.weights, view.luck))
 
 
 def unless_forced(forced: Index, arm: Index) -> Index:
-    return jnp.where(forced >= 0, forced, arm)
+    return either(forced >= 0, forced, arm)

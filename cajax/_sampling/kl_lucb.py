@@ -60,4 +60,4 @@ class KLLUCB(Rule):
             means, towards, kl = given
             return jnp.sqrt(family.kl(means, means + towards * radius)) - jnp.sqrt(kl)
 
-        return increasing_root(excess, jnp.zeros_like(reach), reach, (means, towards, kl))
+        return increasing_root(excess, jnp.zeros_like(reach), reach, reach / 2, (means, towards, kl))

@@ -18,7 +18,10 @@ class PAN(Rule):
         return view.ids_weights(view.detect(view.luck))
 
     def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
-        arm, _ = super().select(view, state, dice)
+        if type(self).propensities is PAN.propensities:
+            arm = view.ids_draw(view.detect(view.luck), dice.uniform())
+        else:  # a subclass has its own
+            arm, _ = super().select(view, state, dice)
         return unless_forced(forced_arm(view.pulls, view.problem.arms), arm), state
 
     def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:

@@ -1,0 +1,230 @@
+"""The two forms that an array takes: a formula for its entries, or a buffer in memory."""
+
+import abc
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cajax._compiler.code import Code, Index, Position, plus, ravel, times, unravel
+from cajax._compiler.values import BOOL, INT32, INT64, Value, where
+
+ALIGNMENT = 64  # bytes in a cache line
+_BYTE = np.dtype("uint8")
+
+
+class Type(NamedTuple):
+    """One lane's shape and dtype, and whether the lanes may differ."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    varying: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclasses.dataclass(eq=False)
+class Array(abc.ABC):
+    code: Code
+    type: Type
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.type.shape
+
+    def __getitem__(self, index: Index) -> Value:
+        """The entry at an index that lies within the shape. Each lane may have its own."""
+        index = tuple(0 if size == 1 else position for position, size in zip(index, self.shape, strict=True))
+        return self._entry(index)
+
+    def visit(self, function: Callable[[Index, Value], object]) -> None:
+        """`function(index, entry)` for each entry."""
+        self.code.each(self.shape, lambda index: function(index, self[index]))
+
+    @abc.abstractmethod
+    def _entry(self, index: Index) -> Value: ...
+
+    def _selected(self, index: Index) -> Value | None:
+        """The entry by selecting, if the lanes' positions differ along a short axis."""
+        for axis, position, size in _varying_axes(index, self.shape):
+            if size <= self.code.short_axis:
+                found, *others = (self[(*index[:axis], i, *index[axis + 1 :])] for i in range(size))
+                for i, entry in enumerate(others, 1):
+                    found = where(position.eq(i), entry, found)
+                return found
+        return None
+
+
+@dataclasses.dataclass(eq=False)
+class Formula(Array):
+    """An array whose entries are computed where they are read. That is how loops are fused."""
+
+    entry: Callable[[Index], Value]
+    view: bool = False
+
+    def _entry(self, index: Index) -> Value:
+        return self.entry(index) if self.view else self.code.once((self, index), lambda: self.entry(index))
+
+
+@dataclasses.dataclass(eq=False)
+class Reshaped(Array):
+    """Another array's entries, in the same order."""
+
+    source: Array
+
+    def visit(self, function: Callable[[Index, Value], object]) -> None:
+        if len(self.shape) > 1:
+            return super().visit(function)
+        # Looping over the source's own axes takes no divisions.
+        return self.source.visit(lambda index, entry: function(unravel(ravel(index, self.source.shape), self.shape), entry))
+
+    def _entry(self, index: Index) -> Value:
+        old = self.source.shape
+        if isinstance(self.source, Buffer):
+            return Buffer(self.code, self.source.type._replace(shape=self.shape), self.source.pointer)[index]
+        if [size for size in old if size > 1] != [size for size in self.shape if size > 1]:
+            return self.source[unravel(ravel(index, self.shape), old)]
+        kept = (position for position, size in zip(index, self.shape, strict=True) if size > 1)
+        return self.source[tuple(next(kept) if size > 1 else 0 for size in old)]
+
+
+@dataclasses.dataclass(eq=False)
+class Buffer(Array):
+    """Entries in row-major order. Those of a varying array are vectors, so the lanes lie side by side."""
+
+    pointer: str
+
+    @property
+    def on_stack(self) -> bool:
+        return self.pointer.startswith("%local")
+
+    def _entry(self, index: Index) -> Value:
+        selected = self._selected(index)
+        return self.load(index) if selected is None else selected
+
+    def load(self, index: Index) -> Value:
+        """What the buffer holds now. Indexing may give what it held when it was first read."""
+        addresses, vector = self._addresses(index)
+        dtype, kind = self._stored_dtype, self.code.type(self._stored_dtype, vector)
+        loaded = [self.code.fresh(f"load {kind}, ptr {at}, align {dtype.itemsize}", dtype, vector) for at in addresses]
+        value = loaded[0] if len(loaded) == 1 else self.code.gather_lanes(loaded)
+        return value.view(BOOL) if self._holds_masks else value.astype(self.type.dtype)
+
+    def update(self, index: Index, value: Value) -> None:
+        """As `store`, by selecting if the lanes' positions differ along a short axis."""
+        for axis, position, size in _varying_axes(index, self.shape):
+            if size <= self.code.short_axis:
+                for i in range(size):
+                    here = (*index[:axis], i, *index[axis + 1 :])
+                    self.update(here, where(position.eq(i), value, self.settled()[here]))
+                return
+        self.store(index, value)
+
+    def store(self, index: Index, value: Value) -> None:
+        addresses, vector = self._addresses(index)
+        value = value.spread().view(self._stored_dtype) if self._holds_masks else value.astype(self._stored_dtype)
+        for lane, address in enumerate(addresses):
+            stored = value.spread() if vector else value.lane(lane)
+            # Unless it is volatile, LLVM may make it a masked store, which is very slow on some processors.
+            self.code.do(f"store {'' if self.on_stack else 'volatile '}{stored}, ptr {address}, align {value.dtype.itemsize}")
+
+    def fill(self, source: Array) -> "Buffer":
+        if not (isinstance(source, Buffer) and source.pointer == self.pointer):
+            source.visit(self.store)
+        return self.settled()
+
+    def settled(self) -> "Buffer":
+        """The same memory, with nothing remembered of what it held before."""
+        return Buffer(self.code, self.type, self.pointer)
+
+    @property
+    def _stored_dtype(self) -> np.dtype:
+        return _stored_dtype(self.type, self.code)
+
+    @property
+    def _holds_masks(self) -> bool:
+        return self.type.dtype == BOOL and self._stored_dtype != _BYTE
+
+    def _addresses(self, index: Index) -> tuple[list[str], bool]:
+        """The entry's one address, or each lane's own; and whether a whole vector lies there."""
+        code, lanes = self.code, self.code.width if self.type.varying else 1
+        own = {axis for axis, _, _ in _varying_axes(index, self.shape)}
+        common = ravel([0 if axis in own else position for axis, position in enumerate(index)], self.shape)
+        base = self._advanced(self.pointer, times(common, lanes))
+        if not own:
+            return [base], self.type.varying
+        offsets = ravel([position if axis in own else 0 for axis, position in enumerate(index)], self.shape)
+        offsets = code.index(times(offsets, lanes)).view("uint32")
+        each = (plus(offsets.lane(lane).astype(INT64), lane % lanes) for lane in range(code.width))
+        return [self._advanced(base, offset) for offset in each], False
+
+    def _advanced(self, pointer: str, entries: Position) -> str:
+        if entries == 0:
+            return pointer
+        step = f"getelementptr {self.code.type(self._stored_dtype, False)}, ptr {pointer}, {self.code.index(entries)}"
+        return self.code.pure(step, INT64, False).name
+
+
+def single(value: Value, type: Type) -> Formula:
+    """The array whose one entry is a value that is already computed."""
+    value = value.spread(type.varying)
+    return Formula(value.code, type, lambda _: value)
+
+
+def _stored_dtype(type: Type, code: Code) -> np.dtype:
+    """Flags are stored as the masks that they are in registers, or else as bytes that are 0 or 1."""
+    if type.dtype != BOOL:
+        return type.dtype
+    return np.dtype(f"int{code.mask_bits}") if type.varying and code.mask_bits > 1 else _BYTE
+
+
+def _varying_axes(index: Index, shape: tuple[int, ...]) -> Iterator[tuple[int, Value, int]]:
+    for axis, (position, size) in enumerate(zip(index, shape, strict=True)):
+        if isinstance(position, Value) and position.varying:
+            yield axis, position, size
+
+
+class Memory:
+    """Buffers. The caller provides two areas: `%scratch` to work in, and `%constants` as laid out here."""
+
+    def __init__(self, code: Code) -> None:
+        self.code, self.scratch_bytes, self.constants = code, 0, bytearray()
+        self._free: dict[int, list[str]] = collections.defaultdict(list)
+
+    def on_stack(self, type: Type) -> Buffer:
+        """A buffer for one entry, which LLVM keeps in registers."""
+        pointer = self.code.name("%local")
+        self.code.prologue.append(f"{pointer} = alloca [{self._bytes(type)} x i8], align {ALIGNMENT}")
+        return Buffer(self.code, type, pointer)
+
+    def allocate(self, type: Type) -> Buffer:
+        size = self._bytes(type)
+        if type.size * self.code.width > np.iinfo(INT32).max:
+            raise MemoryError(f"an array of shape {type.shape} is too large to hold for {self.code.width} lanes")
+        if self._free[size]:
+            return Buffer(self.code, type, self._free[size].pop())
+        self.scratch_bytes += size
+        return Buffer(self.code, type, self._within("%scratch", self.scratch_bytes - size))
+
+    def release(self, buffer: Buffer) -> None:
+        """Let a later array have this one's place, which is likely to be in the cache."""
+        self._free[self._bytes(buffer.type)].append(buffer.pointer)
+
+    def constant(self, data: np.ndarray) -> Buffer:
+        pointer = self._within("%constants", len(self.constants))
+        self.constants += data.tobytes() + bytes(-data.nbytes % ALIGNMENT)
+        return Buffer(self.code, Type(data.shape, data.dtype, False), pointer)
+
+    def _within(self, area: str, offset: int) -> str:
+        pointer = self.code.name("%buffer")
+        self.code.prologue.append(f"{pointer} = getelementptr i8, ptr {area}, i64 {offset}")
+        return pointer
+
+    def _bytes(self, type: Type) -> int:
+        size = type.size * _stored_dtype(type, self.code).itemsize * (self.code.width if type.varying else 1)
+        return size + -size % ALIGNMENT

@@ -1,0 +1,106 @@
+"""Special functions. LLVM would call the C library for each lane in turn, so the common ones are spelled out.
+
+Numbers below the normal range count as zero here, as they do in XLA.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cajax._compiler.values import Value, intrinsic, maximum, minimum, multiply_add, where
+from cajax._numerics.special import atanh_remainder
+
+_LOG_2_HIGH = 0.693359375  # it has few digits, so that its multiples are exact
+_LOG_2_LOW = -2.1219444005469058e-4
+# Giles (2010), "Approximating the erfinv function", lowest power first.
+_ERF_INV_CENTRE = (1.50140941, 0.246640727, -4.17768164e-3, -1.25372503e-3, 2.1858087e-4)
+_ERF_INV_CENTRE += (-4.39150654e-6, -3.5233877e-6, 3.43273939e-7, 2.81022636e-8)
+_ERF_INV_TAILS = (2.83297682, 1.00167406, 9.43887047e-3, -7.6224613e-3, 5.73950773e-3)
+_ERF_INV_TAILS += (-3.67342844e-3, 1.34934322e-3, 1.00950558e-4, -2.00214257e-4)
+
+
+def from_c(name: str, *arguments: Value) -> Value:
+    """A function of the C library, for each lane in turn and in double precision."""
+    code, double = arguments[0].code, np.dtype("float64")
+    code.declare(name, "double", ["double"] * len(arguments))
+    wide = [argument.astype(double) for argument in arguments]
+
+    def call(lane: int) -> Value:
+        return code.pure(f"call double @{name}({', '.join(str(x.lane(lane)) for x in wide)})", double, False)
+
+    varying = any(argument.varying for argument in arguments)
+    result = code.gather_lanes([call(lane) for lane in range(code.width)]) if varying else call(0)
+    return result.astype(arguments[0].dtype)
+
+
+def _polynomial(coefficients: Sequence[float | Value], x: Value) -> Value:
+    """Lowest power first. Estrin's scheme: its short chains of products keep the processor busy."""
+    if len(coefficients) == 1:
+        return x.like(coefficients[0])
+    pairs = [multiply_add(x, high, low) for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    return _polynomial([*pairs, *coefficients[2 * len(pairs) :]], x * x)
+
+
+def _integers(x: Value) -> np.dtype:
+    return np.dtype(f"int{8 * x.dtype.itemsize}")
+
+
+def log(x: Value) -> Value:
+    """With x = 2^e (1 + s) / (1 - s) and |s| < 0.172, it is e log 2 + 2 atanh(s)."""
+    info, integers = np.finfo(x.dtype), _integers(x)
+    root_half = np.array(0.5**0.5, x.dtype).view(integers)[()]
+    bits = x.view(integers) - root_half
+    mantissa = ((bits & 2**info.nmant - 1) + root_half).view(x.dtype)
+    # Written into the low bits of a float, the exponent needs no conversion, which AVX2 lacks for 64 bits.
+    bias, unit = info.maxexp - 1, np.array(2.0**info.nmant, x.dtype)
+    exponent = ((bits + (bias << info.nmant)) >> info.nmant | unit.view(integers)[()]).view(x.dtype) - (unit + bias)
+    s = (mantissa - 1) / (mantissa + 1)
+    series = _polynomial([2, *atanh_remainder(0.172, 7 if info.bits == 64 else 3)], s * s)
+    result = multiply_add(exponent, math.log(2), s * series)
+    return where(x > 0, where(x < np.inf, result, x), where(x.eq(0), -np.inf, x.like(np.nan)))
+
+
+def log1p(x: Value) -> Value:
+    rounded = 1 + x
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + where((rounded > 0) & (rounded < np.inf), lost, 0)
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value, Value]:
+    """Two powers of two and a small y, such that exp(x) is their product times 1 + y.
+
+    One power alone would overflow a little before exp(x) does.
+    """
+    info, integers = np.finfo(x.dtype), _integers(x)
+    reach = (info.maxexp + 2) * math.log(2)
+    x = minimum(maximum(x, -reach), reach)
+    rounder = 1.5 * 2.0**info.nmant  # adding it leaves the nearest integer in the low bits
+    shifted = multiply_add(x, 1 / math.log(2), rounder)
+    octaves = shifted - rounder
+    rest = multiply_add(octaves, -_LOG_2_LOW, multiply_add(octaves, -_LOG_2_HIGH, x))
+    series = _polynomial([1 / math.factorial(k) for k in range(1, 14 if info.bits == 64 else 8)], rest)
+    both = shifted.view(integers) - np.array(rounder, x.dtype).view(integers)[()] + 2 * (info.maxexp - 1)
+    first, second = ((biased << info.nmant).view(x.dtype) for biased in (both >> 1, both - (both >> 1)))
+    return first, second, rest * series
+
+
+def exp(x: Value) -> Value:
+    first, second, y = _exp_parts(x)
+    return multiply_add(y, first, first) * second
+
+
+def expm1(x: Value) -> Value:
+    first, second, y = _exp_parts(x)
+    scale = first * second
+    return where(x > 1, exp(x) - 1, multiply_add(y, scale, scale - 1))
+
+
+def erf_inv(x: Value) -> Value:
+    """For float32."""
+    w = -log((1 - x) * (1 + x))
+    central = w < 5
+    pairs = zip(_ERF_INV_CENTRE, _ERF_INV_TAILS, strict=True)
+    coefficients = [where(central, x.like(centre), tails) for centre, tails in pairs]
+    ratio = _polynomial(coefficients, where(central, w - 2.5, intrinsic("sqrt", w) - 3))
+    return where(abs(x).eq(1), np.inf, ratio) * x

@@ -1,0 +1,284 @@
+"""From a jaxpr to a graph: calls are inlined, equal operations merged, and every loop becomes a "while"."""
+
+import collections
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from cajax._compiler.nodes import Body, Node, UnsupportedError, border, operands, reachable
+from cajax._compiler.spellings import spelling
+from cajax._compiler.values import BOOL, INT32
+from cajax._jaxprs import called, scan_arity
+
+_IDENTITIES = {"copy", "device_put", "name", "optimization_barrier", "random_clone", "stop_gradient"}
+_RESHAPES = {"broadcast_in_dim", "reshape", "squeeze"}
+_NEUTRAL = {"add": 0, "or": 0, "mul": 1}
+_KEY = np.dtype("uint64")
+
+
+class Graph:
+    """Makes nodes. Asked twice for the same one, it gives the first again."""
+
+    def __init__(self) -> None:
+        self._made: dict[Any, Any] = {}
+        self._depth = 1  # of the loop being built; the first is the kernel's own, over groups of lanes
+        self._guarded = False  # inside a branch or a loop, which may never run
+
+    def constant(self, value: Any, dtype: np.dtype | None = None) -> Node:
+        if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
+            return self._random_wrap(self.constant(jax.random.key_data(value)))
+        data = np.asarray(value, dtype)
+        if data.size > 1 and (data == data.flat[0]).all():
+            return self._filled(data.flat[0], data.shape, data.dtype)
+        key = data.shape, data.dtype, data.tobytes()
+        return self._once(key, lambda: Node("constant", (), data.shape, data.dtype, {"data": data}, 0))
+
+    def node(self, op: str, inputs: Sequence[Node], shape: Sequence[int], dtype: np.dtype, /, **params: Any) -> Node:
+        shape = tuple(map(int, shape))
+        if 0 in shape:
+            return self.constant(np.zeros(shape, dtype))
+        if (simpler := self._simplified(op, inputs, shape, dtype, params)) is not None:
+            return simpler
+        depth = max((node.depth for node in inputs), default=0)
+        key = op, tuple(inputs), shape, dtype, *map(_hashable, params.values())
+        return self._once(key, lambda: Node(op, tuple(inputs), shape, dtype, params, depth, inputs))
+
+    def inline(self, jaxpr: Any, arguments: Sequence[Node]) -> list[Node]:
+        """The results of a jaxpr, closed or not."""
+
+        def build() -> list[Node]:
+            inner = getattr(jaxpr, "jaxpr", jaxpr)
+            constants = zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True)
+            nodes = {var: self._typed_constant(value, var.aval) for var, value in constants}
+            nodes.update(zip(inner.invars, arguments, strict=True))
+
+            def read(atom: Any) -> Node:
+                return self._typed_constant(atom.val, atom.aval) if isinstance(atom, core.Literal) else nodes[atom]
+
+            for equation in inner.eqns:
+                results = self._equation(equation, list(map(read, equation.invars)))
+                nodes.update(zip(equation.outvars, results, strict=True))
+            return list(map(read, inner.outvars))
+
+        return self._once((jaxpr, tuple(arguments), self._depth, self._guarded), build)
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def _equation(self, equation: core.JaxprEqn, inputs: list[Node]) -> Sequence[Node]:
+        name, params = equation.primitive.name, equation.params
+        if (inner := called(equation)) is not None:
+            return self.inline(inner, inputs)
+        if name in _IDENTITIES:
+            return inputs
+        types = [(var.aval.shape, dtype_of(var.aval)) for var in equation.outvars if hasattr(var.aval, "dtype")]
+        if (spelled := spelling(equation)) is not None:
+            return self.inline(spelled, inputs)
+        match name:
+            case "scan":
+                return self._scan(inputs, types, params, *scan_arity(equation))
+            case "while":
+                return self._while(inputs, **params)
+            case "cond":
+                return self._cond(inputs[0], inputs[1:], types, params["branches"])
+            case "random_wrap":
+                return [self._random_wrap(*inputs)]
+            case "random_unwrap":
+                return [self._random_unwrap(*inputs)]
+            case "threefry2x32":
+                return [self.node("threefry_word", inputs, *types[word], word=word) for word in (0, 1)]
+            case "platform_index":
+                suits = [platforms is None or "cpu" in platforms for platforms in params["platforms"]]
+                return [self.constant(suits.index(True), INT32)]
+        if equation.effects or len(types) < len(equation.outvars):  # it must not vanish as unused
+            raise UnsupportedError(f"the primitive {name}")
+        if (combine := params.get("jaxpr" if name == "reduce" else "update_jaxpr")) is not None:
+            params = params | {"combine": self._once(combine, functools.partial(self._combiner, combine))}
+        if not equation.primitive.multiple_results:
+            return [self.node(name, inputs, *types[0], **params)]
+        whole = self.node(name, inputs, (), BOOL, **params, types=tuple(types))
+        return [self.node("part", [whole], *type, number=i) for i, type in enumerate(types)]
+
+    def _simplified(self, op: str, inputs: Sequence[Node], shape: Any, dtype: np.dtype, params: Any) -> Node | None:
+        """An equal node that exists already, so that nothing is stored only to be copied."""
+        fills = [_fill(node) for node in inputs]
+        same = None
+        if op in _RESHAPES or op in ("convert_element_type", "slice"):
+            same = inputs[0] if params.get("dimensions") is None or op == "squeeze" else None
+        elif op.startswith("reduce_") and params.get("axes") == ():
+            same = inputs[0]
+        elif op in _NEUTRAL and _NEUTRAL[op] in fills:
+            same = inputs[1 - fills.index(_NEUTRAL[op])]
+        elif op == "and" and dtype == BOOL and True in fills:
+            same = inputs[1 - fills.index(True)]
+        elif op == "select_n" and fills[0] in range(len(inputs) - 1):
+            same = inputs[1 + int(fills[0])]
+        if same is not None and (same.shape, same.dtype) == (shape, dtype):
+            return same
+        if op == "convert_element_type" and fills[0] is not None and (dtype.kind == "f" or inputs[0].dtype.kind != "f"):
+            return self._filled(fills[0], shape, dtype)
+        return None
+
+    def _filled(self, value: Any, shape: Sequence[int], dtype: np.dtype) -> Node:
+        with np.errstate(over="ignore"):
+            return self._broadcast(self.constant(np.asarray(value).astype(dtype)), shape)
+
+    def _broadcast(self, node: Node, shape: Sequence[int]) -> Node:
+        """To a shape with more axes at the end."""
+        axes = tuple(range(len(node.shape)))
+        return self.node("broadcast_in_dim", [node], shape, node.dtype, broadcast_dimensions=axes)
+
+    def _typed_constant(self, value: Any, aval: Any) -> Node:
+        return self.constant(value, dtype_of(aval))
+
+    def _random_wrap(self, words: Node) -> Node:
+        shape, last = words.shape[:-1], len(words.shape) - 1
+        rows = [self._row(words, self.constant(word, INT32), last) for word in (0, 1)]
+        return self.node("join_words", rows, shape, _KEY)
+
+    def _random_unwrap(self, keys: Node) -> Node:
+        shape = *keys.shape, 2
+        word = self.node("iota", [], shape, INT32, dimension=len(keys.shape))
+        return self.node("key_word", [self._broadcast(keys, shape), word], shape, np.dtype("uint32"))
+
+    def _row(self, table: Node, position: Node, axis: int = 0) -> Node:
+        before, after = table.shape[:axis], table.shape[axis + 1 :]
+        starts = [position if i == axis else self.constant(0, INT32) for i in range(len(table.shape))]
+        row = self.node("dynamic_slice", [table, *starts], (*before, 1, *after), table.dtype)
+        return self.node("reshape", [row], (*before, *after), table.dtype)
+
+    def _with_row(self, table: Node, position: Node, row: Node) -> Node:
+        starts = [position, *[self.constant(0, INT32)] * len(row.shape)]
+        row = self.node("reshape", [row], (1, *row.shape), row.dtype)
+        return self.node("dynamic_update_slice", [table, row, *starts], table.shape, table.dtype)
+
+    def _combiner(self, jaxpr: Any) -> Body:
+        arguments = [Node("argument", (), (), dtype_of(var.aval), {}, 0) for var in getattr(jaxpr, "jaxpr", jaxpr).invars]
+        return Body(tuple(arguments), tuple(self.inline(jaxpr, arguments)))
+
+    @contextlib.contextmanager
+    def _inside(self, loops: int) -> Iterator[None]:
+        saved = self._depth, self._guarded
+        self._depth, self._guarded = self._depth + loops, True
+        yield
+        self._depth, self._guarded = saved
+
+    def _loop(self, start: Sequence[Node], step: Callable[[list[Node]], tuple[Node, Sequence[Node]]]) -> list[Node]:
+        """`step` gives, for a carry, whether to go on and the next carry."""
+        with self._inside(loops=1):
+            carry = [Node("carry", (), node.shape, node.dtype, {}, self._depth) for node in start]
+            going, following = step(carry)
+        inputs = *start, *border([going, *following], lambda node: node.depth <= self._depth)
+        # A loop that may never run is not moved out of those around it, since it may never end either.
+        depth = self._depth if self._guarded else max((node.depth for node in inputs), default=0)
+        whole = Node("while", inputs, (), BOOL, {"going": going, "body": Body(carry, following)}, depth)
+        for node, first, then in zip(carry, start, following, strict=True):
+            node.causes = first, then
+        return [Node("part", (whole,), x.shape, x.dtype, {"number": i}, depth, (x, going)) for i, x in enumerate(carry)]
+
+    def _while(
+        self, inputs: list[Node], cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
+    ) -> list[Node]:
+        fixed = cond_nconsts + body_nconsts
+
+        def step(carry: list[Node]) -> tuple[Node, Sequence[Node]]:
+            (going,) = self.inline(cond_jaxpr, inputs[:cond_nconsts] + carry)
+            following = self.inline(body_jaxpr, inputs[cond_nconsts:fixed] + carry)
+            if not going.shape:
+                return going, following
+            # A loop that has been through vmap has a flag for each entry of its leading axes.
+            cases = [(self._broadcast(going, old.shape), old, new) for old, new in zip(carry, following, strict=True)]
+            some = self.node("reduce_or", [going], (), BOOL, axes=tuple(range(len(going.shape))))
+            return some, [self.node("select_n", case, case[1].shape, case[1].dtype) for case in cases]
+
+        return self._loop(inputs[fixed:], step)
+
+    def _scan(self, inputs: list[Node], types: list[Any], params: Any, fixed: int, carried: int) -> list[Node]:
+        length, tables = params["length"], inputs[fixed + carried :]
+        start = [*inputs[fixed : fixed + carried], *(self._filled(0, *type) for type in types[carried:])]
+
+        def step(carry: list[Node]) -> tuple[Node, Sequence[Node]]:
+            counter, *carry = carry
+            backward = self.node("sub", [self.constant(length - 1, INT32), counter], (), INT32)
+            position = backward if params["reverse"] else counter
+            rows = [self._row(table, position) for table in tables]
+            results = self.inline(params["jaxpr"], inputs[:fixed] + carry[:carried] + rows)
+            filled = [self._with_row(x, position, row) for x, row in zip(carry[carried:], results[carried:], strict=True)]
+            following = self.node("add", [counter, self.constant(1, INT32)], (), INT32)
+            going = self.node("lt", [counter, self.constant(length, INT32)], (), BOOL)
+            return going, [following, *results[:carried], *filled]
+
+        return self._loop([self.constant(0, INT32), *start], step)[1:] if length else start
+
+    def _cond(self, which: Node, inputs: list[Node], types: list[Any], branches: Sequence[Any]) -> list[Node]:
+        if (known := _fill(which)) is not None:
+            return self.inline(branches[min(max(known, 0), len(branches) - 1)], inputs)
+        with self._inside(loops=0):
+            results = [self.inline(branch, inputs) for branch in branches]
+        whole = Node("cond", (which,), (), BOOL, {"branches": results}, 0)
+        whole.depth = max(node.depth for node in operands(whole))
+        return [
+            Node("part", (whole,), *type, {"number": i}, whole.depth, (which, *(each[i] for each in results)))
+            for i, type in enumerate(types)
+        ]
+
+
+def dtype_of(aval: Any) -> np.dtype:
+    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key) and aval.dtype.name == "key<fry>":
+        return _KEY
+    if not isinstance(aval.dtype, np.dtype) or not (aval.dtype.kind in "biu" or aval.dtype.name in ("float32", "float64")):
+        raise UnsupportedError(f"the type {aval.dtype}")
+    return aval.dtype
+
+
+def _fill(node: Node) -> Any:
+    """The number in every entry, if that is known."""
+    while node.op in _RESHAPES:
+        node = node.inputs[0]
+    return node.params["data"].flat[0] if node.op == "constant" and node.size == 1 else None
+
+
+def _hashable(parameter: Any) -> Any:
+    return tuple(parameter) if isinstance(parameter, list) else parameter
+
+
+def analyse(results: Sequence[Node]) -> list[Node]:
+    """Mark the nodes that vary, fuse products into sums, and give all the nodes that the results need."""
+
+    def sources(node: Node) -> list[Node]:
+        inside = [node.params["going"], *node.params["body"].results] if node.op == "while" else []
+        return operands(node) + inside
+
+    nodes = list(reachable(results, sources))
+    effects = collections.defaultdict(list)
+    for node in reachable(nodes, lambda node: node.causes):
+        for cause in node.causes:
+            effects[cause].append(node)
+    for node in reachable((node for node in nodes if node.varying), effects.__getitem__):
+        node.varying = True
+    readers = collections.Counter([*results, *(source for node in nodes for source in sources(node))])
+    for node in nodes:
+        _fuse_product(node, readers)
+    return nodes
+
+
+def _fuse_product(node: Node, readers: collections.Counter[Node]) -> None:
+    """Left to LLVM, this would differ from place to place, and equal numbers would no longer tie."""
+    if node.op not in ("add", "sub", "reduce_sum") or node.dtype.kind != "f":
+        return
+    for i, term in enumerate(node.inputs):
+        if term.op == "mul" and readers[term] == 1 and term.depth == node.depth:
+            if node.op == "reduce_sum":
+                node.op, node.inputs = "sum_of_products", term.inputs
+                node.params = node.params | {"over": term.shape}
+            elif term.shape == node.shape:
+                node.params = {"negated": ("addend", "product")[i] if node.op == "sub" else None}
+                node.op, node.inputs = "multiply_add", (*term.inputs, node.inputs[1 - i])
+            return

@@ -1,0 +1,118 @@
+"""Primitives that are spelled in JAX, by simpler ones."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+from jax.extend.random import threefry_prng_impl as threefry
+from jaxtyping import Array
+
+FEW = 32  # up to this many largest values, keeping them in order beats sorting
+
+
+def spelling(equation: core.JaxprEqn) -> Any:
+    """A closed jaxpr with the meaning of an equation; None if the compiler takes it as it is."""
+    name, avals = equation.primitive.name, tuple(atom.aval for atom in equation.invars)
+    if name not in _SPELLINGS or (name == "erf_inv" and avals[0].dtype == jnp.float32):
+        return None
+    return _traced(equation.primitive, avals, tuple(equation.params.items()), jax.enable_x64.value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _traced(primitive: core.Primitive, avals: Any, params: Any, x64: bool) -> Any:
+    function = primitive.impl if primitive.name == "random_gamma" else _SPELLINGS[primitive.name]
+    examples = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+    return jax.make_jaxpr(functools.partial(function, **dict(params)))(*examples)
+
+
+def _keys(words: Array) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _for_each_key(function: Callable[[Array], Array], keys: Array) -> Array:
+    return functools.reduce(lambda inner, _: jax.vmap(inner), keys.shape, function)(jax.random.key_data(keys))
+
+
+def _random_bits(keys: Array, *, bit_width: int, shape: tuple[int, ...]) -> Array:
+    return _for_each_key(lambda words: threefry.random_bits(words, bit_width, shape), keys)
+
+
+def _random_split(keys: Array, *, shape: tuple[int, ...]) -> Array:
+    return _keys(_for_each_key(lambda words: threefry.split(words, shape), keys))
+
+
+def _random_fold_in(keys: Array, data: Array) -> Array:
+    return _keys(jnp.vectorize(threefry.fold_in, signature="(w),()->(w)")(jax.random.key_data(keys), data))
+
+
+def _random_seed(seeds: Array, **_: Any) -> Array:
+    return _keys(jnp.vectorize(threefry.seed, signature="()->(w)")(seeds))
+
+
+def _erf_inv(x: Array) -> Array:
+    """For float64. Near zero, where 1 - |x| would lose its digits, it is the Maclaurin series."""
+    from jax.scipy.special import ndtri  # slow to import
+
+    y = x * (math.sqrt(math.pi) / 2)
+    series = y * jnp.polyval(np.array([34807 / 178200, 4369 / 22680, 127 / 630, 7 / 30, 1 / 3, 1]), y * y)
+    return jnp.where(abs(x) < 0.04, series, -jnp.sign(x) * ndtri((1 - abs(x)) / 2) / math.sqrt(2))
+
+
+def _descending(x: Array) -> Array:
+    """Integers that fall as x rises. For integers of its own making, it gives x's bits back."""
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return ~x
+    bits = lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}")
+    return ~_flipped_if_negative(bits)
+
+
+def _flipped_if_negative(bits: Array) -> Array:
+    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+
+
+def _top_k(x: Array, *, k: int, axis: int = -1, **_: Any) -> tuple[Array, Array]:
+    """The values and the positions are found apart, so that only what is read gets computed."""
+    rows = jnp.moveaxis(x, axis, 0)
+    keys = _descending(rows)
+    in_order, positions = lax.sort((keys, lax.broadcasted_iota(jnp.int32, keys.shape, 0)), 0, num_keys=1)
+
+    def insert(least: Array, key: Array) -> tuple[Array, None]:
+        ahead = jnp.concatenate([key[None], jnp.maximum(least[:-1], key)])
+        return jnp.minimum(least, ahead), None
+
+    least = in_order[:k]
+    if 0 < k <= FEW and x.dtype != bool:
+        least = lax.scan(insert, jnp.full_like(least, jnp.iinfo(keys.dtype).max), keys)[0]
+    values = lax.bitcast_convert_type(_flipped_if_negative(~least), x.dtype) if keys.dtype != x.dtype else ~least
+    return jnp.moveaxis(values, 0, axis), jnp.moveaxis(positions[:k], 0, axis)
+
+
+def _split(x: Array, *, sizes: tuple[int, ...], axis: int) -> list[Array]:
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [lax.slice_in_dim(x, start, end, axis=axis) for start, end in edges]
+
+
+def _cumlogsumexp(x: Array, *, axis: int, reverse: bool) -> Array:
+    return lax.associative_scan(jnp.logaddexp, x, reverse, axis)
+
+
+_SPELLINGS: dict[str, Any] = {
+    "random_bits": _random_bits,
+    "random_split": _random_split,
+    "random_fold_in": _random_fold_in,
+    "random_seed": _random_seed,
+    "random_gamma": None,  # JAX's own implementation of it is written in JAX
+    "erf_inv": _erf_inv,
+    "top_k": _top_k,
+    "split": _split,
+    "unstack": lambda x, *, axis: [lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])],
+    "stack": lambda *parts, axis: lax.concatenate([lax.expand_dims(part, [axis]) for part in parts], axis),
+    "cumlogsumexp": _cumlogsumexp,
+}

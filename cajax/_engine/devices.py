@@ -1,0 +1,54 @@
+"""The devices that the `xla` engine runs on, and how arrays are shared out among them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "replicates"
+CPU_BYTES = 2**28  # a CPU reports no limit, and gains nothing from more
+
+
+def local_devices() -> tuple[Any, ...]:
+    """The device that `jax.default_device` chose, or else all the local ones."""
+    chosen = jax.default_device.value
+    if chosen is None or isinstance(chosen, str):
+        return tuple(jax.local_devices(backend=chosen))
+    return (chosen,)
+
+
+def free_bytes(devices: tuple[Any, ...]) -> int:
+    """What JAX may still allocate on the fullest of them."""
+    reports = [device.memory_stats() or {} for device in devices]
+    return min(report.get("bytes_limit", CPU_BYTES) - report.get("bytes_in_use", 0) for report in reports)
+
+
+def everywhere(devices: tuple[Any, ...]) -> NamedSharding:
+    """A whole copy on each device."""
+    return NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec())
+
+
+def split(devices: tuple[Any, ...], tree: Any) -> Any:
+    """For each leaf, an equal part of its last axis on each device."""
+    mesh = everywhere(devices).mesh
+    return jax.tree.map(lambda leaf: NamedSharding(mesh, _last_axis(leaf)), tree)
+
+
+def on_each(devices: tuple[Any, ...], function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function(shared, *parts)`, run by each device on its own parts, so that nothing passes between devices."""
+    if len(devices) == 1:
+        return function
+
+    def run(shared: Any, *parts: Any) -> Any:
+        inputs = PartitionSpec(), *jax.tree.map(_last_axis, parts)
+        outputs = jax.tree.map(_last_axis, jax.eval_shape(function, shared, *parts))
+        mesh = everywhere(devices).mesh
+        return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)(shared, *parts)
+
+    return run
+
+
+def _last_axis(leaf: Any) -> PartitionSpec:
+    return PartitionSpec(*[None] * (leaf.ndim - 1), AXIS)

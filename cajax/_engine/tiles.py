@@ -1,0 +1,113 @@
+"""XLA's programs for a tile, which is as many replicates as one device advances in lockstep."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int
+
+from cajax._engine.devices import everywhere, on_each, split
+from cajax._engine.programs import SPAN, Signature, remembered
+from cajax._engine.rounds import Setting, Standing, Status
+from cajax._engine.stages import Lane, Progress, Span, advance, resume, suspend
+from cajax._engine.unattended import unattended
+from cajax._engine.waves import STRIDE, Stage
+from cajax._types import Flag, Index
+
+Needed = Int[Array, " lanes"]  # the most steps that a loop within a round took; see `unattended`
+
+CPU_WIDTHS = 16, 2**10  # least and most
+ACCELERATOR_WIDTHS = 2**9, 2**18
+LADDER = 8  # each tile is this many times as wide as the next. Each costs a compilation
+FIRST_EFFORT, MORE_EFFORT = 6, 4  # the steps that loops take on an accelerator, and the factor when those are too few
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiles:
+    """The programs for one signature on some devices, which need not be present."""
+
+    signature: Signature
+    devices: tuple[Any, ...]
+
+    @property
+    def on_accelerator(self) -> bool:
+        return self.devices[0].platform != "cpu"
+
+    def program(self, stage: Stage, width: int, effort: int = FIRST_EFFORT) -> jax.stages.Compiled:
+        """From the shared numbers with a span, and `width` lanes for each device, to their progress and `Needed`."""
+        return remembered(_compile, self, stage, width, effort if self.on_accelerator and stage is advance else None)
+
+    def bytes(self, stage: Stage, width: int) -> int:
+        """The memory that a program takes on each device, by XLA's own account."""
+        use: Any = self.program(stage, width).memory_analysis()
+        return use.temp_size_in_bytes + use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
+
+    def widths(self, replicates: int, room: int) -> list[int]:
+        """Widest first: a tile for the bulk that fits in `room` bytes, and narrower ones for the long tail."""
+        least, most = ACCELERATOR_WIDTHS if self.on_accelerator else CPU_WIDTHS
+        wanted, lane_bytes = least, self.bytes(advance, least) / least
+        while wanted < most and 4 * replicates > LADDER * wanted * len(self.devices):
+            wanted *= LADDER
+        widest = min(wanted, _power_of_two_below(room / lane_bytes))
+        # Memory is only roughly in proportion to the width, so the last word is that of the programs themselves.
+        while widest > 1 and (most_bytes := max(self.bytes(stage, widest) for stage in self.signature.stages)) > room:
+            widest = _power_of_two_below(widest * room / most_bytes)
+        narrower = [least * LADDER**i for i in range(most.bit_length()) if 2 * least * LADDER**i < widest]
+        return [widest, *reversed(narrower)]
+
+
+def _power_of_two_below(limit: float) -> int:
+    return 1 << max(int(limit), 1).bit_length() - 1
+
+
+def _compile(tiles: Tiles, stage: Stage, width: int, effort: int | None) -> jax.stages.Compiled:
+    signature, devices = tiles.signature, tiles.devices
+
+    def run(shared: tuple[Setting, Span], tile: Lane) -> tuple[Progress, Needed]:
+        if stage is advance:
+            return _advance(signature.setting(shared[0]), tile, shared[1], effort)
+        return jax.vmap(signature.function(stage), (None, -1), -1)(shared, tile), jnp.zeros_like(tile.progress.status)
+
+    tile = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*x.shape, width * len(devices)), x.dtype), signature.lane)
+    inputs, outputs = (everywhere(devices), split(devices, tile)), split(devices, (tile.progress, tile.left))
+
+    def donating(shared: Any, progress: Progress, rest: Lane) -> Any:
+        return on_each(devices, run)(shared, dataclasses.replace(rest, progress=progress))
+
+    with jax.enable_x64(signature.x64):
+        placed = inputs[0], *apart(inputs[1])
+        jitted = jax.jit(donating, in_shardings=placed, out_shardings=outputs, donate_argnums=1)
+        return jitted.lower((signature.numbers, SPAN), *apart(tile)).compile()
+
+
+def apart(lanes: Lane) -> tuple[Progress, Lane]:
+    """The progress, whose buffers a program may reuse, and the rest."""
+    return lanes.progress, dataclasses.replace(lanes, progress=None)
+
+
+def _advance(shared: Setting, tile: Lane, span: Span, effort: int | None) -> tuple[Progress, Needed]:
+    """As `advance` under `vmap`, but with one count of pulls for all lanes, and a test only after each stride."""
+
+    def each(function: Callable[..., Any], *lanes: Any) -> Any:
+        return jax.vmap(function, -1, -1)(tile, *lanes)
+
+    def step(carry: tuple[Index, Standing, Needed], _: None) -> tuple[tuple[Index, Standing, Needed], None]:
+        pulls, due = carry[0], carry[0] < span.end
+
+        def one(lane: Lane, standing: Standing, needed: Index) -> tuple[Standing, Index]:
+            if effort is None:
+                return lane.replicate(shared).step(standing, pulls, due), needed
+            after, steps = unattended(lambda: lane.replicate(shared).step(standing, pulls, due), effort)
+            return after, jnp.maximum(needed, jnp.where(due & (standing.status == Status.RUNNING), steps, 0))
+
+        return (jnp.where(due, shared.after(pulls), pulls), *each(one, *carry[1:])), None
+
+    def unfinished(carry: tuple[Index, Standing, Needed]) -> Flag:
+        return (carry[0] < span.end) & (carry[1].status == Status.RUNNING).any()
+
+    start = span.start, each(lambda lane: resume(shared, lane)), jnp.zeros_like(tile.progress.status)
+    pulls, standings, needed = lax.while_loop(unfinished, lambda carry: lax.scan(step, carry, length=STRIDE)[0], start)
+    return each(lambda lane, standing: suspend(shared, lane, pulls, standing), standings), needed
