@@ -31,7 +31,7 @@ class Kernel:
         function: a JAX function of two pytrees of arrays.
         shared, lane: examples of them, for one lane. Only their shapes and dtypes matter.
         unroll: False for a function that seldom runs. It is then quicker to compile, and slower.
-        machine: by default, this one. A kernel for another has its `text`, and cannot be called.
+        machine: by default, this one. A kernel for another has its `text`, and must not be run.
 
     Raises:
         UnsupportedError: if the function needs something that the compiler lacks.

@@ -68,8 +68,7 @@ class Machine:
     def load(self, text: str, function: str) -> tuple[int, Any]:
         """A function's address in this process, and what must be kept for it to stay there."""
         code = llvm.ObjectFileRef.from_data(self.assemble(text))
-        # llvmlite's own memory manager keeps the code near its constants, as the small code model needs.
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target(), use_lmm=True)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target())
         engine.add_object_file(code)
         engine.finalize_object()
         return engine.get_function_address(function), engine
@@ -77,4 +76,4 @@ class Machine:
     def _target(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        return llvm.Target.from_triple(self.triple).create_target_machine(self.cpu, self.features, opt=2, reloc="pic", codemodel="small", jit=True)
+        return llvm.Target.from_triple(self.triple).create_target_machine(self.cpu, self.features, opt=2, jit=True)

@@ -56,6 +56,11 @@ def _random_seed(seeds: Array, **_: Any) -> Array:
     return _keys(jnp.vectorize(threefry.seed, signature="()->(w)")(seeds))
 
 
+def _iota_2x32_shape(*, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """The high and low words of a count, which never reaches the high one in an array that a lane can hold."""
+    return jnp.zeros(shape, jnp.uint32), lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+
+
 def _erf_inv(x: Array) -> Array:
     """For float64. Near zero, where 1 - |x| would lose its digits, it is the Maclaurin series."""
     from jax.scipy.special import ndtri  # slow to import
@@ -109,6 +114,7 @@ _SPELLINGS: dict[str, Any] = {
     "random_fold_in": _random_fold_in,
     "random_seed": _random_seed,
     "random_gamma": None,  # JAX's own implementation of it is written in JAX
+    "iota_2x32_shape": _iota_2x32_shape,
     "erf_inv": _erf_inv,
     "top_k": _top_k,
     "split": _split,

@@ -105,7 +105,7 @@ def argmax(values: Float[Array, " size"], luck: Luck | None = None) -> Index:
 def _position_of(value: Scalar, values: Float[Array, " size"], luck: Luck | None) -> Index:
     size, equal = len(values), values == value
     # This sum is below twice the size only if there is no tie, so one pass both finds a position and checks it.
-    kind = jnp.int64 if values.dtype == jnp.float64 else jnp.int32 if size < 2**15 else jnp.float32  # it cannot wrap
+    kind = jnp.result_type(int) if size < 2**15 else jnp.float32  # so that the sum cannot wrap around
     found = jnp.where(equal, lax.iota(kind, size) + size, 0).sum(dtype=kind)
     luckiest = jnp.where(equal, _priorities(size, luck), 2**31 - 1).min() & _position_bits(size)
     return either(found >= 2 * size, luckiest, jnp.where(found > 0, found - size, size).astype(jnp.int32))
