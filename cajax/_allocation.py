@@ -10,11 +10,11 @@ from jax import lax
 from jaxtyping import Array
 
 from cajax._checks import number
+from cajax._host import on_host
 from cajax._instance import Instance
 from cajax._numerics.select import positions, take, where_tree
 from cajax._numerics.special import floats
 from cajax._problem import Problem, unnamed
-from cajax._tracing import on_host
 from cajax._types import Answer, Flag, PerArm, PerPitfall, Scalar, Theta
 from cajax._view import View, normalise
 

@@ -3,12 +3,10 @@
 import contextlib
 import difflib
 import numbers
-import pkgutil
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar
 
-import equinox as eqx
 import numpy as np
 
 T = TypeVar("T")
@@ -33,17 +31,6 @@ class Note(UserWarning):
 
 def note(text: str) -> None:
     warnings.warn(text, Note, stacklevel=2)
-
-
-class Named(eqx.Module):
-    """A part that messages and results refer to by `name`: its class's, unless it sets one."""
-
-    name: ClassVar[str]
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "name" not in vars(cls):
-            cls.name = cls.__name__
 
 
 def number_array(field: str, value: Any, ndim: int) -> np.ndarray:
@@ -111,20 +98,6 @@ def choice(field: str, name: Any, options: Mapping[str, T]) -> T:
     """The option called `name`, in any letter case."""
     known_keys(field, [str(name).lower()], options)
     return options[str(name).lower()]
-
-
-def part_class(field: str, name: Any, options: Mapping[str, type[T]]) -> type[T]:
-    """The built-in class called `name`, or the user's own of that kind at the dotted path `module.Class`."""
-    if not isinstance(name, str) or "." not in name:
-        return choice(field, name, options)
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import the {field} {name!r}: {error}; is its folder on PYTHONPATH?") from None
-    base = next(kind for kind in next(iter(options.values())).__mro__ if Named in kind.__bases__)
-    if not isinstance(found, type) or not issubclass(found, base):
-        raise InputError(f"the {field} {name!r} must be a subclass of {base.__name__}")
-    return cast(type[T], found)
 
 
 def known_keys(field: str, keys: Iterable[str], known: Collection[str]) -> None:

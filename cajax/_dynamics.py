@@ -10,9 +10,9 @@ from jax import lax
 
 from cajax._allocation import optimal_allocation
 from cajax._checks import InputError, integer, number, shares_of
+from cajax._host import on_host
 from cajax._instance import Instance
 from cajax._problem import Problem, unnamed
-from cajax._tracing import on_host
 from cajax._types import Answer, Index, PerArm, Scalar, Theta
 from cajax._view import View, normalise
 

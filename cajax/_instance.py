@@ -8,11 +8,11 @@ import numpy as np
 
 from cajax._checks import InputError, number_array, positive_per_arm, require
 from cajax._families import Family
+from cajax._host import on_host
 from cajax._numerics.select import take
 from cajax._pitfalls import Cross, Pitfalls, parts_of
 from cajax._problem import Problem, unnamed
 from cajax._queries import plain
-from cajax._tracing import on_host
 from cajax._types import Answer, Flag, PerArm, Theta, Values
 from cajax._view import View
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from cajax._checks import InputError, number, positive_per_arm
 from cajax._families import Family
+from cajax._host import on_host
 from cajax._models.base import Model
 from cajax._models.build import family_of, featured_model, independent_model
 from cajax._pitfalls import Cross, Overtake, Pitfalls, parts_of
 from cajax._queries import BestArm, Query
-from cajax._tracing import on_host
 from cajax._types import Answer, Luck, PerArm, Theta
 
 
@@ -141,8 +141,7 @@ def _check_query(model: Model, query: Query) -> None:
                 number(f"level, for {model.family.name} rewards,", level, low, high)
         elif isinstance(parts, Overtake) and parts.margin is not None:
             number(f"epsilon, for {model.family.name} rewards,", np.abs(parts.margin).max(), -np.inf, high - low)
-    with jax.enable_x64(True):
-        model.check_pitfalls(pitfalls)
+    model.check_pitfalls(pitfalls)
 
 
 def _names(field: str, names: Any, size: int) -> tuple[str, ...]:

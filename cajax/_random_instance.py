@@ -6,15 +6,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
 
 from cajax._checks import InputError, blaming
+from cajax._host import each_on_host
 from cajax._instance import Instance, Truth, nearest_pitfall
 from cajax._models.generalised import EDGE
 from cajax._problem import Problem, priced, unnamed
 from cajax._randomness import replicate_keys
 from cajax._threefry import threefry
-from cajax._tracing import on_host
+from cajax._types import Flag, PerArm, Theta
 
 _THETA, _COSTS = 2**32 - 1, 2**32 - 2  # in place of a round number, which never gets this high
 
@@ -45,14 +45,15 @@ class RandomInstance:
 
     def truths(self, seed: int, replicates: np.ndarray) -> Truth:
         """The truths of many replicates, along the last axis."""
-        truths, tied = _truths(unnamed(self.problem), *self._draw(seed, replicates))
+        drawn = jax.tree.map(lambda x: np.moveaxis(x, 0, -1), self._draw(seed, replicates))
+        truths, tied = _truths(unnamed(self.problem), drawn)
         low, high = self.problem.model.family.means
         inside = (truths.means > low + EDGE) & (truths.means < min(high - EDGE, 1 / EDGE))
-        doubtful = tied | ~(inside.reshape(len(tied), -1).all(1) & (truths.costs > 0).all(1))
+        doubtful = tied | ~(inside.reshape(-1, len(tied)).all(0) & (truths.costs > 0).all(0))
         for replicate in replicates[doubtful]:
             with blaming(f"the random instance of replicate {replicate}"):
                 self.instance(seed, replicate)
-        return jax.tree.map(lambda x: np.moveaxis(x, 0, -1), truths)
+        return truths
 
     def _draw(self, seed: int, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         model, keys = self.problem.model, replicate_keys(seed, replicates)[..., None]
@@ -75,10 +76,9 @@ def _priced(problem: Problem, prices: Any) -> Problem:
     return problem if prices is None else priced(problem, prices)
 
 
-@on_host
-def _truths(problem: Problem, thetas: Any, prices: Any) -> tuple[Any, Any]:
-    def one(drawn: Any) -> tuple[Truth, Any]:
-        truth = Truth.at(_priced(problem, drawn[1]), drawn[0])
-        return truth, nearest_pitfall(problem, truth)[1]
-
-    return lax.map(one, (thetas, prices))
+@each_on_host
+def _truths(problem: Problem, drawn: tuple[Theta, PerArm | None]) -> tuple[Truth, Flag]:
+    """A truth, and whether it has a tie."""
+    theta, prices = drawn
+    truth = Truth.at(_priced(problem, prices), theta)
+    return truth, nearest_pitfall(problem, truth)[1]

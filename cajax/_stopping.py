@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import ndtri
 
-from cajax._checks import Named, number
+from cajax._checks import number
 from cajax._instance import Truth
+from cajax._named import Named
 from cajax._problem import Problem
 from cajax._types import Flag, Scalar
 from cajax._view import Snapshot, View
@@ -84,6 +84,8 @@ class PosteriorOracle(Stop):
     delta: Any = delta_field()
 
     def reached(self, view: Snapshot, truth: Truth, running: Flag) -> Flag:
+        from jax.scipy.special import ndtri  # slow, and a live experiment has no use for it
+
         def exact() -> Flag:
             return truth.accepts(view.answer) & (view.log_posterior_error() <= jnp.log(self.delta))
 

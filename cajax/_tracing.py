@@ -1,8 +1,6 @@
 """Which parts of a configuration are traced. Floats are, so that changing a number never recompiles."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -17,16 +15,9 @@ def as_arrays(tree: T) -> T:
     return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf, tree)
 
 
-def on_host(function: Callable[..., T]) -> Callable[..., T]:
-    """`function` compiled, run in float64 whatever the caller's settings, and giving NumPy."""
-    compiled = eqx.filter_jit(function)
-
-    @functools.wraps(function)
-    def run(*arguments: Any) -> T:
-        with jax.enable_x64(True):
-            return jax.device_get(compiled(*as_arrays(arguments)))
-
-    return run
+def shapes_of(tree: T) -> T:
+    """The tree with only the shape and dtype of each array."""
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
 
 
 def describe(thing: Any) -> Any:

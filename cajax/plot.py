@@ -9,7 +9,8 @@ from cajax._allocation import Allocation
 from cajax._checks import InputError
 from cajax._dynamics import Trajectory
 from cajax._results.runs import Runs
-from cajax._results.summary import amount, quantile
+from cajax._results.summary import quantile
+from cajax._writing import amount
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

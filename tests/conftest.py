@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import cajax as cx
-from cajax._cli.main import main
-from cajax._tracing import on_host
+from cajax._cli.main import run as run_command
+from cajax._host import on_host
 from cajax._view import View
 
 matplotlib.use("Agg")
@@ -38,7 +38,7 @@ def cli():
     def run(*arguments):
         out, err = io.StringIO(), io.StringIO()
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as end:
-            main([str(argument) for argument in arguments])
+            run_command([str(argument) for argument in arguments])
         return Finished(end.value.code, out.getvalue(), err.getvalue())
 
     return run

@@ -75,8 +75,21 @@ def flags_and_conversions(x, m, n, i):
 
 
 def shapes(x, m, n, i):
-    moved = m.T, m[::-1], m[1::2, ::-2], m.reshape(3, -1), m.ravel() * 2, lax.reshape(m, (m.size,), (1, 0)), m[None, :, None]
-    joined = jnp.concatenate([x, (2 * m).ravel(), x[:0]]), jnp.stack([x, m[:, 1]], 1), jnp.tile(m, (2, 2)), jnp.repeat(n, 2)
+    moved = (
+        m.T,
+        m[::-1],
+        m[1::2, ::-2],
+        m.reshape(3, -1),
+        m.ravel() * 2,
+        lax.reshape(m, (m.size,), (1, 0)),
+        m[None, :, None],
+    )
+    joined = (
+        jnp.concatenate([x, (2 * m).ravel(), x[:0]]),
+        jnp.stack([x, m[:, 1]], 1),
+        jnp.tile(m, (2, 2)),
+        jnp.repeat(n, 2),
+    )
     padded = jnp.pad(m, ((1, 2), (0, 1))), lax.pad(m, x.sum(), [(3, -1, 2), (-1, 2, 1)]), jnp.pad(x[:0], 2)
     parted = jnp.split(m, [1], 1), jnp.unstack(m, axis=1), jnp.diagonal(m), jnp.tril(m), jnp.roll(x, i % 7)
     return moved, joined, padded, parted, x[:, None] - x, jnp.eye(3), np.arange(4.0), lax.stop_gradient(x), jnp.ones(2)
@@ -88,23 +101,58 @@ def reductions(x, m, n, i):
     others = n.sum(), n.prod(), n.max(), n.min(), (x > 0).all(), (m > 1).any(1), jnp.bitwise_xor.reduce(n), x.sum(())
     empty = m[:0].sum(0), m[:0].max(0, initial=-1), (x[:0] > 0).all(), m[:, :0] @ m[:0], jnp.cumsum(x[:0])
     running = jnp.cumsum(t, 0), jnp.cumprod(t, 1), lax.cummax(m, 0, reverse=True), lax.cummin(n), lax.cumlogsumexp(t)
-    products = t.T @ t, tame(x) @ t, jnp.einsum("ab,ac->acb", t, t), jnp.einsum("ab,ba->", t, t.T), n @ n, (m > 0).T @ (m < 1)
-    pairs = lax.reduce((tame(x), n), (np.array(-9, x.dtype), np.int32(0)), lambda a, b: (lax.max(a[0], b[0]), a[1] | b[1]), [0])
+    products = (
+        t.T @ t,
+        tame(x) @ t,
+        jnp.einsum("ab,ac->acb", t, t),
+        jnp.einsum("ab,ba->", t, t.T),
+        n @ n,
+        (m > 0).T @ (m < 1),
+    )
+    pairs = lax.reduce(
+        (tame(x), n), (np.array(-9, x.dtype), np.int32(0)), lambda a, b: (lax.max(a[0], b[0]), a[1] | b[1]), [0]
+    )
     return floats, others, empty, running, products, pairs
 
 
 def extremes(x, m, n, i):
     places = x.argmax(), x.argmin(), m.argmax(0), m.argmin(1), n.argmax(), (x > 0).argmax(), jnp.nanargmin(x)
-    ordered = jnp.sort(x), jnp.argsort(x), jnp.sort(m, 0), jnp.argsort(m, 1, descending=True), jnp.sort(n), jnp.sort(x > 0)
+    ordered = (
+        jnp.sort(x),
+        jnp.argsort(x),
+        jnp.sort(m, 0),
+        jnp.argsort(m, 1, descending=True),
+        jnp.sort(n),
+        jnp.sort(x > 0),
+    )
     others = jnp.lexsort((x, n % 2)), jnp.median(tame(x)), jnp.isnan(jnp.median(x)), jnp.searchsorted(jnp.sort(x), m)
     return places, ordered, others, lax.top_k(x, 1), lax.top_k(m, 2), lax.top_k(n, len(n)), jnp.sort(x[:0])
 
 
 def lookups(x, m, n, i):
     table = np.arange(3.0 * len(x)).reshape(-1, 3)
-    plain = x[i], m[i], m[:, i], m[i, i], m[n], m[n, n[::-1]], jnp.asarray(table)[i], x[np.array([0, 0])], (2 * m).sum(1)[i]
-    filled = x.at[n].get(mode="fill"), n.at[i].get(mode="fill", fill_value=7), x.at[n].get(mode="clip"), x[n.astype("uint8")]
-    windows = lax.dynamic_slice(m, (i, i), (1, 2)), jnp.take_along_axis(m, n[:, None], 1), jax.vmap(lambda r, k: r[k])(m, n)
+    plain = (
+        x[i],
+        m[i],
+        m[:, i],
+        m[i, i],
+        m[n],
+        m[n, n[::-1]],
+        jnp.asarray(table)[i],
+        x[np.array([0, 0])],
+        (2 * m).sum(1)[i],
+    )
+    filled = (
+        x.at[n].get(mode="fill"),
+        n.at[i].get(mode="fill", fill_value=7),
+        x.at[n].get(mode="clip"),
+        x[n.astype("uint8")],
+    )
+    windows = (
+        lax.dynamic_slice(m, (i, i), (1, 2)),
+        jnp.take_along_axis(m, n[:, None], 1),
+        jax.vmap(lambda r, k: r[k])(m, n),
+    )
     return plain, filled, windows, x[n[:0]], x[n][n], m.T.ravel()[i], jnp.asarray(table).sum(1)[i]
 
 
@@ -152,7 +200,11 @@ def random_draws(x, m, n, i):
     keys = jax.random.split(key, 3)
     exact = jax.random.bits(key, (2, 3)), jax.random.key_data(keys[i]), jax.random.randint(keys[0], (2,), 0, 10)
     real = jax.random.uniform(key), jax.random.normal(keys[1], x.shape), jax.random.beta(keys[2], shapes, 2.0)
-    whole = jax.random.categorical(key, tame(x)), jax.random.permutation(key, n), jax.random.binomial(key, 30, shapes / 4)
+    whole = (
+        jax.random.categorical(key, tame(x)),
+        jax.random.permutation(key, n),
+        jax.random.binomial(key, 30, shapes / 4),
+    )
     return exact, real, whole, jax.random.uniform(jax.random.PRNGKey(i)), jax.random.poisson(key, 3 * shapes)
 
 

@@ -32,7 +32,9 @@ class Narrow(Machine):
 
 
 MACHINES = {
-    "no-avx512": dataclasses.replace(HOST, features=HOST.features.replace("+avx512", "-avx512").replace("+avx10", "-avx10")),
+    "no-avx512": dataclasses.replace(
+        HOST, features=HOST.features.replace("+avx512", "-avx512").replace("+avx10", "-avx10")
+    ),
     "masks": WithMasks(*dataclasses.astuple(HOST)),
     "narrow": Narrow(*dataclasses.astuple(HOST)),
 }
@@ -64,7 +66,11 @@ def assert_as_vmap(function, size, dtype, shared=(), machine=None):
     for (path, mine), theirs in zip(jax.tree.leaves_with_path(got), jax.tree.leaves(expected), strict=True):
         assert mine.dtype == theirs.dtype
         close = (tolerance if mine.dtype == dtype else 1e-6) * (mine.dtype.kind == "f")
-        check = functools.partial(np.testing.assert_allclose, rtol=close, atol=close / 10) if close else np.testing.assert_array_equal
+        check = (
+            functools.partial(np.testing.assert_allclose, rtol=close, atol=close / 10)
+            if close
+            else np.testing.assert_array_equal
+        )
         check(mine, theirs, err_msg=f"result {jax.tree_util.keystr(path)}")
 
 

@@ -12,8 +12,8 @@ from cajax._numerics.linalg import inverse
 from cajax._numerics.select import apportion, argmax, draw, ranks
 from cajax._numerics.special import log_normal_tails
 from cajax._randomness import Dice, replicate_keys
-from cajax._threefry import threefry
 from cajax._tally import Tally
+from cajax._threefry import threefry
 
 pytestmark = pytest.mark.usefixtures("x64")
 

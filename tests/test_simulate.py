@@ -165,5 +165,3 @@ def test_a_users_own_query_and_rule():
     runs = run(gaussian(costs=[1, 1, 4], query=WorstArm()), Cheap(0.5))
     assert runs.rule == "Cheap(power=0.5)" and (runs.answers == 2).all()
     np.testing.assert_allclose(runs.summary().pull_shares, [0.4, 0.4, 0.2], atol=0.02)
-
-

@@ -1,8 +1,6 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
-import pandas as pd
 from typer import Argument, Option, Typer
 
 from cajax._checks import InputError, note
@@ -10,19 +8,18 @@ from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Seed, as_json
 from cajax._cli.tables import with_table_options
 from cajax._experiment.experiment import Experiment
 from cajax._experiment.results import reward_columns
-from cajax._files import configure, load_problem
-from cajax._files.sheets import as_csv
-from cajax._results.storage import atomically
+from cajax._files.parts import configure
 from cajax._sampling import RULES
 from cajax._stopping import STOPS
+from cajax._writing import as_csv, atomically
 
-app = Typer(help="Run a real experiment, kept in one SQLite file.", no_args_is_help=True, rich_markup_mode=None)
+experiment = Typer(no_args_is_help=True, rich_markup_mode=None)
 
 File = Annotated[Path, Argument(metavar="FILE", help="The experiment's SQLite file.")]
 Cost = Annotated[float | None, Option(help="What the trial actually cost, if not its price.")]
 
 
-@app.command()
+@experiment.command()
 @with_table_options
 def new(
     file: File,
@@ -36,13 +33,15 @@ def new(
     json: AsJson = False,
 ) -> None:
     """Start an experiment. The problem's means, if it has any, are not used."""
+    from cajax._files.loading import load_problem  # it needs pandas, which the other commands need not wait for
+
     sampling, stopping = configure("rule", RULES, rule, delta=delta), configure("stop", STOPS, stop, delta=delta)
     with Experiment(load_problem(problem, **table), budget, file, rule=sampling, stop=stopping, seed=seed) as created:
         names = created.problem.names
     print(as_json({"names": names}) if json else f"{file} holds a new experiment on {len(names):,} arms.")
 
 
-@app.command()
+@experiment.command()
 def ask(
     file: File,
     n: Annotated[int, Argument(help="The most trials to hand out.")] = 1,
@@ -50,19 +49,21 @@ def ask(
     json: AsJson = False,
 ) -> None:
     """Reserve the next trials, and print them as CSV to fill in."""
-    with Experiment.open(file) as experiment:
-        trials = experiment.pending() if pending else experiment.ask(n)
+    with Experiment.open(file) as opened:
+        trials = opened.pending() if pending else opened.ask(n)
         rows = [{"trial": t.number, "name": t.name, "arm": t.arm, "price": t.cost} for t in trials]
         # The reward is last, so that a decimal comma in it spills past the header and is noticed.
-        blanks = dict.fromkeys(["cost", *reward_columns(experiment.problem)], np.nan)
-        sheet = pd.DataFrame(rows, columns=["trial", "name", "price"]).assign(**blanks)
-        print(as_json({"trials": rows}) if json else as_csv(sheet), end="\n" * json, flush=True)
+        blanks = ["cost", *reward_columns(opened.problem)]
+        sheet = as_csv(
+            ["trial", "name", "price", *blanks], [(t.number, t.name, t.cost, *[""] * len(blanks)) for t in trials]
+        )
+        print(as_json({"trials": rows}) if json else sheet, end="\n" * json, flush=True)
         if not pending and len(trials) < n:
-            decided = experiment.status().verdict == "decided"
+            decided = opened.status().verdict == "decided"
             note("the experiment is decided" if decided else "the budget does not cover the next trial")
 
 
-@app.command(context_settings={"ignore_unknown_options": True})  # so that a reward may be negative
+@experiment.command(context_settings={"ignore_unknown_options": True})  # so that a reward may be negative
 def tell(
     file: File,
     trial: Annotated[str, Argument(help="A trial's number; or a CSV file with trial, reward and optionally cost.")],
@@ -71,35 +72,36 @@ def tell(
     json: AsJson = False,
 ) -> None:
     """Record results. Repeats are ignored, and a conflict is refused."""
-    with Experiment.open(file) as experiment:
+    with Experiment.open(file) as opened:
         if not trial.isdecimal() and (reward or cost is not None):
             raise InputError(f"{trial!r} is not a trial's number; a CSV file holds its own rewards and costs")
         if trial.isdecimal():
-            count = int(experiment.tell(int(trial), reward[0] if reward and len(reward) == 1 else reward or None, cost))
+            count = int(opened.tell(int(trial), reward[0] if reward and len(reward) == 1 else reward or None, cost))
         else:
-            count = experiment.tell_table(trial)
-        _acknowledge(experiment, count, json)
+            count = opened.tell_table(trial)
+        _acknowledge(opened, count, json)
 
 
-@app.command()
+@experiment.command()
 def cancel(file: File, trial: int, cost: Cost = None, json: AsJson = False) -> None:
     """Give up a trial that failed. It is charged its price, unless --cost says otherwise."""
-    with Experiment.open(file) as experiment:
-        _acknowledge(experiment, int(experiment.cancel(trial, cost)), json)
+    with Experiment.open(file) as opened:
+        _acknowledge(opened, int(opened.cancel(trial, cost)), json)
 
 
-@app.command()
+@experiment.command()
 def status(file: File, json: AsJson = False) -> None:
     """Show the verdict, the answer so far and the spend."""
-    with Experiment.open(file) as experiment:
-        print(as_json(experiment.status().to_dict()) if json else experiment.status())
+    with Experiment.open(file) as opened:
+        print(as_json(opened.status().to_dict()) if json else opened.status())
 
 
-@app.command()
+@experiment.command()
 def export(file: File, out: Annotated[Path | None, Option(help="A file, in place of standard output.")] = None) -> None:
     """Write every trial as CSV."""
-    with Experiment.open(file) as experiment:
-        text = as_csv(experiment.export())
+    with Experiment.open(file) as opened:
+        trials = opened.export()
+    text = as_csv(list(trials), trials.itertuples(index=False))
     if out is None:
         print(text, end="")
         return
@@ -109,6 +111,6 @@ def export(file: File, out: Annotated[Path | None, Option(help="A file, in place
         written.write(text.encode("utf-8-sig"))  # the mark makes spreadsheets read it as UTF-8
 
 
-def _acknowledge(experiment: Experiment, count: int, json: bool) -> None:
-    verdict = experiment.status().verdict
+def _acknowledge(opened: Experiment, count: int, json: bool) -> None:
+    verdict = opened.status().verdict
     print(as_json({"recorded": count, "verdict": verdict}) if json else f"{count:,} new recorded; {verdict}")

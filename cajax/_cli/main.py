@@ -1,35 +1,57 @@
-"""The `cajax` command."""
+"""The `cajax` command. It imports the module of the one subcommand that is called, and `--help` imports none."""
 
+import gc
+import importlib
 import sys
 import warnings
 
 import typer
 
 from cajax._checks import InputError, Note
-from cajax._cli import experiment
-from cajax._cli.plan import plan
-from cajax._cli.reproduce import reproduce
-from cajax._cli.simulate import simulate
-from cajax._cli.solve import solve
-from cajax._cli.sweep import sweep
 
-app = typer.Typer(
-    help="Cost-aware pure exploration in bandits.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (solve, simulate, sweep, reproduce, plan):
-    app.command()(command)
-app.add_typer(experiment.app, name="experiment")
+# Each is a function, or a group of them, in the module of the same name.
+COMMANDS = {
+    "solve": "Find the allocation that gathers evidence fastest for the money.",
+    "simulate": "Run sampling rules many times, and show what each spends to reach an answer.",
+    "sweep": "Run a grid of simulations, and compare each rule with the first.",
+    "reproduce": "Draw a figure or a result of the paper, and put our numbers beside its own.",
+    "plan": "Say how to split the money, and what a decision will cost.",
+    "experiment": "Run a real experiment, kept in one SQLite file.",
+}
+OBJECTS_BETWEEN_COLLECTIONS = 1_000_000  # at Python's own rate, collecting is a third of the time to import JAX
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
+    """The whole life of the process."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        run(sys.argv[1:])
+    finally:
+        gc.freeze()  # spares the collection at exit
+
+
+def run(arguments: list[str]) -> None:
     try:
         with warnings.catch_warnings(action="always", category=Note):
             warnings.showwarning = lambda message, *_, **__: print(f"Note: {message}", file=sys.stderr)
-            app(arguments, prog_name="cajax")
+            _app(next((word for word in arguments if word in COMMANDS), None))(arguments, prog_name="cajax")
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def _app(called: str | None) -> typer.Typer:
+    app = typer.Typer(
+        help="Cost-aware pure exploration in bandits.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name, purpose in COMMANDS.items():
+        command = getattr(importlib.import_module(f"cajax._cli.{name}"), name) if name == called else lambda: None
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, help=purpose)
+        else:
+            app.command(name, help=purpose)(command)
+    return app

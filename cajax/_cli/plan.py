@@ -6,7 +6,8 @@ from typer import Option
 from cajax import _plan
 from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Replicates, Seed, as_json, new_figure, prepare_folder
 from cajax._cli.tables import with_table_options
-from cajax._files import configure, load_instance
+from cajax._files.loading import load_instance
+from cajax._files.parts import configure
 from cajax._sampling import RULES
 
 
@@ -24,7 +25,6 @@ def plan(
     out: Annotated[Path, Option(help="The plot's file (.png, .pdf or .svg), or a folder for it.")] = Path("plan.png"),
     json: AsJson = False,
 ) -> None:
-    """Say how to split the money, and what a decision will cost."""
     instance, sampling = load_instance(problem, **table), configure("rule", RULES, rule, delta=delta)
     out = out if out.suffix.lower() in (".png", ".pdf", ".svg") else out / "plan.png"
     prepare_folder(out.parent)

@@ -8,8 +8,7 @@ from typer import Argument, Option
 from cajax._checks import choice
 from cajax._cli.common import Seed, new_figure, prepare_folder
 from cajax._reproduce import FIGURES
-from cajax._results.storage import atomically
-from cajax._results.summary import amount
+from cajax._writing import amount, atomically
 
 
 def reproduce(
@@ -21,7 +20,6 @@ def reproduce(
     replicates: Annotated[int | None, Option(help="Default: 1,000 for Figures 1 and 2, and otherwise 100.")] = None,
     seed: Seed = 0,
 ) -> None:
-    """Draw a figure or a result of the paper, and put our numbers beside its own."""
     name = re.sub(r"^(fig(ure)?[-_ ]?)?(?=\d)", "figure-", re.sub(r"^(appendix-)?f[.-]?(?=\d)", "f", figure.lower()))
     draw = choice("figure", name, FIGURES)
     given = {"targets": delta and list(dict.fromkeys(delta)), "replicates": replicates, "seed": seed}

@@ -9,15 +9,16 @@ from cajax._allocation import optimal_allocation
 from cajax._cli.common import AsJson, Delta, ProblemName, Replicates, Seed, as_json, new_figure, prepare_folder
 from cajax._cli.tables import with_table_options
 from cajax._engine.job import make_job
-from cajax._files import configure, load_instance
+from cajax._files.loading import load_instance
+from cajax._files.parts import configure
 from cajax._instance import Instance
 from cajax._results.runs import Runs
-from cajax._results.storage import atomically
 from cajax._results.summary import side_by_side
 from cajax._sampling import RULES
 from cajax._stopping import GLR, STOPS
 from cajax._sweep.grid import refuse_repeats
 from cajax._tracing import label
+from cajax._writing import atomically
 
 RULE_HELP = f"Repeat it to compare: {', '.join(RULES)}. Settings follow a colon: track-and-stop:period=10,tracking=c."
 
@@ -42,7 +43,6 @@ def simulate(
     out: Annotated[Path | None, Option(help="A folder for the replicates, the summary and plots.")] = None,
     json: AsJson = False,
 ) -> None:
-    """Run sampling rules many times, and show what each spends to reach an answer."""
     instance, delta = load_instance(problem, **table), GLR(delta).delta
     rules = [configure("rule", RULES, text, delta=delta) for text in rule]
     refuse_repeats("--rule", [label(each) for each in rules])

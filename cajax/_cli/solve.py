@@ -7,16 +7,15 @@ import pandas as pd
 from cajax._allocation import optimal_allocation
 from cajax._cli.common import AsJson, ProblemName, as_json
 from cajax._cli.tables import with_table_options
-from cajax._files import load_instance
+from cajax._files.loading import load_instance
 from cajax._queries import in_words, named, plain
-from cajax._results.summary import amount
+from cajax._writing import amount
 
 MOST_ROWS = 60
 
 
 @with_table_options
 def solve(problem: ProblemName, table: dict[str, Any], json: AsJson = False) -> None:
-    """Find the allocation that gathers evidence fastest for the money."""
     instance = load_instance(problem, **table)
     best, names, truth = optimal_allocation(instance), instance.problem.names, instance.truth
     if json:

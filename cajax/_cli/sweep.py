@@ -17,7 +17,6 @@ def sweep(
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
     json: AsJson = False,
 ) -> None:
-    """Run a grid of simulations, and compare each rule with the first."""
     definition = load_sweep(file)
     with contextlib.nullcontext() if scheduler is None else _connect(scheduler) as client:
         table = compare(definition.run(out, client))

@@ -81,7 +81,9 @@ class Reshaped(Array):
         if len(self.shape) > 1:
             return super().visit(function)
         # Looping over the source's own axes takes no divisions.
-        return self.source.visit(lambda index, entry: function(unravel(ravel(index, self.source.shape), self.shape), entry))
+        return self.source.visit(
+            lambda index, entry: function(unravel(ravel(index, self.source.shape), self.shape), entry)
+        )
 
     def _entry(self, index: Index) -> Value:
         old = self.source.shape
@@ -131,7 +133,9 @@ class Buffer(Array):
         for lane, address in enumerate(addresses):
             stored = value.spread() if vector else value.lane(lane)
             # Unless it is volatile, LLVM may make it a masked store, which is very slow on some processors.
-            self.code.do(f"store {'' if self.on_stack else 'volatile '}{stored}, ptr {address}, align {value.dtype.itemsize}")
+            self.code.do(
+                f"store {'' if self.on_stack else 'volatile '}{stored}, ptr {address}, align {value.dtype.itemsize}"
+            )
 
     def fill(self, source: Array) -> "Buffer":
         if not (isinstance(source, Buffer) and source.pointer == self.pointer):

@@ -50,7 +50,7 @@ class Emitter:
         self._arrays, self._schedule, self._owned, self._borrowed = saved
 
     def formula(self, node: Node, entry: Callable[[Index], Value]) -> Formula:
-        return Formula(self.code, node.type, entry, node.op in VIEWS or node.op == 'input')
+        return Formula(self.code, node.type, entry, node.op in VIEWS or node.op == "input")
 
     def new(self, type: Type) -> Buffer:
         """A buffer to fill, and then to give to `done`."""

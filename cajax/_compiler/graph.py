@@ -160,7 +160,9 @@ class Graph:
         return self.node("dynamic_update_slice", [table, row, *starts], table.shape, table.dtype)
 
     def _combiner(self, jaxpr: Any) -> Body:
-        arguments = [Node("argument", (), (), dtype_of(var.aval), {}, 0) for var in getattr(jaxpr, "jaxpr", jaxpr).invars]
+        arguments = [
+            Node("argument", (), (), dtype_of(var.aval), {}, 0) for var in getattr(jaxpr, "jaxpr", jaxpr).invars
+        ]
         return Body(tuple(arguments), tuple(self.inline(jaxpr, arguments)))
 
     @contextlib.contextmanager
@@ -210,7 +212,9 @@ class Graph:
             position = backward if params["reverse"] else counter
             rows = [self._row(table, position) for table in tables]
             results = self.inline(params["jaxpr"], inputs[:fixed] + carry[:carried] + rows)
-            filled = [self._with_row(x, position, row) for x, row in zip(carry[carried:], results[carried:], strict=True)]
+            filled = [
+                self._with_row(x, position, row) for x, row in zip(carry[carried:], results[carried:], strict=True)
+            ]
             following = self.node("add", [counter, self.constant(1, INT32)], (), INT32)
             going = self.node("lt", [counter, self.constant(length, INT32)], (), BOOL)
             return going, [following, *results[:carried], *filled]
@@ -233,7 +237,9 @@ class Graph:
 def dtype_of(aval: Any) -> np.dtype:
     if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key) and aval.dtype.name == "key<fry>":
         return _KEY
-    if not isinstance(aval.dtype, np.dtype) or not (aval.dtype.kind in "biu" or aval.dtype.name in ("float32", "float64")):
+    if not isinstance(aval.dtype, np.dtype) or not (
+        aval.dtype.kind in "biu" or aval.dtype.name in ("float32", "float64")
+    ):
         raise UnsupportedError(f"the type {aval.dtype}")
     return aval.dtype
 

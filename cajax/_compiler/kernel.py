@@ -20,7 +20,9 @@ from cajax._compiler.values import INT32, INT64, Value
 VECTORS = 2  # of the processor's, side by side in one value, so that it has other work while it waits for one
 MOST_BYTES = 2**26  # of the largest array over all lanes; past it, there are fewer lanes
 _PARAMETERS = "ptr %arrays, ptr %columns, i64 %groups, i64 %stride, ptr %scratch, ptr %constants, ptr %interrupt"
-_SIGNATURE = ctypes.CFUNCTYPE(None, *(ctypes.c_void_p if "ptr" in x else ctypes.c_int64 for x in _PARAMETERS.split(",")))
+_SIGNATURE = ctypes.CFUNCTYPE(
+    None, *(ctypes.c_void_p if "ptr" in x else ctypes.c_int64 for x in _PARAMETERS.split(","))
+)
 _ANY_LENGTH = (np.iinfo(INT32).max,)
 
 
@@ -90,7 +92,9 @@ class Kernel:
         """The machine code trusts these, so a mistake would touch other memory."""
         expected = [((*node.shape, stride) if node.varying else node.shape, node.dtype) for node in self._inputs]
         expected += [((*node.shape, stride), node.dtype) for node in self._results]
-        if [(array.shape, array.dtype) for array in arrays] != expected or not all(x.flags.c_contiguous for x in arrays):
+        if [(array.shape, array.dtype) for array in arrays] != expected or not all(
+            x.flags.c_contiguous for x in arrays
+        ):
             raise TypeError(f"expected contiguous arrays like {expected}, got {[(x.shape, x.dtype) for x in arrays]}")
 
     def _module(self, emitter: Emitter) -> str:
@@ -109,7 +113,9 @@ class Kernel:
         with emitter.block(border(self._results, lambda node: node.depth == 0)):
             code.loop(Value(code, "%groups", INT64, False), [], group)
         bits = 8 * self.machine.vector_bytes
-        head = f'define void @run({_PARAMETERS}) nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        head = (
+            f'define void @run({_PARAMETERS}) nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        )
         body = [code.text(), "br label %exit", "exit:", *restore, "ret void"]
         return "\n".join([*code.declarations.values(), head + " {", *body, "}"])
 
@@ -120,7 +126,9 @@ class Kernel:
         return Formula(code, node.type, lambda index: _row(code, number, node.type, index).load((self._columns,)))
 
     def _output(self, code: Code, number: int, array: Array) -> None:
-        code.each(array.shape, lambda index: _row(code, number, array.type, index).store((self._columns,), array[index]))
+        code.each(
+            array.shape, lambda index: _row(code, number, array.type, index).store((self._columns,), array[index])
+        )
 
 
 def _array_at(code: Code, number: int) -> str:
@@ -139,7 +147,7 @@ def _code_for(nodes: Sequence[Node], machine: Machine) -> Code:
     """With as many lanes as suit the machine and the arrays. No result depends on their number."""
     varying = [node for node in nodes if node.varying]
     entry_bytes = 8 if any(node.dtype == np.float64 for node in varying) else 4
-    width = VECTORS * machine.vector_bytes // entry_bytes
+    width = VECTORS * machine.vector_bytes // entry_bytes if varying else 1
     largest = max((node.size * node.dtype.itemsize for node in varying), default=0)
     while width > 2 and width * largest > MOST_BYTES:
         width //= 2

@@ -69,7 +69,9 @@ class Schedule:
                 wasteful = True
             else:
                 shared = len(passes[node]) > 1 and node.op not in CHEAP
-                wasteful = node in repeated or shared or (node in sampled and bool(passes[node]) and node.op not in PLAIN)
+                wasteful = (
+                    node in repeated or shared or (node in sampled and bool(passes[node]) and node.op not in PLAIN)
+                )
             if wasteful or node in results or node.op not in FUSIBLE or node.size == 1:
                 stored.add(node)
             for position, operand in enumerate(self.inputs[node]):

@@ -14,6 +14,7 @@ import numpy as np
 from cajax._engine.rounds import Setting
 from cajax._engine.stages import Lane, Progress, Span, advance, begin, review
 from cajax._engine.waves import Stage, Wave
+from cajax._tracing import shapes_of
 
 T = TypeVar("T")
 SPAN = Span(*[jax.ShapeDtypeStruct((), np.int32)] * 2)
@@ -31,7 +32,7 @@ class Signature:
     def of(cls, shared: Setting, own: Setting) -> "Signature":
         """Call it in the precision of the run. `own` has the replicates on its last axis."""
         numbers, structure = eqx.partition(shared, eqx.is_array)
-        shapes = jax.tree.map(_shape_of, (numbers, jax.tree.map(lambda x: x[..., 0], own)))
+        shapes = shapes_of((numbers, jax.tree.map(lambda x: x[..., 0], own)))
         leaves, tree = jax.tree.flatten((structure, *shapes))
         return _first_equal(cls(tuple(leaves), tree, jax.enable_x64.value))
 
@@ -47,7 +48,7 @@ class Signature:
         with jax.enable_x64(self.x64):
             blank = jax.eval_shape(lambda *parts: Progress.blank(self.setting(eqx.combine(*parts))), own, self.numbers)
         money = jax.ShapeDtypeStruct((), blank.tally.settled.dtype)
-        return jax.tree.map(_shape_of, Lane(blank, own, jax.ShapeDtypeStruct((2,), np.uint32), money))
+        return shapes_of(Lane(blank, own, jax.ShapeDtypeStruct((2,), np.uint32), money))
 
     @property
     def stages(self) -> list[Stage]:
@@ -99,7 +100,3 @@ def _first_equal(signature: Signature) -> Signature:
 
 def compilations() -> int:
     return remembered.cache_info().misses
-
-
-def _shape_of(array: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(array.shape, array.dtype)

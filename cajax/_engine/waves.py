@@ -56,7 +56,9 @@ def money_left(counts: Any, costs: Any, max_budget: Any, dtype: Any) -> Any:
 def run_wave(wave: Wave, size: int, blank: Progress, job: Job, report: Callable[[int], None]) -> Outcome:
     """`report` hears how many replicates each chunk finished."""
     marks, reviews = np.array(job.checkpoints, int), blank.favourite is not None
-    counts_at, sums_at = (np.zeros((len(marks), *x.shape, size), x.dtype) for x in (blank.tally.counts, blank.tally.settled))
+    counts_at, sums_at = (
+        np.zeros((len(marks), *x.shape, size), x.dtype) for x in (blank.tally.counts, blank.tally.settled)
+    )
     wave.reckon()
     opened = wave.apply(begin, Span(0, 0))
     live, start, pulls = size, 0, 0
@@ -75,7 +77,9 @@ def run_wave(wave: Wave, size: int, blank: Progress, job: Job, report: Callable[
             status, tally = wave.read(lambda progress: (progress.status, progress.tally))
             running = status == Status.RUNNING
             counts_at[passed], sums_at[passed] = np.where(running, tally.counts, 0), np.where(running, tally.sums, 0)
-    status, *rest = wave.read(lambda progress: (progress.status, progress.tally.counts, progress.answer, progress.correct))
+    status, *rest = wave.read(
+        lambda progress: (progress.status, progress.tally.counts, progress.answer, progress.correct)
+    )
     status = np.where(status == Status.RUNNING, Status.CENSORED, status)  # these have filled the counters
     return Outcome._make([status, *rest, counts_at, sums_at])
 

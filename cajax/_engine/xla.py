@@ -74,7 +74,13 @@ class _Wave(Wave):
     """Replicate r is on device r mod D, so that the devices have equal shares however the wave is padded."""
 
     def __init__(
-        self, engine: Xla, own: Setting, words: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
+        self,
+        engine: Xla,
+        own: Setting,
+        words: np.ndarray,
+        costs: np.ndarray,
+        max_budget: float,
+        interrupt: ctypes.c_bool,
     ) -> None:
         self.engine, self.max_budget, self.interrupt, self.size = engine, max_budget, interrupt, words.shape[-1]
         devices = len(engine.devices)
@@ -177,7 +183,9 @@ def _gather(width: int, numbers: tuple[Array, Array], lanes: Lane, queue: _Queue
     return eqx.tree_at(lambda t: t.progress.status, tile, jnp.where(real, tile.progress.status, int(Status.STOPPED)))
 
 
-def _put_back(numbers: tuple[Array, Array], old: Any, queue: _Queue, new: tuple[Progress, Needed]) -> tuple[Any, _Queue]:
+def _put_back(
+    numbers: tuple[Array, Array], old: Any, queue: _Queue, new: tuple[Progress, Needed]
+) -> tuple[Any, _Queue]:
     """A lane that needed more effort stays as it was, and goes on waiting."""
     (offset, effort), needed = numbers, new[1]
     positions = jnp.where(needed <= effort, _next(queue, offset, len(needed)), len(queue.positions))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from cajax._host import on_host
 from cajax._learner import Learner
 from cajax._numerics.select import one_hot, pad_axes, where_tree
 from cajax._pitfalls import Cross, Together, parts_of
@@ -16,7 +17,6 @@ from cajax._randomness import Dice
 from cajax._sampling.batched import Batched
 from cajax._stopping import Stop
 from cajax._tally import Tally
-from cajax._tracing import on_host
 from cajax._types import Answer, Counts, Flag, Index, PerPitfall, Scalar
 from cajax._view import Snapshot
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 
 from cajax._checks import InputError, integer
 from cajax._experiment import advice
@@ -16,6 +15,7 @@ from cajax._experiment.results import Result
 from cajax._experiment.status import Status
 from cajax._files.parts import configure, table_of
 from cajax._files.problems import parse_problem, problem_table
+from cajax._host import on_host
 from cajax._learner import no_favourite
 from cajax._problem import Problem, priced, unnamed
 from cajax._queries import named
@@ -25,7 +25,6 @@ from cajax._sampling.base import check_pairing
 from cajax._sampling.batched import Batched
 from cajax._stopping import STOPS, PosteriorOracle, Stop
 from cajax._tally import Tally
-from cajax._tracing import on_host
 
 
 @on_host
@@ -111,11 +110,7 @@ class Design:
         position, names = self._position(totals, memory), self.problem.item_names
         evidence, decision = advice.weigh(position, self.stop), memory["decision"]
         running = any(arm.pending for arm in totals) or self.choose(copy.deepcopy(totals), dict(memory), 1)
-        counts, objectives = position.tally.counts, self.problem.model.variances[0].size
-        means = position.tally.sums.reshape(len(counts), -1).T[:objectives] / np.where(counts > 0, counts, np.nan)
-        columns = {key: [getattr(arm, key) for arm in totals] for key in ("done", "pending", "cancelled")}
-        columns |= {f"mean_{i}" if objectives > 1 else "mean": list(row) for i, row in enumerate(means)}
-        columns["spent"] = [float(arm.paid + arm.wasted) for arm in totals]
+        counts = position.tally.counts
         return Status(
             verdict="decided" if decision else "running" if running else "inconclusive",
             answer=decision["answer"] if decision else named(evidence.answer, names) if counts.any() else None,
@@ -127,8 +122,15 @@ class Design:
             budget=float(self.budget),
             spent=float(sum(arm.paid + arm.wasted for arm in totals)),
             reserved=float(sum(arm.reserved for arm in totals)),
-            arms=pd.DataFrame(columns, pd.Index(self.problem.names, name="name")),
+            _arms=[self._account(name, arm) for name, arm in zip(self.problem.names, totals, strict=True)],
         )
+
+    def _account(self, name: str, arm: Totals) -> dict[str, Any]:
+        objectives = self.problem.model.variances[0].size
+        means = [float(total / arm.done) if arm.done else None for total in arm.sums[:objectives]]
+        row = {"name": name, "done": arm.done, "pending": arm.pending, "cancelled": arm.cancelled}
+        row |= {f"mean_{i}" if objectives > 1 else "mean": mean for i, mean in enumerate(means)}
+        return row | {"spent": float(arm.paid + arm.wasted)}
 
     def _position(self, totals: list[Totals], memory: dict[str, Any]) -> advice.Position:
         done, pending, cancelled = np.array([(arm.done, arm.pending, arm.cancelled) for arm in totals], np.int32).T

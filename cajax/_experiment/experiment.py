@@ -1,24 +1,31 @@
-"""Asking for trials, and telling their results."""
+"""Asking for trials, and telling their results.
+
+A command that asks or tells is over in about a second, so only the methods that need pandas import it.
+"""
+
+from __future__ import annotations
 
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from cajax._checks import InputError, integer, note, number
 from cajax._experiment.design import Design
 from cajax._experiment.ledger import Ledger, Row
-from cajax._experiment.results import Result, read_results, reward_columns
+from cajax._experiment.results import Result, reward_columns
 from cajax._experiment.status import Status
-from cajax._files import load_problem
-from cajax._files.sheets import Source
 from cajax._instance import Instance
 from cajax._problem import Problem
 from cajax._sampling import Recommended, Rule
 from cajax._stopping import GLR, Stop
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cajax._files.sheets import Source
 
 MAX_BATCH = 1_000_000
 MOST_FAILURES = 20
@@ -58,6 +65,8 @@ class Experiment:
         stop: Stop | None = None,
         seed: int = 0,
     ) -> None:
+        from cajax._files.loading import load_problem
+
         problem = problem.problem if isinstance(problem, Instance) else problem
         problem = problem if isinstance(problem, Problem) else load_problem(problem)
         stop = GLR(delta) if stop is None else stop
@@ -107,6 +116,8 @@ class Experiment:
 
         Its columns are `trial`, `reward` and optionally `cost`. The reward `failed` cancels a trial.
         """
+        from cajax._experiment.result_tables import read_results
+
         found, blank = read_results(results, self.problem)
         new = self._record(found)
         if blank:
@@ -152,6 +163,8 @@ class Experiment:
 
     def export(self) -> pd.DataFrame:
         """A row for each trial."""
+        import pandas as pd
+
         with self._ledger.transaction(writes=False):
             rows = self._ledger.rows()
         columns = reward_columns(self.problem)

@@ -1,13 +1,16 @@
 """Where an experiment stands, for people."""
 
 import dataclasses
-import json
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+from tabulate import tabulate
 
 from cajax._queries import in_words
-from cajax._results.summary import amount
+from cajax._writing import amount
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -19,7 +22,6 @@ class Status:
         answer: a name, a list of names or a boolean; None before any result. Only a decided one has a guarantee.
         contenders: the arms whose place in the answer is still in doubt.
         evidence, threshold: the GLR statistic, and what it has to pass.
-        arms: for each arm, its trials done, pending and cancelled, its mean reward and its spend.
     """
 
     verdict: str
@@ -32,10 +34,18 @@ class Status:
     budget: float
     spent: float
     reserved: float
-    arms: pd.DataFrame
+    _arms: list[dict[str, Any]]
+
+    @functools.cached_property
+    def arms(self) -> "pd.DataFrame":
+        """For each arm, its trials done, pending and cancelled, its mean reward and its spend."""
+        import pandas as pd  # slow, and the commands do without it
+
+        table = pd.DataFrame(self._arms).set_index("name")
+        return table.astype(dict.fromkeys(table.filter(like="mean"), float))
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"arms": json.loads(self.arms.reset_index().to_json(orient="records", double_precision=15))}
+        return {name.lstrip("_"): value for name, value in dataclasses.asdict(self).items()}
 
     def __repr__(self) -> str:
         words = in_words(self.answer)
@@ -51,4 +61,5 @@ class Status:
         lines.append(
             f"spent {amount(self.spent, 6)} of {amount(self.budget, 6)}, reserved {amount(self.reserved)}{over}"
         )
-        return "\n".join([*lines, "", self.arms.to_string(float_format="{:.6g}".format, na_rep="-")])
+        table = tabulate(self._arms, "keys", "plain", numalign="right", missingval="-", disable_numparse=[0])
+        return "\n".join([*lines, "", table])

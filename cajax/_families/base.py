@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from cajax._checks import Named, require
+from cajax._checks import require
+from cajax._named import Named
 from cajax._randomness import Dice
 from cajax._types import Scalar
 

@@ -12,11 +12,15 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from cajax._checks import require
 from cajax._families.base import Family
+from cajax._host import on_host
 from cajax._numerics.roots import increasing_root
 from cajax._numerics.special import floats
 from cajax._randomness import Dice
 
 REACH = 25.0  # how far the search for a natural parameter goes, on a logarithmic scale
+
+
+_round_trip = on_host(lambda family, means: family._mean_at(family.natural(means)))
 
 
 class NaturalFamily(Family):
@@ -57,8 +61,7 @@ class NaturalFamily(Family):
 
     def check(self, field: str, means: np.ndarray) -> None:
         super().check(field, means)
-        with jax.enable_x64(True):
-            found = np.asarray(self._mean_at(self.natural(jnp.asarray(means))))
+        found = _round_trip(self, means)
         require(field, means, np.isclose(found, means), f"a mean that the log-partition of {self.name} can give")
 
     def _mean_at(self, eta: Array) -> Array:

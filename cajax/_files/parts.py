@@ -6,7 +6,8 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from cajax._checks import InputError, Named, known_keys, part_class
+from cajax._checks import InputError, known_keys
+from cajax._named import Named, part_class
 from cajax._tracing import describe
 
 T = TypeVar("T")

@@ -14,6 +14,7 @@ import pandas as pd
 
 from cajax._checks import InputError
 from cajax._files.text import read_text
+from cajax._writing import FORMULA
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -21,7 +22,6 @@ MAX_COLUMNS = 1000
 MAX_CELLS = 20_000_000
 MOST_LISTED = 30
 BLANKS = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
-_FORMULA = r"'*[=+\-@\t\r]"
 _ORNAMENTS = r"^[$€£¥]\s*|\s*[$€£¥%]$"
 _DECIMAL_COMMA = r"[+-]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+|[\d.]+\.\d{3},\d+|\d,\d+[eE][+-]?\d+)"
 _POINT = r"[+-]?(\d*\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d+)([eE][+-]?\d+)?"
@@ -49,7 +49,7 @@ class Sheet:
         return found[0] if found else None
 
     def names(self, column: str) -> pd.Series:
-        return self.cells[column].str.replace(f"^'(?={_FORMULA})", "", regex=True)
+        return self.cells[column].str.replace(f"^'(?={FORMULA})", "", regex=True)
 
     def is_blank(self, column: str) -> pd.Series:
         return self.cells[column].str.lower().isin(BLANKS)
@@ -151,9 +151,3 @@ def _grid(path: Any) -> pd.DataFrame:
     except pd.errors.ParserError as error:
         raise InputError(f"{path} is not valid CSV: {error}") from None
     return grid.apply(lambda column: column.str.strip()).set_axis(range(1, len(grid) + 1))
-
-
-def as_csv(frame: pd.DataFrame) -> str:
-    """CSV in which a name that a spreadsheet would take for a formula has an apostrophe before it."""
-    names = frame["name"].astype(object).str.replace(f"^(?={_FORMULA})", "'", regex=True)
-    return frame.assign(name=names).to_csv(index=False)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cajax._checks import InputError, flag, integer, number, number_array, part_class, positive_per_arm
+from cajax._checks import InputError, flag, integer, number, number_array, positive_per_arm
 from cajax._families import FAMILIES, Family, Gaussian
 from cajax._models.base import Model
 from cajax._models.featured import span
@@ -13,6 +13,7 @@ from cajax._models.independent import Independent
 from cajax._models.linear import Linear
 from cajax._models.links import LINKS
 from cajax._models.unknown_variance import UnknownVariance
+from cajax._named import part_class
 
 MAX_ARMS = 100_000
 MAX_FEATURES = 1_000

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from cajax._checks import InputError, number_array
+from cajax._host import on_host
 from cajax._models.base import Model
 from cajax._numerics.linalg import dot, inverse
 from cajax._numerics.select import argmax, pad_axes, take
@@ -17,6 +18,9 @@ from cajax._types import Index, PerArm, Theta
 
 NEGLIGIBLE = 1e-12  # a singular value this far below the largest is rounding error
 MAX_CONDITION = {"float64": 1e6, "float32": 200.0}  # the design matrix has the square of it
+
+
+_contrasts = on_host(lambda pitfalls, rows: pitfalls.contrast(rows))
 
 
 class Featured(Model):
@@ -56,7 +60,7 @@ class Featured(Model):
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:
         if self.items is not None and self.basis is not None:
             for kind in pitfalls.kinds:
-                self.require_seen(np.asarray(parts_of(kind).contrast(self.items)))
+                self.require_seen(_contrasts(parts_of(kind), self.items))
 
     def require_seen(self, rows: np.ndarray) -> None:
         unseen = np.abs(rows - rows @ self.basis @ self.basis.T)

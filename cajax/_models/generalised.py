@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array
 
 from cajax._checks import InputError, require
+from cajax._host import on_host
 from cajax._models.base import Belief, Projection, with_trace
 from cajax._models.featured import Featured, half_spaces, never_zero
 from cajax._models.links import Link
@@ -41,8 +42,7 @@ class Generalised(Featured):
 
     def check(self, theta: Any) -> np.ndarray:
         theta, (low, high) = super().check(theta), self.family.means
-        with jax.enable_x64(True):
-            means = np.asarray(self.means(theta))
+        means = _means(self, theta)
         inside = (means >= low + EDGE) & (means <= min(high - EDGE, 1 / EDGE))
         require("the mean of arm ", means, inside, f"at least {EDGE:g} from the family's edges and under {1 / EDGE:g}")
         return theta
@@ -171,6 +171,9 @@ class Generalised(Featured):
         begin = jnp.int32(0), start, jnp.full((), jnp.inf, start.dtype)
         _, theta, size = lax.while_loop(lambda carry: (carry[2] > tolerance) & (carry[0] < MAX_STEPS), iterate, begin)
         return theta, size <= tolerance
+
+
+_means = on_host(Generalised.means)
 
 
 def _curved(pitfalls: Pitfalls) -> bool:

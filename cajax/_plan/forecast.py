@@ -10,8 +10,9 @@ import numpy as np
 from cajax._allocation import optimal_allocation
 from cajax._checks import InputError, integer, number
 from cajax._engine.job import make_job
-from cajax._files import load_instance
+from cajax._files.loading import load_instance
 from cajax._files.sheets import Source
+from cajax._host import on_host
 from cajax._instance import Instance
 from cajax._numerics.select import positions
 from cajax._plan.report import Plan
@@ -23,7 +24,6 @@ from cajax._sampling import Recommended, Rule, Uniform
 from cajax._sampling.batched import Batched
 from cajax._simulate import run_job
 from cajax._stopping import GLR
-from cajax._tracing import on_host
 from cajax._view import View
 
 GROWTH = 0.01

@@ -12,7 +12,7 @@ from cajax._allocation import Allocation
 from cajax._instance import Instance
 from cajax._queries import in_words, named
 from cajax._results.runs import Runs
-from cajax._results.summary import amount
+from cajax._writing import amount
 
 MOST_ROWS = 12
 

@@ -8,7 +8,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool
 
-from cajax._checks import InputError, Named, choice
+from cajax._checks import InputError, choice
+from cajax._named import Named
 from cajax._pitfalls import Pitfalls
 from cajax._types import Answer, Luck, Values
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from cajax import plot
-from cajax._files import configure, load_instance
+from cajax._files.loading import load_instance
+from cajax._files.parts import configure
 from cajax._sampling import RULES
 from cajax._simulate import simulate
 from cajax._stopping import PosteriorOracle

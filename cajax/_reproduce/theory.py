@@ -7,11 +7,11 @@ import pandas as pd
 
 from cajax import instances, kernels, plot
 from cajax._allocation import optimal_allocation
+from cajax._host import on_host
 from cajax._instance import Instance
 from cajax._sampling import PAN, TTTS, CostBlind, Uniform
 from cajax._simulate import simulate
 from cajax._stopping import FixedBudget
-from cajax._tracing import on_host
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

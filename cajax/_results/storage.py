@@ -1,12 +1,8 @@
 """Results as Parquet. docs/results.md gives the format."""
 
-import contextlib
 import dataclasses
 import json
 import os
-import uuid
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,29 +11,11 @@ import pyarrow.parquet as pq
 
 from cajax._checks import InputError
 from cajax._results.runs import Curves, Runs
+from cajax._writing import atomically
 
 FORMAT = 1
 _KEY = b"cajax"
 _CURVES = [field.name for field in dataclasses.fields(Curves) if field.name != "checkpoints"]
-
-
-@contextlib.contextmanager
-def atomically(path: str | os.PathLike[str]) -> Iterator[Any]:
-    """A file to write, which takes the place of `path` only once it is whole and on disk."""
-    path = Path(path)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def write_table(table: pa.Table, path: str | os.PathLike[str]) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from cajax._writing import amount
+
 LEVEL = 0.95
 
 
@@ -102,12 +104,6 @@ class Summary:
 def side_by_side(summaries: Sequence[Summary]) -> str:
     table = pd.DataFrame([summary._cells() for summary in summaries], [summary.rule for summary in summaries])
     return table.T.to_string(col_space=24)
-
-
-def amount(value: float, figures: int = 4) -> str:
-    """A few significant figures, without an exponent for everyday sizes."""
-    value = float(f"{value:.{figures}g}")
-    return f"{value:,.0f}" if 1e3 <= value < 1e12 else f"{value:g}"
 
 
 def _percent(share: float) -> str:

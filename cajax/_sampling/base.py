@@ -6,9 +6,10 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, Int
 
-from cajax._checks import InputError, Named, flag
+from cajax._checks import InputError, flag
 from cajax._models.independent import Independent
 from cajax._models.linear import Linear
+from cajax._named import Named
 from cajax._numerics.select import apportion, draw, positions
 from cajax._pitfalls import Overtake
 from cajax._problem import Problem

@@ -4,7 +4,6 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-import optax
 from jax import lax
 
 from cajax._checks import integer
@@ -46,6 +45,8 @@ class TrackAndStop(Rule):
 
     def _ascend(self, view: Snapshot, start: PerArm) -> tuple[PerArm, PerArm]:
         """The last and the best iterate of ascent on the log rate, over spend shares."""
+        import optax  # slow, and no other rule needs it
+
         floor = FLOOR / view.problem.arms
         solves = (view.pulls - view.problem.arms).astype(start.dtype) / self.period
         optimiser = optax.chain(

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from cajax._checks import InputError, blaming, choice, integer, known_keys, number
-from cajax._files import configure, load_instance
-from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem, read_toml
+from cajax._files.loading import load_instance, read_toml
+from cajax._files.parts import configure
+from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem
 from cajax._instance import Instance
 from cajax._random_instance import RandomInstance
 from cajax._sampling import RULES, Rule

@@ -83,7 +83,9 @@ def _cond(emitter: Emitter, node: Node, index: Array) -> list[Array]:
     """A branch that no active lane takes is skipped."""
     which, branches = index[()], node.params["branches"]
     varying = [index.type.varying or any(case.varying for case in cases) for cases in zip(*branches, strict=True)]
-    results = [_blank(emitter, case.type._replace(varying=flag)) for case, flag in zip(branches[0], varying, strict=True)]
+    results = [
+        _blank(emitter, case.type._replace(varying=flag)) for case, flag in zip(branches[0], varying, strict=True)
+    ]
     for i, branch in enumerate(branches):
         taken = which.eq(i) if 0 < i < len(branches) - 1 else (which >= i if i else which <= 0)
         active = emitter.active & taken if taken.varying else emitter.active

@@ -1,0 +1,61 @@
+"""Problems from TOML files, tables and built-in names."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cajax._checks import InputError, blaming, choice
+from cajax._files.problems import parse_instance, parse_problem
+from cajax._files.sheets import Source
+from cajax._files.tables import read_table
+from cajax._files.text import read_text
+from cajax._instance import Instance
+from cajax._problem import Problem
+from cajax.instances import BY_NAME
+
+TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def load_instance(source: Source, **options: Any) -> Instance:
+    """The instance in a TOML problem file, a CSV file or a DataFrame, or the built-in one of that name.
+
+    `options` say how to read a table; docs/problems.md lists them.
+    """
+    table = _read(source, True, options)
+    with blaming(_title(source)):
+        return table if isinstance(table, Instance) else parse_instance(table)
+
+
+def load_problem(source: Source, **options: Any) -> Problem:
+    """As `load_instance`, for a real experiment: means are not needed, and not used."""
+    table = _read(source, False, options)
+    with blaming(_title(source)):
+        return table.problem if isinstance(table, Instance) else parse_problem(table)
+
+
+def _read(source: Source, needs_means: bool, options: dict[str, Any]) -> dict[str, Any] | Instance:
+    if not isinstance(source, str | os.PathLike | pd.DataFrame):
+        raise InputError(f"a problem must be a file's path, a DataFrame or a built-in name, got {source!r:.60}")
+    if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in TABLE_SUFFIXES:
+        return read_table(source, needs_means, options)
+    if Path(source).suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{source} is a workbook; save its sheet as CSV UTF-8")
+    if options:
+        raise InputError(f"{next(iter(options))} is an option for CSV tables; {source} says that itself")
+    if os.path.isfile(source) or Path(source).suffix or len(Path(source).parts) > 1:
+        return read_toml(source)
+    return choice("problem (neither a file nor a built-in name)", source, BY_NAME)()
+
+
+def _title(source: Source) -> Any:
+    return "the table" if isinstance(source, pd.DataFrame) else source
