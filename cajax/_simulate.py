@@ -10,7 +10,6 @@ from tqdm import tqdm
 
 from cajax._checks import integer
 from cajax._engine.curves import measure
-from cajax._engine.devices import local_devices
 from cajax._engine.job import Job, make_job
 from cajax._engine.rounds import Status
 from cajax._engine.run import cores, run
@@ -86,7 +85,6 @@ def run_job(
 
     settings = {"rule": describe(rule), "stop": {"name": stop.name} | describe(stop), "seed": job.seed}
     settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(job.shared.blocks)}
-    settings |= {"device": local_devices()[0].device_kind, "devices": len(local_devices())}
     settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
     statuses = np.array([status.name.lower() for status in Status])
     if isinstance(stop, FixedBudget):

@@ -2,9 +2,10 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from cajax._models.base import Belief, Projection, with_trace
-from cajax._numerics.select import argmin, draw, entry, take
+from cajax._numerics.select import argmin, take
 from cajax._numerics.special import log_normal_tails
 from cajax._pitfalls import Pitfalls
 from cajax._problem import Problem
@@ -90,11 +91,10 @@ class View(eqx.Module):
         """Proportional to equation (6); NaN if detection found no pitfall, because a rate was NaN."""
         return jnp.where(pitfall.valid, self.project(pitfall).portions * (1 / self.costs), jnp.nan)
 
-    def ids_draw(self, pitfall: Pitfalls, uniform: Scalar) -> Index:
-        """`draw(ids_weights(pitfall), uniform)`, without a pass over the arms that the pitfall leaves alone."""
+    def ids_support(self, pitfall: Pitfalls) -> tuple[Int[ArrayLike, " some"], Float[Array, " some"]]:
+        """Some arms and their `ids_weights`. It spares a pass over the arms that the pitfall leaves alone."""
         arms, portions = self.problem.model.portions(self.belief, self.weights, pitfall)
-        position = draw(portions * take(1 / self.costs, arms), uniform)
-        return jnp.where(pitfall.valid & (position >= 0), entry(arms, position), -1)
+        return arms, jnp.where(pitfall.valid, portions * take(1 / self.costs, arms), jnp.nan)
 
     def slopes(self, pitfall: Pitfalls) -> PerArm:
         """Proportional to the gradient of the pitfall's rate in the spend (Lemma 1), even where that is zero."""

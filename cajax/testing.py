@@ -50,8 +50,8 @@ def check_rule(rule: Rule, problems: Mapping[str, Mapping[str, Any]] = PROBLEMS)
     """Raise `AssertionError` unless the rule keeps the contract, and give the problems that it supports.
 
     On each problem, given as arguments of `make_instance`, the rule either refuses with an `InputError` that
-    names it, or it pulls valid arms, keeps a finite state of one shape, is not compiled again for other numbers, and
-    pulls each arm as often when the arms are listed backwards.
+    names it, or it pulls valid arms, keeps a finite state of one shape, is not compiled again for other numbers,
+    pulls each arm as often when the arms are listed backwards, and does the same on both engines.
     """
     supported = []
     for name, given in problems.items():
@@ -71,17 +71,23 @@ def _check_on(name: str, rule: Rule, given: Mapping[str, Any]) -> None:
     turned = {key: x[::-1] if key in _PER_ARM and np.ndim(x) else x for key, x in given.items()}
     backwards = _counts(name, copy.deepcopy(rule), turned)[:, ::-1]
     _require(compilations() == compiled, f"{name}: an equal rule with other numbers was compiled again")
-    noise = np.sqrt((forwards.var(0) + backwards.var(0)) / _REPLICATES)
+    _require_alike(forwards, backwards, f"{name}: the mean counts depend on the arms' order")
+    # The engines round differently, so a near-tie may send a replicate another way, though not with a bias.
+    reference = _counts(name, rule, given, "xla")
+    _require_alike(forwards, reference, f"{name}: the mean counts differ between the engines")
+
+
+def _require_alike(counts: np.ndarray, others: np.ndarray, fault: str) -> None:
+    noise = np.sqrt((counts.var(0) + others.var(0)) / _REPLICATES)
     # A few pulls' grace, since a sweep of the arms has to start somewhere.
-    alike = np.abs(forwards.mean(0) - backwards.mean(0)) <= 4.5 * noise + 3
-    _require(alike.all(), f"{name}: the mean counts depend on the arms' order: {forwards.mean(0)}, {backwards.mean(0)}")
+    alike = np.abs(counts.mean(0) - others.mean(0)) <= 4.5 * noise + 3
+    _require(alike.all(), f"{fault}: {counts.mean(0)}, {others.mean(0)}")
 
 
-def _counts(name: str, rule: Rule, given: Mapping[str, Any]) -> np.ndarray:
+def _counts(name: str, rule: Rule, given: Mapping[str, Any], engine: str = "auto") -> np.ndarray:
     instance = make_instance(**given)
     budget = _PULLS * float(instance.truth.costs.mean())
-    # On many threads, each has few replicates and so needs only one compilation.
-    runs = simulate(instance, _Watched(rule), FixedBudget(), replicates=_REPLICATES, max_budget=budget, threads=20)
+    runs = simulate(instance, _Watched(rule), FixedBudget(), replicates=_REPLICATES, max_budget=budget, engine=engine)
     failed = int((runs.status == "failed").sum())
     _require(not failed, f"{name}: {failed} replicates chose an arm out of range or reached a state that is not finite")
     return runs.counts

@@ -1,5 +1,6 @@
 """The `cajax` command. It imports the module of the one subcommand that is called, and `--help` imports none."""
 
+import functools
 import gc
 import importlib
 import sys
@@ -31,9 +32,10 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> None:
+    say_once = functools.cache(lambda text: print(f"Note: {text}", file=sys.stderr))
     try:
         with warnings.catch_warnings(action="always", category=Note):
-            warnings.showwarning = lambda message, *_, **__: print(f"Note: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: say_once(str(message))
             _app(next((word for word in arguments if word in COMMANDS), None))(arguments, prog_name="cajax")
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)

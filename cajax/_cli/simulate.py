@@ -6,7 +6,17 @@ from typer import Option
 
 from cajax import _simulate, plot
 from cajax._allocation import optimal_allocation
-from cajax._cli.common import AsJson, Delta, ProblemName, Replicates, Seed, as_json, new_figure, prepare_folder
+from cajax._cli.common import (
+    ENGINE_HELP,
+    AsJson,
+    Delta,
+    ProblemName,
+    Replicates,
+    Seed,
+    as_json,
+    new_figure,
+    prepare_folder,
+)
 from cajax._cli.tables import with_table_options
 from cajax._engine.job import make_job
 from cajax._files.loading import load_instance
@@ -40,6 +50,7 @@ def simulate(
     block_growth: Annotated[float | None, Option(help="Pull in blocks of this share of the pulls so far.")] = None,
     block_size: Annotated[int | None, Option(help="Pull in blocks of at least this many.")] = None,
     checkpoints: Annotated[int | None, Option(help="Record curves at this many points, for --out.")] = None,
+    engine: Annotated[str, Option(help=ENGINE_HELP)] = "auto",
     out: Annotated[Path | None, Option(help="A folder for the replicates, the summary and plots.")] = None,
     json: AsJson = False,
 ) -> None:
@@ -48,7 +59,7 @@ def simulate(
     refuse_repeats("--rule", [label(each) for each in rules])
     stopping = configure("stop", STOPS, stop, delta=delta)
     options: dict[str, Any] = {"replicates": replicates, "max_budget": max_budget, "seed": seed, "precision": precision}
-    options |= {"block_growth": block_growth, "block_size": block_size, "checkpoints": checkpoints}
+    options |= {"block_growth": block_growth, "block_size": block_size, "checkpoints": checkpoints, "engine": engine}
     for each in rules:
         make_job(instance, each, stopping, **options)
     if out is not None:

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json as json_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from cajax._checks import InputError
-from cajax._cli.common import AsJson, as_json
+from cajax._cli.common import ENGINE_HELP, AsJson, as_json
 from cajax._sweep.compare import compare
 from cajax._sweep.file import load_sweep
 
@@ -15,9 +16,12 @@ def sweep(
     file: Annotated[Path, Argument(metavar="SWEEP.toml")],
     out: Annotated[Path, Option(help="The folder of results. The same command resumes a sweep that is there.")],
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    engine: Annotated[str | None, Option(help=f"{ENGINE_HELP} Default: the file's, or auto.")] = None,
     json: AsJson = False,
 ) -> None:
     definition = load_sweep(file)
+    if engine is not None:
+        definition = dataclasses.replace(definition, engine=engine)
     with contextlib.nullcontext() if scheduler is None else _connect(scheduler) as client:
         table = compare(definition.run(out, client))
     if json:

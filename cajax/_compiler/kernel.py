@@ -17,7 +17,8 @@ from cajax._compiler.machine import Machine
 from cajax._compiler.nodes import Node, border
 from cajax._compiler.values import INT32, INT64, Value
 
-VECTORS = 2  # of the processor's, side by side in one value, so that it has other work while it waits for one
+MOST_LANES = 32
+SMALL_ARRAY = 64  # entries
 MOST_BYTES = 2**26  # of the largest array over all lanes; past it, there are fewer lanes
 _PARAMETERS = "ptr %arrays, ptr %columns, i64 %groups, i64 %stride, ptr %scratch, ptr %constants, ptr %interrupt"
 _SIGNATURE = ctypes.CFUNCTYPE(
@@ -33,6 +34,7 @@ class Kernel:
         function: a JAX function of two pytrees of arrays.
         shared, lane: examples of them, for one lane. Only their shapes and dtypes matter.
         unroll: False for a function that seldom runs. It is then quicker to compile, and slower.
+        most_lanes: to run side by side; a power of two, and at least 2.
         machine: by default, this one. A kernel for another has its `text`, and must not be run.
 
     Raises:
@@ -40,7 +42,13 @@ class Kernel:
     """
 
     def __init__(
-        self, function: Callable[..., Any], shared: Any, lane: Any, unroll: bool = True, machine: Machine | None = None
+        self,
+        function: Callable[..., Any],
+        shared: Any,
+        lane: Any,
+        unroll: bool = True,
+        most_lanes: int = MOST_LANES,
+        machine: Machine | None = None,
     ) -> None:
         self.machine = machine or Machine.host()
         closed = jax.make_jaxpr(function)(shared, lane)
@@ -50,7 +58,7 @@ class Kernel:
             for i, (aval, varying) in enumerate(zip(closed.in_avals, varies, strict=True))
         ]
         self._results = Graph().inline(closed, self._inputs)
-        code = _code_for(analyse(self._results), self.machine)
+        code = _code_for(analyse(self._results), self.machine, most_lanes)
         self.width = code.width
         emitter = Emitter(code, LOWERINGS | {"input": self._input}, unroll)
         self.text = self._module(emitter)
@@ -143,13 +151,15 @@ def _row(code: Code, number: int, type: Type, index: Index) -> Buffer:
     return Buffer(code, Type(_ANY_LENGTH, type.dtype, False), start.name)
 
 
-def _code_for(nodes: Sequence[Node], machine: Machine) -> Code:
+def _code_for(nodes: Sequence[Node], machine: Machine, most_lanes: int) -> Code:
     """With as many lanes as suit the machine and the arrays. No result depends on their number."""
     varying = [node for node in nodes if node.varying]
     entry_bytes = 8 if any(node.dtype == np.float64 for node in varying) else 4
-    width = VECTORS * machine.vector_bytes // entry_bytes if varying else 1
-    largest = max((node.size * node.dtype.itemsize for node in varying), default=0)
-    while width > 2 and width * largest > MOST_BYTES:
+    per_vector, largest = machine.vector_bytes // entry_bytes, max((node.size for node in varying), default=0)
+    # A value is several of the processor's vectors, so that it has other work while it waits for one. Small arrays
+    # offer it no other, and AVX-512 has the registers for more.
+    vectors = 4 if machine.has_mask_registers and largest <= SMALL_ARRAY else 2
+    width = min(vectors * per_vector, most_lanes) if varying else 1
+    while width > 2 and width * largest * entry_bytes > MOST_BYTES:
         width //= 2
-    mask_bits = 1 if machine.has_mask_registers else 8 * entry_bytes
-    return Code(width, mask_bits, short_axis=machine.vector_bytes // entry_bytes)
+    return Code(width, mask_bits=1 if machine.has_mask_registers else 8 * entry_bytes, short_axis=per_vector)

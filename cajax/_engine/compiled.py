@@ -10,12 +10,13 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from cajax._compiler import Kernel
+from cajax._compiler import MOST_LANES, Kernel, UnsupportedError
 from cajax._engine.programs import SPAN, Engine, Signature, remembered
 from cajax._engine.rounds import Setting, Status
 from cajax._engine.stages import Progress, Span, advance
 from cajax._engine.waves import Stage, Wave, money_left
 
+SMALL_PROBLEM = 2**14  # numbers in its setting
 WAVE_ENTRIES = 2**20  # replicates times arms that one worker keeps in flight
 
 
@@ -23,10 +24,14 @@ class Compiled(Engine):
     """It raises `UnsupportedError` if the setting needs something that the compiler lacks."""
 
     name = "compiled"
+    hardware = "cpu", 1
 
-    def __init__(self, shared: Setting, own: Setting, threads: int) -> None:
+    def __init__(self, shared: Setting, own: Setting, replicates: int, threads: int) -> None:
         self.signature = Signature.of(shared, own)
-        self.kernels = remembered(_compile, self.signature)
+        kernels = remembered(_compile, self.signature, _most_lanes(self.signature, -(-replicates // threads)))
+        if isinstance(kernels, UnsupportedError):
+            raise kernels
+        self.kernels = kernels
         self.numbers = jax.tree.map(lambda x: np.asarray(x, order="C"), eqx.filter(shared, eqx.is_array))
         self.workers, self.least_wave = threads, self.kernels[advance].width
 
@@ -41,12 +46,21 @@ class Compiled(Engine):
         return _Wave(self, lanes, costs, max_budget, interrupt)
 
 
-def _compile(signature: Signature) -> dict[Stage, Kernel]:
-    kernels, loads = {}, []
+def _most_lanes(signature: Signature, replicates: int) -> int:
+    """Idle lanes cost nothing while a round fits the cache, so a small problem is compiled just once."""
+    small = sum(leaf.size for leaf in jax.tree.leaves(signature.numbers)) <= SMALL_PROBLEM
+    return MOST_LANES if small else min(max(1 << (replicates - 1).bit_length(), 2), MOST_LANES)
+
+
+def _compile(signature: Signature, most_lanes: int) -> dict[Stage, Kernel] | UnsupportedError:
+    """A refusal is returned and not raised, so that it is remembered too."""
+    kernels, loads, shared = {}, [], (signature.numbers, SPAN)
     with ThreadPoolExecutor(1) as pool:  # LLVM works on one stage while Python writes the next
         for stage in signature.stages:
-            shared = signature.numbers, SPAN
-            kernels[stage] = Kernel(signature.function(stage), shared, signature.lane, unroll=stage is advance)
+            try:
+                kernels[stage] = Kernel(signature.function(stage), shared, signature.lane, stage is advance, most_lanes)
+            except UnsupportedError as lack:
+                return lack
             loads.append(pool.submit(kernels[stage].load))
     for load in loads:
         load.result()
@@ -56,7 +70,9 @@ def _compile(signature: Signature) -> dict[Stage, Kernel]:
 class _Wave(Wave):
     """The kernels read and write the `live` columns of `lanes` in place."""
 
-    def __init__(self, engine: Compiled, lanes: Any, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool):
+    def __init__(
+        self, engine: Compiled, lanes: Any, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
+    ) -> None:
         self.lanes, self.costs, self.max_budget = lanes, costs, max_budget
         self.live, self.span = np.arange(len(lanes.left)), Span(np.zeros((), np.int32), np.zeros((), np.int32))
         arguments = (engine.numbers, self.span), lanes, lanes.progress, interrupt

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "replicates"
-CPU_BYTES = 2**28  # a CPU reports no limit, and gains nothing from more
+CPU_BYTES = 2**26  # a CPU reports no limit, and gains nothing from more
 
 
 def local_devices() -> tuple[Any, ...]:

@@ -66,12 +66,14 @@ class Engine(abc.ABC):
     """The programs for one setting, ready to run.
 
     Attributes:
+        hardware: the kind of device, and how many.
         workers: how many waves may run at once.
         least_wave: fewer replicates than this take as long.
     """
 
     name: ClassVar[str]
     signature: Signature
+    hardware: tuple[str, int]
     workers: int
     least_wave: int
 

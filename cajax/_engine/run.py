@@ -29,6 +29,8 @@ class Record:
     """How a job was run."""
 
     engine: str
+    device: str
+    devices: int
     compile_seconds: float
     run_seconds: float
 
@@ -66,7 +68,7 @@ def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Record]:
         finally:
             interrupt.value = True
     outcome = Outcome(*(np.concatenate(parts, -1) for parts in zip(*outcomes, strict=True)))
-    return outcome, Record(engine.name, compiled - began, time.perf_counter() - compiled)
+    return outcome, Record(engine.name, *engine.hardware, compiled - began, time.perf_counter() - compiled)
 
 
 def in_precision(job: Job) -> tuple[Setting, Setting]:
@@ -81,7 +83,7 @@ def in_precision(job: Job) -> tuple[Setting, Setting]:
 def _engine(job: Job, shared: Setting, own: Setting, threads: int) -> Engine:
     if job.engine == "compiled" or (job.engine == "auto" and local_devices()[0].platform == "cpu"):
         try:
-            return Compiled(shared, own, threads)
+            return Compiled(shared, own, len(job.replicates), threads)
         except UnsupportedError as lack:
             if job.engine == "compiled":
                 raise InputError(f"engine compiled cannot take {lack}; use engine auto or xla") from None

@@ -37,7 +37,7 @@ class Xla(Engine):
 
     def __init__(self, shared: Setting, own: Setting, replicates: int, devices: tuple[Any, ...]) -> None:
         self.signature, self.devices, self._free = Signature.of(shared, own), devices, free_bytes(devices)
-        self.tiles = Tiles(self.signature, devices)
+        self.tiles, self.hardware = Tiles(self.signature, devices), (devices[0].device_kind, len(devices))
         self.numbers = jax.device_put(eqx.filter(shared, eqx.is_array), everywhere(devices))
         self.widths = self.tiles.widths(replicates, int(TILE_SHARE * self._free))
         self.least_wave = self.widths[0] * len(devices)

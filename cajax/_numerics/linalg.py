@@ -9,8 +9,10 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from cajax._numerics.select import one_hot, positions
+from cajax._types import Index
 
 UNROLL_LIMIT = 10
+BLOCK, BLOCK_LIMIT = 32, 128  # past the limit, matrix products beat a pass over the matrix for each row
 
 
 def dot(left: Any, right: Any) -> Array:
@@ -24,6 +26,8 @@ def inverse(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
     It uses no LAPACK call: batched, those share out their work and wait, which deadlocks when every core has a tile.
     """
     size = len(matrix)
+    if size > BLOCK_LIMIT:
+        return _inverse_by_blocks(matrix)
 
     def sweep(matrix: Array, k: Any) -> tuple[Array, None]:
         """The symmetric sweep operator, which ends at minus the inverse."""
@@ -34,6 +38,22 @@ def inverse(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
     if size > UNROLL_LIMIT:
         return -lax.scan(sweep, matrix, positions(size))[0]
     return -functools.reduce(lambda matrix, k: sweep(matrix, k)[0], range(size), matrix)
+
+
+def _inverse_by_blocks(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
+    """The same sweeps, `BLOCK` rows at a time. The matrix is padded with an identity to whole blocks."""
+    size = len(matrix)
+    whole = size + -size % BLOCK
+
+    def sweep(matrix: Array, start: Index) -> tuple[Array, None]:
+        chosen = positions(whole)[:, None] == start + positions(BLOCK)
+        here, columns = chosen.any(1), lax.dynamic_slice_in_dim(matrix, start, BLOCK, axis=1)
+        pivot = inverse(lax.dynamic_slice_in_dim(columns, start, BLOCK))
+        columns = jnp.where(here[:, None], -chosen.astype(matrix.dtype), columns)
+        return jnp.where(here[:, None] | here, 0, matrix) - dot(dot(columns, pivot), columns.T), None
+
+    padded = jnp.eye(whole, dtype=matrix.dtype).at[:size, :size].set(matrix)
+    return -lax.scan(sweep, padded, BLOCK * positions(whole // BLOCK))[0][:size, :size]
 
 
 @inverse.defjvp

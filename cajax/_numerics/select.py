@@ -32,7 +32,7 @@ def take(array: Any, index: Any) -> Array:
     return array[index]
 
 
-def entry(index: Any, position: Index) -> Index:
+def _entry(index: Any, position: Index) -> Index:
     """`index[position]`, at no cost when `index` is NumPy's `arange`."""
     return position if _is_every(index, len(index)) else take(index, position)
 
@@ -145,6 +145,12 @@ def draw(weights: Float[Array, " size"], uniform: Scalar) -> Index:
     total = ends[-1]
     reached = (ends - weights <= uniform * total) & (weights > 0)  # so that rounding never picks a weight of zero
     return jnp.where((total > 0) & (total < jnp.inf), jnp.where(reached, positions(len(weights)), -1).max(), -1)
+
+
+def draw_among(arms: Any, weights: Float[Array, " size"], uniform: Scalar) -> Index:
+    """As `draw`, giving the entry of `arms` at that position."""
+    position = draw(weights, uniform)
+    return jnp.where(position >= 0, _entry(arms, position), -1)
 
 
 def apportion(total: Index, weights: Float[Array, " size"], uniform: Scalar) -> Int[Array, " size"]:

@@ -32,7 +32,7 @@ class Runs:
         status: "stopped", "censored" at the budget cap, or "failed" with a number that is not finite.
         counts, costs: each arm's pulls and price.
         answers: the estimate's answer at the end; `correct` says whether it is the true one.
-        settings: what was run, with what versions, on what device, and for how long.
+        settings: what was run, with what versions, on what engine and device, and for how long.
     """
 
     rule: str
@@ -90,6 +90,7 @@ class Runs:
             total_pulls=int(self.pulls.sum()),
             compile_seconds=self.settings["compile_seconds"],
             run_seconds=self.settings["run_seconds"],
+            engine=self.settings.get("engine", "xla"),  # 0.1 had no other
         )
 
     def save(self, path: Any) -> None:

@@ -73,6 +73,7 @@ class Summary:
     total_pulls: int
     compile_seconds: float
     run_seconds: float
+    engine: str = "xla"
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -94,6 +95,7 @@ class Summary:
             "wrong answers": f"{_percent(self.error_share)} ({bound})" if self.error_share else bound,
             "censored": _percent(self.censored_share),
             "failed": _percent(self.failed_share),
+            "engine": self.engine,
             "compile + run": f"{self.compile_seconds:.1f} + {self.run_seconds:.1f} s",
         }
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cajax._numerics.select import draw_among
 from cajax._randomness import Dice
 from cajax._sampling.base import Rule
 from cajax._sampling.forcing import forced_arm, forced_counts, unless_forced
@@ -19,7 +20,7 @@ class PAN(Rule):
 
     def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
         if type(self).propensities is PAN.propensities:
-            arm = view.ids_draw(view.detect(view.luck), dice.uniform())
+            arm = draw_among(*view.ids_support(view.detect(view.luck)), dice.uniform())
         else:  # a subclass has its own
             arm, _ = super().select(view, state, dice)
         return unless_forced(forced_arm(view.pulls, view.problem.arms), arm), state

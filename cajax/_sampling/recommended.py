@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from cajax._numerics.select import apportion, argmin, draw
+from cajax._models.base import with_trace
+from cajax._numerics.select import apportion, argmin, draw, draw_among, either, gather_back, take
 from cajax._problem import Problem
 from cajax._randomness import Dice
 from cajax._sampling.base import Rule
@@ -16,7 +17,8 @@ from cajax._view import Snapshot
 
 SETTLED = 0.2  # of the level: with this much evidence the answer rarely changes again
 SMALL_BLOCK = 0.1  # of the pulls so far: a larger block is too much to stake on one arm
-MOST_PARTS = 16  # a block is dealt in parts, since with many arms one pitfall cannot use it all
+USUAL_PARTS = 16  # a block is dealt in parts, since with many arms one pitfall cannot use it all
+LARGEST_PART = 1 / 8  # of the mean count: an arm may be overshot by a part, so more arms need more parts
 
 
 class Recommended(Rule):
@@ -40,35 +42,45 @@ class Recommended(Rule):
 
     def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
         starved = _shortfall(view) >= 1
-        return draw(jnp.where(starved.any(), starved, self._chances(view, True)), dice.uniform()), state
+        fed = draw(starved.astype(view.weights.dtype), dice.uniform())
+        return either(starved.any(), fed, draw_among(*self._chances(view, True), dice.uniform())), state
 
     def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
-        parts = min(max(view.problem.arms // 3, 1), MOST_PARTS)
+        parts = _parts(view, size)
 
         def add(i: Index, pending: Counts) -> Counts:
             own, share = dice.later(i).fork(0), size // parts + (i < size % parts)
             split = self._split(view.expecting(pending, own.bits()), own.fork(0), share)
             return jnp.where(jnp.minimum(pending, split).min() < 0, -1, pending + split)
 
-        return lax.fori_loop(jnp.int32(0), jnp.int32(parts), add, jnp.zeros_like(view.counts)), state
+        return lax.fori_loop(jnp.int32(0), parts, add, jnp.zeros_like(view.counts)), state
 
     def _split(self, view: Snapshot, dice: Dice, size: Index) -> Counts:
         owed = jnp.floor(jnp.maximum(_shortfall(view), 0))
         forced = jnp.minimum(owed.sum(), size).astype(size.dtype)
-        chances = self._chances(view, size <= jnp.maximum(SMALL_BLOCK * view.pulls, 1))
-        free = apportion(size - forced, chances, dice.uniform())
-        return free + jnp.where(forced > 0, apportion(forced, owed, dice.fork(0).uniform()), 0)
+        arms, chances = self._chances(view, size <= jnp.maximum(SMALL_BLOCK * view.pulls, 1))
+        free = gather_back(apportion(size - forced, chances, dice.uniform()), arms, view.problem.arms)
+        return either(forced > 0, free + apportion(forced, owed, dice.fork(0).uniform()), free)
 
-    def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> PerArm:
+    def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> tuple[Any, Array]:
+        """Some arms, and numbers proportional to their chances. No other arm has any."""
         level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
         rates, slacks, level = (x.astype(jnp.float32) for x in (view.rates, view.slacks, level))  # they only rank
         least = rates.min()
         # The slack less its confidence radius, since a rate is half the squared slack in standard deviations.
         depths = slacks * (1 - jnp.sqrt(jnp.maximum(level, least) / rates))
         depths = jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
-        pitfall = view.pitfalls.pick(argmin(depths, view.luck))
-        slopes = view.slopes(pitfall)
-        return jnp.where(may_be_greedy & (least < SETTLED * level), slopes == slopes.max(), view.ids_weights(pitfall))
+        arms, weights = view.ids_support(view.pitfalls.pick(argmin(depths, view.luck)))
+        slopes = weights * (1 / with_trace(take(view.weights, arms)))
+        return arms, jnp.where(may_be_greedy & (least < SETTLED * level), slopes == slopes.max(), weights)
+
+
+def _parts(view: Snapshot, size: Index) -> Index:
+    most = max(view.problem.arms // 3, 1)
+    if most <= USUAL_PARTS:
+        return jnp.int32(most)
+    wanted = size / (LARGEST_PART * view.pulls / view.problem.arms)
+    return jnp.minimum(jnp.clip(wanted, USUAL_PARTS, most).astype(jnp.int32), size)
 
 
 def _shortfall(view: Snapshot) -> PerArm:

@@ -71,6 +71,7 @@ class Sweep:
     precision: str = "float64"
     block_growth: float | None = None
     block_size: int | None = None
+    engine: str = "auto"
 
     def run(self, out: str | os.PathLike[str], client: Any = None, *, progress: bool = True) -> pd.DataFrame:
         """Compute the shards that the folder `out` lacks, and give a row for each cell and replicate.
@@ -113,10 +114,11 @@ class Sweep:
         grid = itertools.product(self.problems.items(), self.stops, self._named_rules().items())
         for (problem, instance), stop, (name, rule) in grid:
             columns = {"problem": str(problem), "stop": stop.name, "delta": getattr(stop, "delta", None)}
-            yield Cell(instance, _made(rule, stop), stop, self._options(), columns | {"rule": str(name)})
+            options = self._options() | {"engine": self.engine}
+            yield Cell(instance, _made(rule, stop), stop, options, columns | {"rule": str(name)})
 
     def _definition(self) -> dict[str, Any]:
-        """All that decides the results, which is all but the number of replicates."""
+        """All that decides the results, which is all but the number of replicates and the engine."""
         problems = [[str(name), _digest(instance)] for name, instance in self.problems.items()]
         rules = [[str(name), [_made(rule, stop) for stop in self.stops]] for name, rule in self._named_rules().items()]
         grid = {"problems": problems, "rules": rules, "stops": list(self.stops), "shard": self.shard}

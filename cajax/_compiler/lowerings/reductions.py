@@ -1,4 +1,4 @@
-"""Reductions, running totals and matrix products. Entries are always combined in their order."""
+"""Reductions and running totals. Entries are always combined in their order."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -72,32 +72,16 @@ def _sum_of_products(emitter: Emitter, node: Node, *factors: Array) -> Array:
     shape, axes, start = node.params["over"], node.params["axes"], [_number(emitter, 0, node.dtype, node)]
 
     def step(index: Index, totals: list[Value]) -> list[Value]:
-        return [_accumulated(*entries(factors, index), totals[0])]
+        return [accumulated(*entries(factors, index), totals[0])]
 
     return emitter.formula(node, lambda index: _along(emitter, shape, axes, index, start, step)[0])
 
 
-def _accumulated(x: Value, y: Value, total: Value) -> Value:
+def accumulated(x: Value, y: Value, total: Value) -> Value:
     x, y = x.astype(total.dtype), y.astype(total.dtype)
     if total.dtype == bool:
         return x & y | total
     return multiply_add(x, y, total)
-
-
-def _dot(emitter: Emitter, node: Node, left: Array, right: Array) -> Array:
-    (left_inner, right_inner), (left_batch, right_batch) = node.params["dimension_numbers"]
-    batches, end_of_left = len(left_batch), len(left.shape) - len(left_inner)
-    inner_axes = range(len(node.shape), len(node.shape) + len(left_inner))
-    shape = [*node.shape, *(left.shape[axis] for axis in left_inner)]
-
-    def step(index: Index, totals: list[Value]) -> list[Value]:
-        common = index[:batches] + index[len(node.shape) :]
-        x = left[merged(index[batches:end_of_left], common, (*left_batch, *left_inner))]
-        y = right[merged(index[end_of_left : len(node.shape)], common, (*right_batch, *right_inner))]
-        return [_accumulated(x, y, totals[0])]
-
-    start = [_number(emitter, 0, node.dtype, node)]
-    return emitter.formula(node, lambda index: _along(emitter, shape, inner_axes, index, start, step)[0])
 
 
 def _first_extreme(emitter: Emitter, node: Node, array: Array) -> Array:
@@ -153,7 +137,6 @@ LOWERINGS: dict[str, Lowering] = {
     **{f"reduce_{kind}": _reduce_plainly for kind in _KINDS},
     **{f"cum{kind}": _running for kind in ("sum", "prod", "max", "min")},
     "sum_of_products": _sum_of_products,
-    "dot_general": _dot,
     "argmax": _first_extreme,
     "argmin": _first_extreme,
     "reduce": _reduce,
