@@ -126,6 +126,22 @@ def test_spelled_functions_are_right_to_a_few_units_in_the_last_place(dtype):
         np.testing.assert_allclose(mine, exact(x.astype(float)), rtol=units * info.eps, atol=info.tiny)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_large_products_agree_with_numpy(dtype):
+    rng = np.random.default_rng(0)
+    shared, own = rng.normal(size=(2, 90, 70)).astype(dtype), rng.normal(size=(70, 2, 10, 9, 5)).astype(dtype)
+
+    def products(xp, shared, own):
+        return xp.einsum("bik,kbjl->bijl", shared, 2 * own) + 1, shared[0].T @ shared[1]
+
+    with jax.enable_x64(dtype == "float64"):
+        assert Kernel(functools.partial(products, jnp), shared, own[..., 0]).text.count("inttoptr") > 2
+        got = compiled(functools.partial(products, jnp), shared, own)
+    for lane in range(5):
+        for mine, expected in zip(got, products(np, shared, own[..., lane]), strict=True):
+            np.testing.assert_allclose(mine[..., lane], expected, atol=1e3 * np.finfo(dtype).eps)
+
+
 def test_only_the_given_columns_are_computed():
     x = np.arange(40, dtype=np.float32)
     got = compiled(lambda _, x: x + 1, (), x, columns=np.array([3, 30, 7]))

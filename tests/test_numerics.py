@@ -56,7 +56,7 @@ def test_normal_tails_agree_with_scipy():
     np.testing.assert_allclose(jax.jit(jax.vmap(log_normal_tails))(z), expected, rtol=1e-10, atol=1e-10)
 
 
-@pytest.mark.parametrize("size", [1, 4, 15])
+@pytest.mark.parametrize("size", [1, 4, 15, 150])
 def test_inverse(size):
     root = np.random.default_rng(size).normal(size=(size, 2 * size))
     np.testing.assert_allclose(jax.jit(inverse)(root @ root.T), np.linalg.inv(root @ root.T), atol=1e-12)

@@ -4,15 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import attained
+from problems import RULES
 
 import cajax as cx
 from cajax import instances
-from cajax._sampling import RULES
 from cajax.testing import PROBLEMS, check_rule
 
 pytestmark = pytest.mark.slow
 
-ALL = [cx.CostBlind(cx.PAN()) if kind is cx.CostBlind else kind() for kind in RULES.values()]
 PAIRS = {"bernoulli", "linear"}
 SUPPORTED = dict.fromkeys(("top-two", "ttts", "t3c", "eb-tci", "ts-kkt"), PAIRS)
 SUPPORTED |= {
@@ -24,10 +23,10 @@ SUPPORTED |= {
 DEAR = cx.make_instance("gaussian", means=[0.7, 0.4, 0.3, 0], variances=[0.5, 1, 0.2, 1], costs=[4, 1, 9, 0.5])
 
 
-@pytest.mark.parametrize("turn", range(len(ALL)), ids=list(RULES))
+@pytest.mark.parametrize("turn", range(len(RULES)), ids=[rule.name for rule in RULES])
 def test_contract(turn):
     """Each run compiles, so a rule is run on one problem, in turn, and must refuse all that it cannot do."""
-    rule = ALL[turn]
+    rule = RULES[turn]
     supported = sorted(SUPPORTED.get(rule.name, PROBLEMS))
     chosen = supported[turn % len(supported)]
     assert check_rule(rule, {k: v for k, v in PROBLEMS.items() if k == chosen or k not in supported}) == [chosen]
@@ -103,13 +102,13 @@ TOP_TWO = cx.make_instance("bernoulli", means=[0.5, 0.4, 0.3, 0.2, 0.1], query=c
 )
 @pytest.mark.long
 def test_means_agree_with_the_authors_code(instance, rule, mean, error):
-    pulls = cx.simulate(instance, rule, cx.GLRHeuristic(0.1), replicates=1200, threads=20).pulls
+    pulls = cx.simulate(instance, rule, cx.GLRHeuristic(0.1), replicates=1200).pulls
     assert abs(pulls.mean() - mean) < 3 * np.sqrt(error**2 + pulls.var() / len(pulls))
 
 
 def test_recommended_beats_pan_on_the_cost_trap():
     ours, pan = (
-        cx.simulate(instances.paper_cost_trap(), rule, cx.GLRHeuristic(0.01), replicates=480, threads=8).summary()
+        cx.simulate(instances.paper_cost_trap(), rule, cx.GLRHeuristic(0.01), replicates=480).summary()
         for rule in (cx.Recommended(), cx.PAN())
     )
     assert ours.mean_budget < 0.8 * pan.mean_budget and ours.error_share < 0.01

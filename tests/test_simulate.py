@@ -17,7 +17,6 @@ def gaussian(means=(1.0, 0.6, 0.0), variances=1, **problem):
 
 
 def run(instance=None, rule=None, stop=None, **options):
-    """Few replicates on one thread need only the narrow tile, which the tests here share."""
     options = {"replicates": 60, "threads": 1} | options
     return cx.simulate(instance or gaussian(), rule or cx.PAN(), stop, **options)
 
@@ -61,13 +60,13 @@ def test_a_replicate_is_the_same_in_any_company():
 
 
 @pytest.mark.slow
-def test_many_features_on_every_core_at_once():
+def test_many_features_on_xla():
     """In a process of its own, since the fault that this guards against is a deadlock."""
     script = """
 import numpy as np, cajax as cx
 rng = np.random.default_rng(0)
 instance = cx.make_instance("gaussian", features=rng.normal(size=(50, 40)), theta=rng.normal(size=40), variances=1)
-assert cx.simulate(instance, cx.PAN(), cx.FixedBudget(), replicates=200, max_budget=300).correct.all()
+assert cx.simulate(instance, cx.PAN(), cx.FixedBudget(), replicates=200, max_budget=300, engine="xla").correct.all()
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=200)
 

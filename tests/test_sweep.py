@@ -1,10 +1,12 @@
 import dataclasses
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -25,7 +27,7 @@ seed = 3
 [[problems]]
 label = "three"
 family = "gaussian"
-means = [1.0, 0.9, 0.0]
+means = [1.0, 0.97, 0.0]
 variances = 1
 costs = [1, 1, 1]
 vary = { "costs.1" = [1, 9] }
@@ -57,7 +59,7 @@ def wait_for(condition):
 
 def test_a_cell_is_a_simulation_and_its_files_say_how_it_was_made(path, undisturbed):
     compiled = compilations()
-    instance = cx.make_instance("gaussian", means=[1.0, 0.9, 0.0], variances=1, costs=[1, 9, 1])
+    instance = cx.make_instance("gaussian", means=[1.0, 0.97, 0.0], variances=1, costs=[1, 9, 1])
     runs = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=25, max_budget=1e5, seed=3)
     cell = undisturbed.query("problem == 'three(costs.1=9)' and delta == 0.1")
     np.testing.assert_array_equal(cell["budget"][:25], runs.budget)
@@ -80,7 +82,7 @@ def test_more_replicates_extend_it_and_other_changes_are_refused(path, undisturb
     extended = dataclasses.replace(sweep, replicates=60).run(tmp_path)
     pd.testing.assert_frame_equal(extended, undisturbed.query("replicate < 60").reset_index(drop=True))
     assert kept.stat().st_mtime_ns == written
-    (tmp_path / "edited.toml").write_text(SWEEP.replace("0.9", "0.8"))
+    (tmp_path / "edited.toml").write_text(SWEEP.replace("0.97", "0.8"))
     for changed, word in [
         (dataclasses.replace(sweep, seed=4), "seed"),
         (cx.load_sweep(tmp_path / "edited.toml"), "problems"),
@@ -128,6 +130,16 @@ def test_dask_gives_the_same_table_though_a_worker_dies(path, undisturbed, tmp_p
     pd.testing.assert_frame_equal(cx.load_sweep(path).run(tmp_path), undisturbed)
 
 
+def test_a_half_done_sweep_of_format_1_resumes_to_the_same_table(tmp_path):
+    data = Path(__file__).parent / "data"
+    shutil.copytree(data / "sweep-format-1", tmp_path, dirs_exist_ok=True)
+    assert cx.load_runs(shards(tmp_path)[0]).summary().engine == "xla"
+    for shard in shards(tmp_path)[1::2]:
+        shard.unlink()
+    resumed = cx.load_sweep(data / "sweep.toml").run(tmp_path)
+    pd.testing.assert_frame_equal(resumed, pd.read_parquet(data / "sweep-format-1")[resumed.columns])
+
+
 def test_differences_are_paired():
     first = np.random.default_rng(0).exponential(100, 30)
     second = first + np.random.default_rng(1).normal(5, 1, 30)
@@ -168,7 +180,7 @@ costs = { kind = "log-uniform", low = 10, high = 300 }
         ('["pan"]', '["pan", "pan"]', "2 times"),
         ("costs.1", "costs.7", "vary"),
         ("shard = 25", "shard = 0", "shard"),
-        ("[1.0, 0.9, 0.0]", '{ kind = "normal", mean = 0, sd = -1 }\narms = 3', "no distribution"),
+        ("[1.0, 0.97, 0.0]", '{ kind = "normal", mean = 0, sd = -1 }\narms = 3', "no distribution"),
     ],
 )
 def test_a_bad_sweep_is_refused_and_writes_nothing(cli, tmp_path, old, new, cause):

@@ -18,7 +18,6 @@ from cajax._compiler.nodes import Node, border
 from cajax._compiler.values import INT32, INT64, Value
 
 MOST_LANES = 32
-SMALL_ARRAY = 64  # entries
 MOST_BYTES = 2**26  # of the largest array over all lanes; past it, there are fewer lanes
 _PARAMETERS = "ptr %arrays, ptr %columns, i64 %groups, i64 %stride, ptr %scratch, ptr %constants, ptr %interrupt"
 _SIGNATURE = ctypes.CFUNCTYPE(
@@ -156,10 +155,13 @@ def _code_for(nodes: Sequence[Node], machine: Machine, most_lanes: int) -> Code:
     varying = [node for node in nodes if node.varying]
     entry_bytes = 8 if any(node.dtype == np.float64 for node in varying) else 4
     per_vector, largest = machine.vector_bytes // entry_bytes, max((node.size for node in varying), default=0)
-    # A value is several of the processor's vectors, so that it has other work while it waits for one. Small arrays
+    # A value is several of the processor's vectors, so that it has other work while it waits for one. Short axes
     # offer it no other, and AVX-512 has the registers for more.
-    vectors = 4 if machine.has_mask_registers and largest <= SMALL_ARRAY else 2
+    all_short = all(length <= per_vector for node in varying for length in node.shape)
+    vectors = 4 if machine.has_mask_registers and all_short else 2
     width = min(vectors * per_vector, most_lanes) if varying else 1
     while width > 2 and width * largest * entry_bytes > MOST_BYTES:
         width //= 2
-    return Code(width, mask_bits=1 if machine.has_mask_registers else 8 * entry_bytes, short_axis=per_vector)
+    return Code(
+        width, mask_bits=1 if machine.has_mask_registers else 8 * entry_bytes, short_axis=per_vector
+    )

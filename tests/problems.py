@@ -1,0 +1,21 @@
+"""Problems of every kind, as arguments of `make_instance`, and every built-in rule."""
+
+from families import NegativeBinomial
+
+import cajax as cx
+from cajax import _sampling
+
+RULES = [cx.CostBlind(cx.PAN()) if kind is cx.CostBlind else kind() for kind in _sampling.RULES.values()]
+BERNOULLI = {"family": "bernoulli", "means": [0.7, 0.6, 0.3, 0.1], "costs": [1, 3, 2, 1]}
+GAUSSIAN = {"family": "gaussian", "variances": 1}
+FEATURES = {"features": [[1, 0], [0, 1], [0.7, 0.7], [-1, 1]], "theta": [1, -0.5], "costs": [4, 1, 4, 2]}
+WIDE = {
+    "epsilon": GAUSSIAN | {"means": [1, 0.99, 0.98], "costs": [20, 1, 20], "query": cx.BestArm(0.3)},
+    "all-good": GAUSSIAN | {"means": [1, 0.9, 0.3, 0], "costs": [1, 2, 1, 4], "query": cx.AllGood(0.4)},
+    "any-below": {"family": "bernoulli", "means": [0.1, 0.2, 0.6], "costs": [20, 1, 1], "query": cx.AnyBelow(0.35)},
+    "pareto": GAUSSIAN | {"means": [[1, 0], [0, 1], [0.4, -0.6]], "costs": [1, 3, 2], "query": cx.Pareto()},
+    "logistic": FEATURES | {"family": "bernoulli", "link": "logit"},
+    "transductive": GAUSSIAN | FEATURES | {"items": [[2, 1], [1, 0], [0, 3]], "query": cx.Ranking(direction="min")},
+    "own-family": {"family": NegativeBinomial(), "means": [4, 2.5, 1], "costs": [1, 3, 2]},
+    "unknown-variance": GAUSSIAN | {"means": [1, 0.5, 0], "variances": [3, 1, 0.2], "estimate_variances": True},
+}

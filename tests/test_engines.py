@@ -1,0 +1,130 @@
+"""The two engines run the same round, and whatever one cannot take goes to the other."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from problems import BERNOULLI, FEATURES, GAUSSIAN, RULES, WIDE
+from scipy import stats
+
+import cajax as cx
+from cajax.testing import PROBLEMS
+
+KINDS = WIDE | {
+    "top-m": GAUSSIAN | {"means": np.linspace(3, 0, 40), "query": cx.TopM(5)},
+    "ranking": GAUSSIAN | {"means": np.linspace(0, 20, 40), "query": cx.Ranking()},
+    "threshold": {"family": "poisson", "means": [1, 4, 30], "query": cx.Threshold(3)},
+    "exponential": {"family": "exponential", "means": [1, 1.5, 3], "costs": lambda theta: 1 + theta},
+    "bernoulli-epsilon": BERNOULLI | {"query": cx.BestArm(0.05)},
+    "bernoulli-all-good": BERNOULLI | {"query": cx.AllGood(0.15)},
+    "linear-all-good": GAUSSIAN | FEATURES | {"query": cx.AllGood(0.8)},
+    "log-link": FEATURES | {"family": "poisson", "link": "log", "query": cx.BestArm(0.1)},
+}
+THREE = GAUSSIAN | {"means": [1, 0.6, 0], "costs": [1, 3, 2]}
+
+
+def assert_engines_agree(instance, rule, stop=None, least=0.85, **options):
+    """They round differently, so a near-tie may send a few replicates apart. Under `auto`, a note would be an error."""
+    options = {"replicates": 30, "max_budget": 600} | options
+    with warnings.catch_warnings(action="error"):
+        ours, reference = (cx.simulate(instance, rule, stop, engine=name, **options) for name in ("auto", "xla"))
+    assert (ours.settings["engine"], reference.settings["engine"]) == ("compiled", "xla")
+    same = (ours.counts == reference.counts).all(1)
+    assert same.mean() >= least and len(np.unique(ours.counts, axis=0)) > rule.defines("propensities")
+    assert "failed" not in ours.status
+    for field in ("status", "answers", "correct"):
+        np.testing.assert_array_equal(getattr(ours, field)[same], getattr(reference, field)[same])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", KINDS)
+def test_every_model_and_query(name):
+    assert_engines_agree(cx.make_instance(**KINDS[name]), cx.Recommended(0.1), cx.GLRHeuristic(0.1))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_every_rule(rule):
+    linear = rule.name in ("lingape", "od-linbai", "game", "ttts")
+    assert_engines_agree(cx.make_instance(**GAUSSIAN | FEATURES if linear else THREE), rule, cx.GLR(0.1))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["bernoulli-epsilon", "threshold", "exponential", "unknown-variance", "transductive"])
+def test_blocks(name):
+    assert_engines_agree(cx.make_instance(**KINDS[name]), cx.PAN(), block_growth=0.2, max_budget=1e4)
+
+
+@pytest.mark.slow
+def test_float32_random_instances_and_the_posterior_stop():
+    random = cx.RandomInstance(cx.make_instance(**PROBLEMS["linear"]).problem, stats.norm(), stats.uniform(1, 2))
+    assert_engines_agree(random, cx.PAN(), cx.PosteriorOracle(0.05), precision="float32")
+
+
+class ByTheMedian(cx.Rule):
+    """It pulls arm 0 if NaN sorts last and spoils a median, as in NumPy."""
+
+    def select(self, view, state, dice):
+        values = view.means.at[1].set(jnp.nan)
+        return jnp.where(jnp.isnan(jnp.sort(values)[-1]) & jnp.isnan(jnp.median(values)), 0, 2), state
+
+
+def test_nan_in_a_users_sort_stays_nan():
+    runs = cx.simulate(cx.make_instance(**THREE), ByTheMedian(), cx.FixedBudget(), replicates=3, max_budget=16)
+    assert runs.settings["engine"] == "compiled" and (runs.counts == [11, 1, 1]).all()
+
+
+class Talkative(cx.Uniform):
+    def select(self, view, state, dice):
+        jax.debug.print("after {} pulls", view.pulls)
+        return super().select(view, state, dice)
+
+
+def test_what_the_compiler_lacks_runs_on_xla_with_one_note(capsys):
+    arguments, options = (cx.make_instance(**THREE), Talkative(), cx.FixedBudget()), {"replicates": 2, "max_budget": 20}
+    with pytest.warns(UserWarning, match="debug_") as notes:
+        runs = cx.simulate(*arguments, **options)
+    jax.effects_barrier()
+    assert len(notes) == 1 and runs.summary().engine == "xla" and "after 5 pulls" in capsys.readouterr().out
+    with pytest.raises(cx.InputError, match="debug_"):
+        cx.simulate(*arguments, **options, engine="compiled")
+
+
+def test_the_command_says_which_engine_ran(cli):
+    arguments = "simulate", "kanarios", "--rule", "uniform", "--replicates", 8, "--json", "--engine"
+    ours, reference = (cli(*arguments, engine).json["results"][0] for engine in ("auto", "XLA"))
+    assert (ours["engine"], reference["engine"]) == ("compiled", "xla")
+    assert ours["mean_budget"] == reference["mean_budget"]
+    assert "did you mean 'compiled'" in cli(*arguments, "compile").err
+
+
+def test_a_large_problem_is_the_same_in_narrow_and_wide_lanes():
+    instance = cx.make_instance("gaussian", means=np.linspace(1, 0, 5000), variances=1)
+    few, many = (cx.simulate(instance, replicates=n, max_budget=5200, threads=1).counts for n in (2, 20))
+    np.testing.assert_array_equal(few, many[:2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["compiled", "xla"])
+def test_ctrl_c_ends_a_run_that_would_take_hours(engine):
+    script = f"""
+import cajax as cx
+for budget in (10, 2e7):
+    cx.simulate(cx.instances.kanarios(), cx.PAN(), cx.FixedBudget(), replicates=2000, max_budget=budget, engine="{engine}")
+    print("compiled", flush=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            time.sleep(0.5)
+            os.kill(process.pid, signal.SIGINT)
+            assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
