@@ -48,7 +48,7 @@ def each_on_host(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def _program(function: Callable[[Any, Any], T], tree: Any, *leaves: Any) -> Callable[[Any, Any], T]:
-    structure, *shapes = jax.tree.unflatten(tree, leaves)
+    structure, shared_shapes, own_shapes = jax.tree.unflatten(tree, leaves)
     traced: dict[str, Any] = {}
 
     def of_arrays(numbers: Any, own: Any) -> Any:
@@ -57,7 +57,7 @@ def _program(function: Callable[[Any, Any], T], tree: Any, *leaves: Any) -> Call
         return arrays
 
     try:
-        kernel = Kernel(of_arrays, *shapes, unroll=False)
+        kernel = Kernel(of_arrays, shared_shapes, own_shapes, unroll=False)
     except UnsupportedError:
         compute = _with_xla(of_arrays)
     else:

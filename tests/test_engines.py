@@ -116,8 +116,9 @@ def test_a_large_problem_is_the_same_in_narrow_and_wide_lanes():
 def test_ctrl_c_ends_a_run_that_would_take_hours(engine):
     script = f"""
 import cajax as cx
+run = cx.instances.kanarios(), cx.PAN(), cx.FixedBudget()
 for budget in (10, 2e7):
-    cx.simulate(cx.instances.kanarios(), cx.PAN(), cx.FixedBudget(), replicates=2000, max_budget=budget, engine="{engine}")
+    cx.simulate(*run, replicates=2000, max_budget=budget, engine="{engine}")
     print("compiled", flush=True)
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

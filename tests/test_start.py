@@ -44,16 +44,16 @@ def test_small_work_starts_no_device():
     """With a platform that does not exist, starting any of JAX's back ends is an error."""
     script = """
 import jax, numpy as np, pytest, scipy.stats, cajax as cx
-from problems import WIDE
+from problems import GAUSSIAN, WIDE
 for name, given in WIDE.items():
     instance = cx.make_instance(**given)
     assert cx.optimal_allocation(instance).rate > 0
     if name != "own-family":
         with cx.Experiment(instance, budget=60) as experiment:
             experiment.run(lambda _: np.ones(2) if name == "pareto" else 1)
-cx.make_instance("gaussian", features=[[1, 0, 0], [0, 1, 0]], items=[[1, 1, 1], [0, 0, 1]], theta=[1, 1, 1], variances=1)
+cx.make_instance(**GAUSSIAN, features=[[1, 0, 0], [0, 1, 0]], items=[[1, 1, 1], [0, 0, 1]], theta=[1, 1, 1])
 rng = np.random.default_rng(0)
-cx.optimal_allocation(cx.make_instance("gaussian", features=rng.random((100, 40)), theta=rng.random(40), variances=1), 0.1)
+cx.optimal_allocation(cx.make_instance(**GAUSSIAN, features=rng.random((100, 40)), theta=rng.random(40)), 0.1)
 random = cx.RandomInstance(cx.Problem("bernoulli", arms=3), scipy.stats.uniform(0.1, 0.8))
 cx.simulate(random, max_budget=100, checkpoints=3, engine="compiled")
 with pytest.raises(RuntimeError, match="absent"):

@@ -1,4 +1,4 @@
-"""The two forms that an array takes: a formula for its entries, or a buffer in memory."""
+"""The forms that an array takes: a formula for its entries, another array reshaped, or a buffer in memory."""
 
 import abc
 import collections

@@ -72,8 +72,8 @@ def _plain(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda *operands, **_: function(*operands)
 
 
-_FROM_C = ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf", "erfc", "lgamma")
-_FROM_C += ("sin", "sinh", "tan", "tanh")
+_FROM_C = ["acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf", "erfc", "lgamma"]
+_FROM_C += ["sin", "sinh", "tan", "tanh"]
 _PLAIN: dict[str, Callable[..., Value]] = {
     **{name: functools.partial(functions.from_c, name) for name in _FROM_C},
     **{name: functools.partial(intrinsic, name) for name in ("ceil", "floor", "sqrt")},

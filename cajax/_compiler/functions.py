@@ -14,10 +14,10 @@ from cajax._numerics.special import atanh_remainder
 _LOG_2_HIGH = 0.693359375  # it has few digits, so that its multiples are exact
 _LOG_2_LOW = -2.1219444005469058e-4
 # Giles (2010), "Approximating the erfinv function", lowest power first.
-_ERF_INV_CENTRE = (1.50140941, 0.246640727, -4.17768164e-3, -1.25372503e-3, 2.1858087e-4)
-_ERF_INV_CENTRE += (-4.39150654e-6, -3.5233877e-6, 3.43273939e-7, 2.81022636e-8)
-_ERF_INV_TAILS = (2.83297682, 1.00167406, 9.43887047e-3, -7.6224613e-3, 5.73950773e-3)
-_ERF_INV_TAILS += (-3.67342844e-3, 1.34934322e-3, 1.00950558e-4, -2.00214257e-4)
+_ERF_INV_CENTRE = [1.50140941, 0.246640727, -4.17768164e-3, -1.25372503e-3, 2.1858087e-4]
+_ERF_INV_CENTRE += [-4.39150654e-6, -3.5233877e-6, 3.43273939e-7, 2.81022636e-8]
+_ERF_INV_TAILS = [2.83297682, 1.00167406, 9.43887047e-3, -7.6224613e-3, 5.73950773e-3]
+_ERF_INV_TAILS += [-3.67342844e-3, 1.34934322e-3, 1.00950558e-4, -2.00214257e-4]
 
 
 def from_c(name: str, *arguments: Value) -> Value:

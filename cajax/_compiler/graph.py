@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend import core
 
 from cajax._compiler.nodes import Body, Node, UnsupportedError, border, operands, reachable
@@ -78,7 +79,7 @@ class Graph:
             return self.inline(inner, inputs)
         if name in _IDENTITIES:
             return inputs
-        types = [(var.aval.shape, dtype_of(var.aval)) for var in equation.outvars if hasattr(var.aval, "dtype")]
+        types = [(var.aval.shape, dtype_of(var.aval)) for var in equation.outvars if isinstance(var.aval, ShapedArray)]
         if (spelled := spelling(equation)) is not None:
             return self.inline(spelled, inputs)
         match name:
@@ -229,8 +230,8 @@ class Graph:
         whole = Node("cond", (which,), (), BOOL, {"branches": results}, 0)
         whole.depth = max(node.depth for node in operands(whole))
         return [
-            Node("part", (whole,), *type, {"number": i}, whole.depth, (which, *(each[i] for each in results)))
-            for i, type in enumerate(types)
+            Node("part", (whole,), shape, dtype, {"number": i}, whole.depth, (which, *(each[i] for each in results)))
+            for i, (shape, dtype) in enumerate(types)
         ]
 
 

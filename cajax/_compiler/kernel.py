@@ -162,6 +162,4 @@ def _code_for(nodes: Sequence[Node], machine: Machine, most_lanes: int) -> Code:
     width = min(vectors * per_vector, most_lanes) if varying else 1
     while width > 2 and width * largest * entry_bytes > MOST_BYTES:
         width //= 2
-    return Code(
-        width, mask_bits=1 if machine.has_mask_registers else 8 * entry_bytes, short_axis=per_vector
-    )
+    return Code(width, mask_bits=1 if machine.has_mask_registers else 8 * entry_bytes, short_axis=per_vector)

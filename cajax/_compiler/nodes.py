@@ -58,7 +58,8 @@ class Body(NamedTuple):
 
 def reachable(roots: Iterable[Node], sources: Callable[[Node], Iterable[Node]]) -> dict[Node, None]:
     """The roots, their sources, theirs and so on, as an ordered set."""
-    found, waiting = {}, list(roots)
+    found: dict[Node, None] = {}
+    waiting = list(roots)
     while waiting:
         if (node := waiting.pop()) not in found:
             found[node] = None

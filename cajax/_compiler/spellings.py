@@ -19,7 +19,8 @@ FEW = 32  # up to this many largest values, keeping them in order beats sorting
 
 def spelling(equation: core.JaxprEqn) -> Any:
     """A closed jaxpr with the meaning of an equation; None if the compiler takes it as it is."""
-    name, avals = equation.primitive.name, tuple(atom.aval for atom in equation.invars)
+    name = equation.primitive.name
+    avals: Any = tuple(atom.aval for atom in equation.invars)
     if name not in _SPELLINGS or (name == "erf_inv" and avals[0].dtype == jnp.float32):
         return None
     return _traced(equation.primitive, avals, tuple(equation.params.items()), jax.enable_x64.value)
@@ -71,7 +72,7 @@ def _erf_inv(x: Array) -> Array:
 
 
 def _descending(x: Array) -> Array:
-    """Integers that fall as x rises. For integers of its own making, it gives x's bits back."""
+    """Integers that fall as x rises."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return ~x
     bits = lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}")

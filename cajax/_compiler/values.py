@@ -288,5 +288,5 @@ def _unless_nan(x: Value, result: Value) -> Value:
     never_nan = not x.is_float or (x.literal is not None and not np.isnan(x.literal))
     if never_nan:
         return result
-    all_ones = np.array(-1, f"int{8 * x.dtype.itemsize}").view(x.dtype)[()]  # selecting this NaN is a bitwise or
+    all_ones: Any = np.array(-1, f"int{8 * x.dtype.itemsize}").view(x.dtype)[()]  # selecting this NaN is an or
     return where(x.ne(x), all_ones, result)

@@ -21,7 +21,7 @@ def measure(shared: Setting, own: Setting, counts: np.ndarray, sums: np.ndarray)
     several answers are right, each figure is for the one that does best.
     """
     rates, errors = _measure(shared, (own, counts, sums))
-    return rates.T, errors.T
+    return np.transpose(rates), np.transpose(errors)
 
 
 @each_on_host

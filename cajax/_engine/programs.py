@@ -5,7 +5,7 @@ import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -47,8 +47,8 @@ class Signature:
         own = jax.tree.unflatten(self.tree, self.leaves)[2]
         with jax.enable_x64(self.x64):
             blank = jax.eval_shape(lambda *parts: Progress.blank(self.setting(eqx.combine(*parts))), own, self.numbers)
-        money = jax.ShapeDtypeStruct((), blank.tally.settled.dtype)
-        return shapes_of(Lane(blank, own, jax.ShapeDtypeStruct((2,), np.uint32), money))
+        words, money = np.zeros(2, np.uint32), np.zeros((), blank.tally.settled.dtype)
+        return shapes_of(Lane(blank, own, *cast(Any, (words, money))))
 
     @property
     def stages(self) -> list[Stage]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -85,7 +86,7 @@ def _compile(tiles: Tiles, stage: Stage, width: int, effort: int | None) -> jax.
 
 def apart(lanes: Lane) -> tuple[Progress, Lane]:
     """The progress, whose buffers a program may reuse, and the rest."""
-    return lanes.progress, dataclasses.replace(lanes, progress=None)
+    return lanes.progress, eqx.tree_at(lambda lane: lane.progress, lanes, None)
 
 
 def _advance(shared: Setting, tile: Lane, span: Span, effort: int | None) -> tuple[Progress, Needed]:
@@ -103,7 +104,8 @@ def _advance(shared: Setting, tile: Lane, span: Span, effort: int | None) -> tup
             after, steps = unattended(lambda: lane.replicate(shared).step(standing, pulls, due), effort)
             return after, jnp.maximum(needed, jnp.where(due & (standing.status == Status.RUNNING), steps, 0))
 
-        return (jnp.where(due, shared.after(pulls), pulls), *each(one, *carry[1:])), None
+        standings, needed = each(one, *carry[1:])
+        return (jnp.where(due, shared.after(pulls), pulls), standings, needed), None
 
     def unfinished(carry: tuple[Index, Standing, Needed]) -> Flag:
         return (carry[0] < span.end) & (carry[1].status == Status.RUNNING).any()

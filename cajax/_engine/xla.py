@@ -45,9 +45,7 @@ class Xla(Engine):
             list(pool.map(functools.partial(self.tiles.program, advance), self.widths))
 
     def most_wave(self) -> int:
-        lane = self.signature.lane
-        lane_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(lane))
-        return int(WAVE_SHARE * self._free / (lane_bytes + 8 * lane.progress.tally.counts.size)) * len(self.devices)
+        return most_lanes(self.signature, self._free) * len(self.devices)
 
     def launch(
         self, own: Setting, words: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
@@ -61,6 +59,17 @@ class Xla(Engine):
     def narrow(self, width: int) -> None:
         """Do without tiles as wide as this."""
         self.widths = sorted({min(other, width // 2) for other in self.widths}, reverse=True)
+
+
+def lane_bytes(signature: Signature) -> int:
+    """What a wave holds for each replicate: its lane, and its costs in float64."""
+    sizes = (leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(signature.lane))
+    return sum(sizes) + 8 * signature.lane.progress.tally.counts.size
+
+
+def most_lanes(signature: Signature, free: float) -> int:
+    """The replicates that a device with these free bytes may hold."""
+    return int(WAVE_SHARE * free / lane_bytes(signature))
 
 
 class _Queue(NamedTuple):

@@ -42,7 +42,7 @@ class Generalised(Featured):
 
     def check(self, theta: Any) -> np.ndarray:
         theta, (low, high) = super().check(theta), self.family.means
-        means = _means(self, theta)
+        means = np.asarray(_means(self, theta))
         inside = (means >= low + EDGE) & (means <= min(high - EDGE, 1 / EDGE))
         require("the mean of arm ", means, inside, f"at least {EDGE:g} from the family's edges and under {1 / EDGE:g}")
         return theta

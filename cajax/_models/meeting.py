@@ -54,6 +54,7 @@ def pooling_cost(
     # At the weighted average, the linear terms of the two Bregman divergences cancel.
     both = _pair(means, precisions, pairs)
     pooled = family.potential(both[0].target)
+    assert pooled is not None
     first, second = (take(precisions, move.arm) * (take(potentials, move.arm) - pooled) for move in both)
     return jnp.where(pairs.slack(means) == 0, 0, jnp.maximum(first + second, 0))
 

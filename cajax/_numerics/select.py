@@ -74,7 +74,7 @@ def where_tree(condition: Any, new: Any, old: Any) -> Any:
 
 
 def either(condition: Flag, then: Any, otherwise: Any) -> Any:
-    """As `where_tree`. But the compiled engine skips whatever only one side needs, when no replicate takes that side."""
+    """As `where_tree`. But the compiled engine skips what only one side needs, when no replicate takes it."""
     then = jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), then, otherwise)
     return lax.cond(condition, lambda: then, lambda: otherwise)
 

@@ -31,7 +31,7 @@ def atanh_remainder(reach: float, terms: int) -> list[float]:
     """A polynomial P with 2 atanh(s) = 2 s + s^3 P(s^2) for |s| up to `reach`. It needs fewer terms than Taylor's."""
     taylor = np.polynomial.Polynomial([2 / (2 * k + 3) for k in range(20)])
     economised = taylor.convert([0, reach**2], np.polynomial.Chebyshev).truncate(terms)
-    return economised.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return list(map(float, economised.convert(kind=np.polynomial.Polynomial).coef))
 
 
 @jax.custom_jvp

@@ -103,7 +103,7 @@ def _cells(front: Float[Array, "front objectives"], present: Bool[Array, " front
     """
     size, objectives = front.shape
 
-    def add_arm(cells: tuple[Array, Array], arm: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+    def add_arm(cells: tuple[Array, Array], arm: tuple[Any, ...]) -> tuple[tuple[Array, Array], None]:
         (totals, members), (slot, scores, real, parents) = cells, arm
         best, chosen = jnp.full_like(totals, jnp.inf), jnp.zeros_like(members)
         for o, before in enumerate(parents):

@@ -72,7 +72,8 @@ def _sum_of_products(emitter: Emitter, node: Node, *factors: Array) -> Array:
     shape, axes, start = node.params["over"], node.params["axes"], [_number(emitter, 0, node.dtype, node)]
 
     def step(index: Index, totals: list[Value]) -> list[Value]:
-        return [accumulated(*entries(factors, index), totals[0])]
+        x, y = entries(factors, index)
+        return [accumulated(x, y, totals[0])]
 
     return emitter.formula(node, lambda index: _along(emitter, shape, axes, index, start, step)[0])
 

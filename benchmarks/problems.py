@@ -1,0 +1,55 @@
+"""The problems that the benchmarks share."""
+
+import functools
+
+import numpy as np
+
+import cajax as cx
+
+
+def bernoulli(arms, query=None):
+    """Means spread from 0.1 to 0.8 below a best of 0.85, at prices that differ 500-fold."""
+    costs = 500 ** np.random.default_rng(0).random(arms)
+    return cx.make_instance("bernoulli", means=[0.85, *np.linspace(0.8, 0.1, arms - 1)], costs=costs, query=query)
+
+
+def gaussian(arms, query=None, **problem):
+    return cx.make_instance("gaussian", means=np.linspace(1, 0, arms), variances=1, query=query, **problem)
+
+
+def featured(arms, dimension, family="gaussian", query=None):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(arms, dimension)) / dimension**0.5
+    noise = {"variances": 1} if family == "gaussian" else {"link": "logit" if family == "bernoulli" else "log"}
+    return cx.make_instance(family, features=features, theta=rng.normal(size=dimension), query=query, **noise)
+
+
+def logistic():
+    return cx.make_instance("bernoulli", link="logit", features=[[1, 0], [0, 1], [0.9, 0.4], [-1, 1]], theta=[1, -0.2])
+
+
+def pareto():
+    front = [[1, 0.2], [0.6, 0.7], [0.1, 1.1], [0.4, 0.4], [0, 0]]
+    return cx.make_instance("gaussian", means=front, variances=1, query=cx.Pareto())
+
+
+PROBLEMS = cx.instances.BY_NAME | {
+    "51 Bernoulli arms": functools.partial(bernoulli, 51),
+    "10 Bernoulli arms": functools.partial(bernoulli, 10),
+    "10 Bernoulli arms, epsilon": functools.partial(bernoulli, 10, cx.BestArm(0.02)),
+    "100 Gaussian arms": functools.partial(gaussian, 100),
+    "1,000 Gaussian arms": functools.partial(gaussian, 1000),
+    "top 10 of 100": functools.partial(gaussian, 100, cx.TopM(10)),
+    "all-good, 10 arms": functools.partial(gaussian, 10, cx.AllGood(0.3)),
+    "ranking, 10 arms": functools.partial(gaussian, 10, cx.Ranking()),
+    "any-below, 10 arms": functools.partial(gaussian, 10, cx.AnyBelow(0.3)),
+    "unknown variances, 10 arms": functools.partial(gaussian, 10, estimate_variances=True),
+    "threshold, 3 Poisson arms": lambda: cx.make_instance("poisson", means=[1, 4, 30], query=cx.Threshold(3)),
+    "3 exponential arms": lambda: cx.make_instance("exponential", means=[1, 2, 3]),
+    "Pareto, 5 by 2": pareto,
+    "linear, 50 arms, d = 10": functools.partial(featured, 50, 10),
+    "linear all-good, 6 arms": functools.partial(featured, 6, 3, query=cx.AllGood(0.5)),
+    "logistic, 4 arms": logistic,
+    "log link, 6 arms": functools.partial(featured, 6, 3, "poisson"),
+    "logistic, 100 arms, d = 10": functools.partial(featured, 100, 10, "bernoulli"),
+}
