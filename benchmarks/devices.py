@@ -7,7 +7,7 @@ Each run is sized from the last one's speed, so the script takes under five minu
 
 import jax
 import numpy as np
-from common import throughput
+from timing import throughput
 
 import cajax as cx
 
@@ -19,7 +19,8 @@ for precision in ("float64", "float32"):
     speed = 2e6
     for replicates in (10**3, 10**4, 10**5, 10**6):
         pulls = int(np.clip(SECONDS * speed / replicates, 64, 20_000))
-        speed, compiling, _ = throughput(hard, replicates=replicates, pulls=pulls, repeats=1, precision=precision)
+        options = {"replicates": replicates, "pulls": pulls, "precision": precision}
+        speed, compiling, _ = throughput(hard, repeats=1, threads=None, **options)
         run = f"{precision} {replicates:>9,} replicates x {pulls:>6,} pulls"
         print(f"{run}: {speed:.3g} pulls a second, after {compiling:.0f} s compiling", flush=True)
 

@@ -1,8 +1,8 @@
 """PAN as a careful person would write it in Numba: one replicate at a time, one core, float64, no stopping rule.
 
-The linear loop keeps `features @ covariance` by rank-one updates. The independent loop keeps each arm's
-entropy and each pitfall's rate, and recomputes only those that the last pull changed, which replicates
-in lockstep cannot do. Both return the mean final pull shares.
+The linear loop keeps `features @ covariance` by rank-one updates. The loops for independent arms keep each arm's
+entropy and each pitfall's rate, and recompute only those that the last pull changed. Each returns the mean final
+pull shares.
 """
 
 import math
@@ -122,9 +122,61 @@ def independent(rng, bernoulli, means, variances, costs, replicates, rounds):
     return shares
 
 
+@jit
+def top(rng, m, means, variances, costs, replicates, rounds):
+    """Gaussian arms. `order` has the leaders first, and `nearest` is each leader's place of least rate."""
+    arms = len(means)
+    shares, sd, rates, nearest = np.zeros(arms), np.sqrt(variances), np.empty((m, arms)), np.zeros(m, np.int64)
+    for _ in range(replicates):
+        counts, sums, estimates = np.zeros(arms), np.zeros(arms), np.zeros(arms)
+        weights, potentials = np.zeros(arms), np.zeros(arms)
+        order, place, stale = np.arange(arms), 0, True
+        for n in range(rounds):
+            if is_forced(n, arms):
+                arm, stale = n % arms, True
+            else:
+                rows, places, changed = range(m), range(m, arms), range(place, place + 1)
+                if stale:
+                    order = np.argsort(-estimates)
+                elif not keep_leaders_first(order, place, m, estimates):
+                    rows, places = (changed, places) if place < m else (rows, changed)
+                for i in rows:
+                    for j in places:
+                        rates[i, j] = pair_rate(order[i], order[j], estimates, weights, potentials, False)
+                    if len(places) > 1 or nearest[i] == place:
+                        nearest[i] = m + np.argmin(rates[i, m:])
+                    elif rates[i, place] < rates[i, nearest[i]]:
+                        nearest[i] = place
+                row, stale = 0, False
+                for i in range(m):
+                    row = i if rates[i, nearest[i]] < rates[row, nearest[row]] else row
+                chance = leader_chance(order[row], order[nearest[row]], estimates, weights, potentials, costs, False)
+                place = row if rng.random() < chance else nearest[row]
+                arm = order[place]
+            sums[arm] += means[arm] + sd[arm] * rng.standard_normal()
+            counts[arm] += 1
+            estimates[arm], weights[arm] = sums[arm] / counts[arm], counts[arm] / variances[arm]
+            potentials[arm] = potential(estimates[arm], False)
+        shares += counts / (rounds * replicates)
+    return shares
+
+
+@inline
+def keep_leaders_first(order, place, m, estimates):
+    """Swap the arm at `place` with the nearest of the other side, if it has passed it."""
+    sign, others = (1, range(m, len(order))) if place < m else (-1, range(m))
+    rival = place
+    for other in others:
+        rival = other if sign * estimates[order[other]] > sign * estimates[order[rival]] else rival
+    order[place], order[rival] = order[rival], order[place]
+    return rival != place
+
+
 def run(instance, replicates, rounds):
     model, truth, rng = instance.problem.model, instance.truth, np.random.default_rng(0)
     means, costs = np.array(truth.means), np.array(truth.costs)
     if hasattr(model, "features"):
         return linear(rng, model.features, means, model.variances, costs, 1e-3, replicates, rounds)
+    if instance.problem.query.name == "top-m":
+        return top(rng, instance.problem.query.m, means, model.variances, costs, replicates, rounds)
     return independent(rng, model.family.name == "bernoulli", means, model.variances, costs, replicates, rounds)

@@ -6,6 +6,8 @@ python benchmarks/speed.py [SECTION ...]
 import argparse
 import contextlib
 import re
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -14,74 +16,91 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import gaussian, linear, priced_bernoulli, throughput
+from problems import PROBLEMS, featured, gaussian
+from timing import throughput
 
 import cajax as cx
 from cajax import instances
 
+LOOPS = ["paper-hard", "kanarios", "gk-mu2", "51 Bernoulli arms", "100 Gaussian arms", "1,000 Gaussian arms"]
+LOOPS += ["linear, 50 arms, d = 10", "top 10 of 100"]
+OTHERS = ["logistic, 4 arms", "Pareto, 5 by 2", "all-good, 10 arms", "ranking, 10 arms", "10 Bernoulli arms"]
+OTHERS += ["10 Bernoulli arms, epsilon"]
+
+
+def seconds_of(function, *arguments, **options):
+    began = time.perf_counter()
+    result = function(*arguments, **options)
+    return time.perf_counter() - began, result
+
 
 def numba():
-    """PAN, in millions of pulls a second: cajax on all cores, and a tuned Numba loop on one"""
+    """PAN in millions of pulls a second, against a tuned Numba loop: one core each, and then cajax on two"""
     import numba_loops
 
-    problems = {"paper-hard": instances.paper_hard(), "kanarios": instances.kanarios(), "gk-mu2": instances.gk_mu2()}
-    for name, instance in (problems | {"51 priced Bernoulli arms": priced_bernoulli(51)}).items():
-        replicates = 4000 if instance.problem.arms < 10 else 480
-        double, compiling, runs = throughput(instance, replicates=replicates, pulls=20_000)
-        single, _, _ = throughput(instance, replicates=replicates, pulls=20_000, precision="float32")
-        rounds, times = int(runs.pulls.mean()), []
-        for _ in range(3):  # the first compiles
-            began = time.perf_counter()
-            shares = numba_loops.run(instance, 300, rounds)
-            times.append(time.perf_counter() - began)
-        loop = 300 * rounds / min(times)
-        row = {"problem": name, "float64": double / 1e6, "float32": single / 1e6, "Numba": loop / 1e6}
-        row |= {"float64 / Numba": double / loop, "compile, s": compiling}
-        yield row | {"largest difference in shares": np.abs(shares - runs.summary().pull_shares).max()}
+    for name in LOOPS:
+        instance = PROBLEMS[name]()
+        size = {"replicates": 2048 if instance.problem.arms < 10 else 256, "pulls": 20_000}
+        ours = throughput(instance, **size)
+        rounds, replicates = int(ours.runs.pulls.mean()), size["replicates"] // 2
+        numba_loops.run(instance, 1, 1)  # compiles
+        (first, shares), (second, _) = (seconds_of(numba_loops.run, instance, replicates, rounds) for _ in range(2))
+        loop = replicates * rounds / min(first, second)
+        row = {"problem": name, "cajax": ours.speed / 1e6, "Numba": loop / 1e6, "cajax / Numba": ours.speed / loop}
+        row["float32"] = throughput(instance, **size, precision="float32").speed / 1e6
+        row["two cores / one"] = throughput(instance, **size, threads=2).speed / ours.speed
+        row["compile, s"] = ours.compile_seconds
+        yield row | {"difference in shares": round(np.abs(shares - ours.runs.summary().pull_shares).max(), 3)}
 
 
 def models():
-    """PAN on the other models and queries"""
-    features = {"features": [[1, 0], [0, 1], [0.9, 0.4], [-1, 1]], "theta": [1, -0.2]}
-    front = [[1, 0.2], [0.6, 0.7], [0.1, 1.1], [0.4, 0.4], [0, 0]]
-    problems = {
-        "logistic, 4 arms": cx.make_instance("bernoulli", link="logit", **features),
-        "Pareto, 5 arms by 2": cx.make_instance("gaussian", means=front, variances=1, query=cx.Pareto()),
-        "all-good, 10 arms": gaussian(10, cx.AllGood(0.3)),
-        "top 10 of 100": gaussian(100, cx.TopM(10)),
-    }
-    for name, instance in problems.items():
-        speed, compiling, _ = throughput(instance, replicates=480, pulls=2000)
-        yield {"problem": name, "million pulls a second": speed / 1e6, "compile, s": compiling}
+    """PAN on other models and queries, in millions of pulls a second on one core"""
+    for name in OTHERS:
+        one, two = (throughput(PROBLEMS[name](), replicates=1024, pulls=5000, threads=n) for n in (1, 2))
+        row = {"problem": name, "cajax": one.speed / 1e6, "two cores / one": two.speed / one.speed}
+        yield row | {"compile, s": one.compile_seconds}
+
+
+def start():
+    """The time to a first result: whole commands, each in a new process"""
+    comparison = "simulate paper-cost-trap --rule recommended --rule pan --rule uniform --stop glr-heuristic"
+    commands = {"--help": ["--help"] * 3, "the README's comparison": [comparison] * 3}
+    commands["experiment ask"] = ["experiment ask live.db 5"] * 3
+    commands["experiment tell"] = [f"experiment tell live.db {trial} 0.5" for trial in (1, 2, 3)]
+    commands["experiment status"] = ["experiment status live.db"] * 3
+    with tempfile.TemporaryDirectory() as folder:
+        cx.Experiment(cx.Problem("bounded", arms=3), 100, Path(folder) / "live.db").close()
+        for name, lines in commands.items():
+            runs = ([sys.executable, "-m", "cajax", *line.split()] for line in lines)
+            times = [seconds_of(subprocess.run, run, cwd=folder, check=True, capture_output=True)[0] for run in runs]
+            yield {"command": name, "median, s": np.median(times)}
 
 
 def rules():
-    """The time of a round on paper-hard"""
+    """The time of a round on paper-hard, on one core"""
     chosen = {"pan": cx.PAN(), "recommended": cx.Recommended(), "track-and-stop": cx.TrackAndStop()}
     chosen |= {"track-and-stop:period=10": cx.TrackAndStop(period=10), "track-and-stop-paper": cx.TrackAndStopPaper()}
     speeds = {}
     for name, rule in chosen.items():
         pulls = 1000 if "paper" in name else 10_000
-        speeds[name], _, _ = throughput(instances.paper_hard(), rule, replicates=960, pulls=pulls, repeats=3)
+        speeds[name] = throughput(instances.paper_hard(), rule, replicates=960, pulls=pulls, repeats=3).speed
         yield {"rule": name, "ns": 1e9 / speeds[name], "over PAN's": speeds["pan"] / speeds[name]}
 
 
 def blocks():
-    """PAN on paper-hard under posterior-oracle: --block-growth 0.01 against pull by pull"""
-    for delta, replicates in ((1e-2, 8000), (1e-6, 2000)):
+    """--block-growth 0.01 against pull by pull"""
+    cases = [("paper-hard", cx.PAN(), cx.PosteriorOracle(1e-2), 8000)]
+    cases += [("paper-hard", cx.PAN(), cx.PosteriorOracle(1e-6), 2000)]
+    cases += [("paper-cost-trap", cx.Recommended(), cx.GLR(), 4000)]
+    cases += [("100 Gaussian arms", cx.Recommended(), cx.GLR(), 64)]
+    for name, rule, stop, replicates in cases:
+        options = {"replicates": replicates, "max_budget": 1e7, "threads": 1}
         exact, fast = (
-            cx.simulate(
-                instances.paper_hard(),
-                cx.PAN(),
-                cx.PosteriorOracle(delta),
-                replicates=replicates,
-                max_budget=1e7,
-                block_growth=growth,
-            ).summary()
+            cx.simulate(PROBLEMS[name](), rule, stop, block_growth=growth, **options).summary()
             for growth in (None, 0.01)
         )
-        row = {"delta": f"{delta:g}", "times faster": exact.run_seconds / fast.run_seconds}
-        row["million pulls a second, pull by pull"] = exact.total_pulls / exact.run_seconds / 1e6
+        row = {"problem": name, "rule": rule.name, "stop": f"{stop.name}, {stop.delta:g}"}
+        row["times faster"] = exact.run_seconds / fast.run_seconds
         noise = np.hypot(*(np.ptp(each.mean_interval) / 2 / each.mean_budget for each in (exact, fast)))
         yield row | {"mean budget": f"{fast.mean_budget / exact.mean_budget - 1:+.1%} +/- {noise:.1%}"}
 
@@ -93,13 +112,13 @@ def growth():
         ("independent arms, 10 to 100", lambda n: (gaussian(10 * n), 960, 4000)),
         ("independent arms, 100 to 1,000", lambda n: (gaussian(100 * n), 480, 4000)),
         ("independent arms, 1,000 to 10,000", lambda n: (gaussian(1000 * n), 64, 1000 * n + 2000)),
-        ("linear arms, 20 to 200, d = 5", lambda n: (linear(20 * n, 5), 480, 2000)),
-        ("d, 4 to 40, 50 arms", lambda n: (linear(50, 4 * n), 480, 1000)),
+        ("linear arms, 20 to 200, d = 5", lambda n: (featured(20 * n, 5), 480, 2000)),
+        ("d, 4 to 40, 50 arms", lambda n: (featured(50, 4 * n), 480, 1000)),
     ]
     for name, make in steps:
         seconds = []
         for instance, replicates, pulls in map(make, (1, 10)):
-            speed, _, _ = throughput(instance, replicates=replicates, pulls=pulls)
+            speed = throughput(instance, replicates=replicates, pulls=pulls).speed
             # The opening pulls are drawn all at once, and are no rounds.
             seconds.append(
                 pulls / (pulls - instance.problem.arms) / speed * (replicates if "replicates" in name else 1)
@@ -142,7 +161,7 @@ def live():
         yield {"trials": f"{trials:,}", "median, ms": np.median(taken), "95th percentile": np.quantile(taken, 0.95)}
 
 
-SECTIONS = {section.__name__: section for section in (numba, models, rules, blocks, growth, memory, live)}
+SECTIONS = {section.__name__: section for section in (numba, models, start, rules, blocks, growth, memory, live)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

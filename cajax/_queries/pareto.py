@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from typing import Any
 
 import equinox as eqx
 import jax
