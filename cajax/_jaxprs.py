@@ -1,9 +1,11 @@
-"""Reading a jaxpr's equations, whose parameters differ between versions of JAX."""
+"""Reading and replaying a jaxpr's equations, whose parameters differ between versions of JAX."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from jax.extend import core
 
+V = TypeVar("V")
 _CALLS = {"jit", "closed_call", "core_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
 
 
@@ -12,6 +14,31 @@ def called(equation: core.JaxprEqn) -> Any:
     if equation.primitive.name not in _CALLS:
         return None
     return equation.params["jaxpr" if "jaxpr" in equation.params else "call_jaxpr"]
+
+
+def bind(equation: core.JaxprEqn, *operands: Any) -> list[Any]:
+    """The results of an equation's primitive on other operands."""
+    primitive = equation.primitive
+    results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return results if primitive.multiple_results else [results]
+
+
+def evaluate(
+    closed: Any,
+    arguments: Sequence[V],
+    apply: Callable[[core.JaxprEqn, list[V]], Sequence[V]],
+    lift: Callable[[Any], V],
+) -> list[V]:
+    """The results of a jaxpr, closed or not, where `apply` gives an equation's and `lift` a constant's value."""
+    jaxpr, constants = getattr(closed, "jaxpr", closed), map(lift, getattr(closed, "consts", ()))
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+    def read(atom: Any) -> V:
+        return lift(atom.val) if isinstance(atom, core.Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        values.update(zip(equation.outvars, apply(equation, list(map(read, equation.invars))), strict=True))
+    return list(map(read, jaxpr.outvars))
 
 
 def scan_arity(equation: core.JaxprEqn) -> tuple[int, int]:

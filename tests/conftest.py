@@ -1,6 +1,9 @@
 import contextlib
 import io
 import json
+import os
+import subprocess
+import sys
 
 import jax
 import matplotlib
@@ -42,6 +45,14 @@ def cli():
         return Finished(end.value.code, out.getvalue(), err.getvalue())
 
     return run
+
+
+def python(script, *arguments, **environment):
+    """What a script prints in a new process."""
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    finished = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
 
 
 def attained(instance, rule, budget, stop=None, **options):

@@ -15,7 +15,6 @@ from problems import BERNOULLI, FEATURES, GAUSSIAN, RULES, WIDE
 from scipy import stats
 
 import cajax as cx
-from cajax.testing import PROBLEMS
 
 KINDS = WIDE | {
     "top-m": GAUSSIAN | {"means": np.linspace(3, 0, 40), "query": cx.TopM(5)},
@@ -64,7 +63,7 @@ def test_blocks(name):
 
 @pytest.mark.slow
 def test_float32_random_instances_and_the_posterior_stop():
-    random = cx.RandomInstance(cx.make_instance(**PROBLEMS["linear"]).problem, stats.norm(), stats.uniform(1, 2))
+    random = cx.RandomInstance(cx.make_instance(**GAUSSIAN | FEATURES).problem, stats.norm(), stats.uniform(1, 2))
     assert_engines_agree(random, cx.PAN(), cx.PosteriorOracle(0.05), precision="float32")
 
 

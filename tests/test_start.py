@@ -1,21 +1,14 @@
 """What a fresh process loads, and which devices it starts."""
 
 import os
-import subprocess
 import sys
 
 import pytest
+from conftest import python
 
 import cajax as cx
 
 pytestmark = pytest.mark.slow
-
-
-def python(script, *arguments, **environment):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    finished = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
-    return finished.stdout
 
 
 def loaded_by(*arguments):
@@ -60,3 +53,14 @@ with pytest.raises(RuntimeError, match="absent"):
     jax.devices()
 """
     python(script, JAX_PLATFORMS="absent", PYTHONPATH=os.pathsep.join(sys.path))
+
+
+def test_a_dask_client_starts_no_device(tmp_path):
+    script = """
+import sys, distributed, scipy.stats, cajax as cx
+random = cx.RandomInstance(cx.Problem("bernoulli", arms=3), scipy.stats.uniform(0.1, 0.8))
+worker = {"n_workers": 1, "env": {"JAX_PLATFORMS": "cpu"}, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+with distributed.LocalCluster(**worker) as cluster, distributed.Client(cluster) as client:
+    print(len(cx.Sweep({"random": random}, [cx.PAN()], replicates=5, max_budget=50).run(sys.argv[1], client)))
+"""
+    assert python(script, tmp_path, JAX_PLATFORMS="absent") == "5\n"

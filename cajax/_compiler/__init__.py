@@ -9,8 +9,9 @@ Here the whole function becomes one piece of machine code, in which each scalar 
 4. `kernel` adds the loop over the lanes, and `machine` has LLVM make the machine code.
 """
 
+from cajax._compiler.elementwise import ELEMENTWISE
 from cajax._compiler.kernel import MOST_LANES, Kernel
 from cajax._compiler.machine import Machine
 from cajax._compiler.nodes import UnsupportedError
 
-__all__ = ["MOST_LANES", "Kernel", "Machine", "UnsupportedError"]
+__all__ = ["ELEMENTWISE", "MOST_LANES", "Kernel", "Machine", "UnsupportedError"]

@@ -1,7 +1,7 @@
 """XLA's programs for a tile, which is as many replicates as one device advances in lockstep."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -10,15 +10,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
+from cajax._engine.accelerator import entrywise, unattended
 from cajax._engine.devices import everywhere, on_each, split
 from cajax._engine.programs import SPAN, Signature, remembered
-from cajax._engine.rounds import Setting, Standing, Status
+from cajax._engine.rounds import Replicate, Setting, Standing, Status
 from cajax._engine.stages import Lane, Progress, Span, advance, resume, suspend
-from cajax._engine.unattended import unattended
 from cajax._engine.waves import STRIDE, Stage
 from cajax._types import Flag, Index
 
 Needed = Int[Array, " lanes"]  # the most steps that a loop within a round took; see `unattended`
+Carry = tuple[Index, Standing, Needed]  # the first is the pulls
 
 CPU_WIDTHS = 16, 2**10  # least and most
 ACCELERATOR_WIDTHS = 2**9, 2**18
@@ -92,24 +93,27 @@ def apart(lanes: Lane) -> tuple[Progress, Lane]:
 def _advance(shared: Setting, tile: Lane, span: Span, effort: int | None) -> tuple[Progress, Needed]:
     """As `advance` under `vmap`, but with one count of pulls for all lanes, and a test only after each stride."""
 
-    def each(function: Callable[..., Any], *lanes: Any) -> Any:
-        return jax.vmap(function, -1, -1)(tile, *lanes)
+    def stride(lane: Lane, *carry: Any) -> Carry:
+        rounds = functools.partial(
+            lax.scan, functools.partial(_step, lane.replicate(shared), span, effort), carry, length=STRIDE
+        )
+        return (rounds() if effort is None else entrywise(rounds))[0]
 
-    def step(carry: tuple[Index, Standing, Needed], _: None) -> tuple[tuple[Index, Standing, Needed], None]:
-        pulls, due = carry[0], carry[0] < span.end
-
-        def one(lane: Lane, standing: Standing, needed: Index) -> tuple[Standing, Index]:
-            if effort is None:
-                return lane.replicate(shared).step(standing, pulls, due), needed
-            after, steps = unattended(lambda: lane.replicate(shared).step(standing, pulls, due), effort)
-            return after, jnp.maximum(needed, jnp.where(due & (standing.status == Status.RUNNING), steps, 0))
-
-        standings, needed = each(one, *carry[1:])
-        return (jnp.where(due, shared.after(pulls), pulls), standings, needed), None
-
-    def unfinished(carry: tuple[Index, Standing, Needed]) -> Flag:
+    def unfinished(carry: Carry) -> Flag:
         return (carry[0] < span.end) & (carry[1].status == Status.RUNNING).any()
 
-    start = span.start, each(lambda lane: resume(shared, lane)), jnp.zeros_like(tile.progress.status)
-    pulls, standings, needed = lax.while_loop(unfinished, lambda carry: lax.scan(step, carry, length=STRIDE)[0], start)
-    return each(lambda lane, standing: suspend(shared, lane, pulls, standing), standings), needed
+    strides = jax.vmap(stride, (-1, None, -1, -1), (None, -1, -1))
+    start = span.start, jax.vmap(resume, (None, -1), -1)(shared, tile), jnp.zeros_like(tile.progress.status)
+    pulls, standings, needed = lax.while_loop(unfinished, lambda carry: strides(tile, *carry), start)
+    return jax.vmap(suspend, (None, -1, None, -1), -1)(shared, tile, pulls, standings), needed
+
+
+def _step(replicate: Replicate, span: Span, effort: int | None, carry: Carry, _: None) -> tuple[Carry, None]:
+    pulls, before, needed = carry
+    due = pulls < span.end
+    if effort is None:
+        after = replicate.step(before, pulls, due)
+    else:
+        after, steps = unattended(lambda: replicate.step(before, pulls, due), effort)
+        needed = jnp.maximum(needed, jnp.where(due & (before.status == Status.RUNNING), steps, 0))
+    return (jnp.where(due, replicate.setting.after(pulls), pulls), after, needed), None

@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array
 
-from cajax._jaxprs import called, scan_arity
+from cajax._jaxprs import bind, called, evaluate, scan_arity
 from cajax._numerics.select import pad_axes
 from cajax._types import Index
 
@@ -30,24 +30,18 @@ def unattended(function: Callable[[], T], effort: int) -> tuple[T, Index]:
 
 
 def _run(closed: Any, effort: int, *arguments: Array) -> tuple[list[Array], Index]:
-    jaxpr, needed = getattr(closed, "jaxpr", closed), jnp.int32(0)
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(closed, "consts", ()), *arguments], strict=True))
+    counts = [jnp.int32(0)]
 
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, core.Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
-        operands, primitive = list(map(read, equation.invars)), equation.primitive
+    def apply(equation: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
         if (inner := called(equation)) is not None:
-            results, steps = _run(inner, effort, *operands)
-        elif primitive.name in _CONTROL:
-            results, steps = _CONTROL[primitive.name](equation, effort, *operands)
-        else:
-            results, steps = primitive.bind(*operands, **primitive.get_bind_params(equation.params)), None
-            results = results if primitive.multiple_results else [results]
-        needed = needed if steps is None else jnp.maximum(needed, steps)
-        values.update(zip(equation.outvars, results, strict=True))
-    return list(map(read, jaxpr.outvars)), needed
+            return evaluate(inner, operands, apply, lambda constant: constant)
+        if equation.primitive.name not in _CONTROL:
+            return bind(equation, *operands)
+        results, steps = _CONTROL[equation.primitive.name](equation, effort, *operands)
+        counts.append(steps)
+        return results
+
+    return evaluate(closed, arguments, apply, lambda constant: constant), functools.reduce(jnp.maximum, counts)
 
 
 def _while(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
@@ -57,7 +51,7 @@ def _while(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequ
 
     def test(carry: Sequence[Array]) -> tuple[Array, Index]:
         (going,), needed = _run(params["cond_jaxpr"], effort, *operands[:first], *carry)
-        return going, needed  # a loop that has been through vmap has a flag for each entry of its leading axes
+        return jnp.asarray(going), needed  # after vmap, a loop has a flag for each entry of its leading axes
 
     def step(state: tuple[list[Array], Index], number: Index) -> tuple[tuple[list[Array], Index], None]:
         carry, needed = state

@@ -1,0 +1,129 @@
+"""What the `xla` engine does for accelerators, checked on the CPU."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from conftest import python
+from primitives import FUNCTIONS, inputs
+from problems import BERNOULLI, WIDE
+
+import cajax as cx
+from cajax._engine import xla
+from cajax._engine.accelerator import entrywise, unattended
+from cajax._engine.tiles import Tiles
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_the_rewritings_change_no_result(x64, function):
+    def rewritten(*arguments):
+        return entrywise(lambda: unattended(lambda: function(*arguments), 100))
+
+    lanes = inputs(0, 3, 40, "float64")
+    (got, needed), expected = (jax.jit(jax.vmap(f, -1, -1))(*lanes) for f in (rewritten, function))
+    assert needed.max() <= 100
+    for mine, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        assert mine.dtype == theirs.dtype
+        np.testing.assert_allclose(mine, theirs, rtol=1e-6 * (mine.dtype.kind == "f"), atol=1e-12)
+
+
+def test_a_loop_says_how_many_steps_it_needed():
+    def halvings(n):
+        return unattended(lambda: jax.lax.while_loop(lambda left: left > 1, lambda left: left // 2, n), 4)
+
+    left, needed = jax.vmap(halvings)(np.array([1, 4, 16, 64]))
+    assert left[:3].tolist() == [1, 1, 1] and needed.tolist() == [0, 2, 4, 5]
+
+
+def on_xla(given, **options):
+    options = {"replicates": 40, "max_budget": 800, "engine": "xla"} | options
+    return cx.simulate(cx.make_instance(**given), cx.PAN(), cx.GLRHeuristic(0.1), **options)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        BERNOULLI | {"query": cx.BestArm(0.05)},
+        pytest.param(WIDE["logistic"], marks=pytest.mark.long),
+        pytest.param({"family": "poisson", "means": [30, 28, 2]}, marks=pytest.mark.long),
+    ],
+)
+def test_the_shape_for_accelerators_gives_the_same_runs_even_after_too_little_effort(given, monkeypatch):
+    expected, efforts, program = on_xla(given, engine="compiled"), set(), Tiles.program
+    monkeypatch.setattr(Tiles, "on_accelerator", True)
+    monkeypatch.setattr(Tiles, "program", lambda *arguments: efforts.add(arguments[3:]) or program(*arguments))
+    monkeypatch.setattr(xla, "FIRST_EFFORT", 1)
+    assert (on_xla(given).counts == expected.counts).all(1).mean() >= 0.85  # rounding may part a few
+    assert {(1,), (4,)} <= efforts
+
+
+def test_a_device_that_runs_out_of_memory_goes_on_with_a_narrower_tile(monkeypatch):
+    expected, refused, program = on_xla(BERNOULLI), [], Tiles.program
+
+    def refuse(*_):
+        refused.append(True)
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate")
+
+    def short_of_memory(tiles, stage, width, *effort):  # only a run names its effort
+        return refuse if effort and width > 16 else program(tiles, stage, width, *effort)
+
+    monkeypatch.setattr(Tiles, "program", short_of_memory)
+    np.testing.assert_array_equal(on_xla(BERNOULLI).counts, expected.counts)
+    assert refused
+
+
+def test_tiles_and_waves_fit_the_free_memory(monkeypatch):
+    expected, tiles, program = on_xla(BERNOULLI, replicates=300), set(), Tiles.program
+    monkeypatch.setattr(xla, "free_bytes", lambda devices: 30_000)
+
+    def spy(own, stage, width, *effort):
+        tiles.update([(own, stage, width)] if effort else [])
+        return program(own, stage, width, *effort)
+
+    monkeypatch.setattr(Tiles, "program", spy)
+    np.testing.assert_array_equal(on_xla(BERNOULLI, replicates=300).counts, expected.counts)
+    assert 3000 < max(own.bytes(stage, width) for own, stage, width in list(tiles)) < 30_000
+
+
+EIGHT_DEVICES = """
+import json, jax, numpy as np, scipy.stats, cajax as cx
+from cajax._engine import xla
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_transfer_guard", "disallow")  # all but device_get and device_put, which are counted
+moved, chunks, pack = [0], [], xla._Wave.pack
+
+def counted(move):
+    def run(tree, *rest):
+        moved[0] += sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+        return move(tree, *rest)
+    return run
+
+def end_chunk(wave):
+    live = pack(wave)
+    chunks.append(moved[0])
+    moved[0] = 0
+    return live
+
+jax.device_get, jax.device_put, xla._Wave.pack = counted(jax.device_get), counted(jax.device_put), end_chunk
+random = cx.RandomInstance(cx.Problem("gaussian", arms=3, variances=1), scipy.stats.norm(), scipy.stats.uniform(1, 2))
+
+def run(replicates):
+    chunks.clear()
+    runs = cx.simulate(random, cx.PAN(), cx.GLRHeuristic(0.1), replicates=replicates, max_budget=600, engine="xla")
+    return {"counts": runs.counts.tolist(), "devices": runs.settings["devices"], "bytes": max(chunks[1:])}
+
+with jax.default_device(jax.devices()[3]):
+    one = run(29)
+print(json.dumps([one, run(29), run(2000)]))
+"""
+
+
+def test_eight_devices_equal_one_and_a_chunk_moves_only_a_few_numbers():
+    one, few, many = json.loads(python(EIGHT_DEVICES, JAX_PLATFORMS="cpu"))
+    assert (one["devices"], few["devices"]) == (1, 8) and len(set(map(tuple, one["counts"]))) > 20
+    assert one["counts"] == few["counts"] == many["counts"][:29]
+    assert 0 < many["bytes"] <= few["bytes"] + 16 < 400  # one more tile takes two more numbers
