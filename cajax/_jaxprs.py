@@ -27,9 +27,12 @@ def evaluate(
     closed: Any,
     arguments: Sequence[V],
     apply: Callable[[core.JaxprEqn, list[V]], Sequence[V]],
-    lift: Callable[[Any], V],
+    lift: Callable[[Any], V] = lambda constant: constant,
 ) -> list[V]:
-    """The results of a jaxpr, closed or not, where `apply` gives an equation's and `lift` a constant's value."""
+    """The results of a jaxpr, closed or not, and of those that it calls.
+
+    `apply` gives the results of any other equation, and `lift` the value of a constant.
+    """
     jaxpr, constants = getattr(closed, "jaxpr", closed), map(lift, getattr(closed, "consts", ()))
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
@@ -37,7 +40,9 @@ def evaluate(
         return lift(atom.val) if isinstance(atom, core.Literal) else values[atom]
 
     for equation in jaxpr.eqns:
-        values.update(zip(equation.outvars, apply(equation, list(map(read, equation.invars))), strict=True))
+        inner, operands = called(equation), list(map(read, equation.invars))
+        results = apply(equation, operands) if inner is None else evaluate(inner, operands, apply, lift)
+        values.update(zip(equation.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
 
 

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from conftest import python
 from primitives import FUNCTIONS, inputs
-from problems import BERNOULLI, WIDE
+from problems import BERNOULLI, FEATURES, GAUSSIAN, WIDE
 
 import cajax as cx
 from cajax._engine import xla
 from cajax._engine.accelerator import entrywise, unattended
+from cajax._engine.accelerator.entries import KNOWN, by_entry, entries_of, whole
 from cajax._engine.tiles import Tiles
+from cajax._jaxprs import bind, evaluate
 
 pytestmark = pytest.mark.slow
 
@@ -20,11 +22,18 @@ pytestmark = pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_the_rewritings_change_no_result(x64, function):
-    def rewritten(*arguments):
-        return entrywise(lambda: unattended(lambda: function(*arguments), 100))
+    def apply(equation, operands):
+        arrays = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+        if equation.primitive.name in KNOWN and all(x.size and isinstance(x.dtype, np.dtype) for x in arrays):
+            return list(map(whole, by_entry(equation, list(map(entries_of, operands)))))
+        return bind(equation, *operands)
+
+    def rewritten(*arguments):  # `entrywise` reaches only loops, so `apply` tries its rules on all the rest
+        closed = jax.make_jaxpr(lambda: entrywise(lambda: unattended(lambda: function(*arguments), 100)))()
+        return evaluate(closed, [], apply)
 
     lanes = inputs(0, 3, 40, "float64")
-    (got, needed), expected = (jax.jit(jax.vmap(f, -1, -1))(*lanes) for f in (rewritten, function))
+    (*got, needed), expected = (jax.jit(jax.vmap(f, -1, -1))(*lanes) for f in (rewritten, function))
     assert needed.max() <= 100
     for mine, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
         assert mine.dtype == theirs.dtype
@@ -44,20 +53,23 @@ def on_xla(given, **options):
     return cx.simulate(cx.make_instance(**given), cx.PAN(), cx.GLRHeuristic(0.1), **options)
 
 
-@pytest.mark.parametrize(
-    "given",
-    [
-        BERNOULLI | {"query": cx.BestArm(0.05)},
-        pytest.param(WIDE["logistic"], marks=pytest.mark.long),
-        pytest.param({"family": "poisson", "means": [30, 28, 2]}, marks=pytest.mark.long),
-    ],
-)
-def test_the_shape_for_accelerators_gives_the_same_runs_even_after_too_little_effort(given, monkeypatch):
-    expected, efforts, program = on_xla(given, engine="compiled"), set(), Tiles.program
+def assert_the_same_in_the_shape_for_accelerators(given, monkeypatch):
+    expected = on_xla(given, engine="compiled")
     monkeypatch.setattr(Tiles, "on_accelerator", True)
+    assert (on_xla(given).counts == expected.counts).all(1).mean() >= 0.85  # rounding may part a few
+
+
+def test_a_round_taken_apart_gives_the_same_runs(monkeypatch):
+    assert_the_same_in_the_shape_for_accelerators(GAUSSIAN | FEATURES, monkeypatch)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("given", [WIDE["logistic"], {"family": "poisson", "means": [30, 28, 2]}])
+def test_a_chunk_with_too_little_effort_is_run_again(given, monkeypatch):
+    efforts, program = set(), Tiles.program
     monkeypatch.setattr(Tiles, "program", lambda *arguments: efforts.add(arguments[3:]) or program(*arguments))
     monkeypatch.setattr(xla, "FIRST_EFFORT", 1)
-    assert (on_xla(given).counts == expected.counts).all(1).mean() >= 0.85  # rounding may part a few
+    assert_the_same_in_the_shape_for_accelerators(given, monkeypatch)
     assert {(1,), (4,)} <= efforts
 
 

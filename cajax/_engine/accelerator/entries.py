@@ -22,13 +22,23 @@ def boxed(scalars: Sequence[Any], shape: tuple[int, ...]) -> Entries:
     return np.fromiter(scalars, object, len(scalars)).reshape(shape)
 
 
-def by_entry(equation: core.JaxprEqn, operands: Sequence[Entries]) -> list[Entries] | None:
-    """The results of an equation; None if it has to work on whole arrays."""
-    name = equation.primitive.name
-    if name in ELEMENTWISE and name != "bitcast_convert_type":  # that one may add or drop an axis
+def entries_of(array: Any) -> Entries:
+    return boxed(list(array.ravel()) if np.ndim(array) else [array], np.shape(array))
+
+
+def whole(entries: Entries) -> Array:
+    return jnp.stack(list(entries.flat)).reshape(entries.shape)
+
+
+def by_entry(equation: core.JaxprEqn, operands: Sequence[Entries]) -> Sequence[Entries]:
+    """The results of an equation whose primitive is `KNOWN`."""
+    primitive = equation.primitive
+    if primitive.name not in _RULES:
         return [_each(lambda *scalars: bind(equation, *scalars)[0], *operands)]
-    results = _RULES[name](*operands, **equation.params) if name in _RULES else None
-    return results if results is None or equation.primitive.multiple_results else [results]
+    results = _RULES[primitive.name](*operands, **equation.params)
+    if results is None:  # a rare form, which its rule does not cover
+        return list(map(entries_of, bind(equation, *map(whole, operands))))
+    return results if primitive.multiple_results else [results]
 
 
 def _each(function: Callable[..., Array], *arrays: Entries) -> Entries:
@@ -81,6 +91,20 @@ def _window(x: Entries, *starts: Entries, slice_sizes: tuple[int, ...]) -> Entri
     return x
 
 
+def _rows(x: Entries, index: Entries, *, dimension_numbers: Any, slice_sizes: Any, mode: Any, **_: Any) -> Any:
+    """The gather of `x[index]`."""
+    plain = lax.GatherDimensionNumbers(tuple(range(index.ndim - 1, index.ndim + x.ndim - 2)), (0,), (0,))
+    if dimension_numbers != plain or slice_sizes[1:] != x.shape[1:] or mode == lax.GatherScatterMode.FILL_OR_DROP:
+        return None
+    rows = [_window(x, start, slice_sizes=(1,)) for start in index.reshape(-1, 1)]
+    return np.concatenate(rows).reshape(index.shape[:-1] + x.shape[1:])
+
+
+def _bitcast(x: Entries, *, new_dtype: Any) -> Entries | None:
+    same_size = jnp.result_type(x.flat[0]).itemsize == new_dtype.itemsize
+    return _each(lambda entry: lax.bitcast_convert_type(entry, new_dtype), x) if same_size else None
+
+
 def _update_row(combine: Combine, x: Entries, index: Entries, row: Entries, **params: Any) -> Entries | None:
     """The scatter of `add_at` and `set_at`: one row, or none if the index is out of range."""
     axes = params["dimension_numbers"]
@@ -115,9 +139,12 @@ _RULES: dict[str, Callable[..., Any]] = {
     "reduce_min": functools.partial(_reduce, lax.min),
     "reduce_or": functools.partial(_reduce, lax.bitwise_or),
     "reduce_and": functools.partial(_reduce, lax.bitwise_and),
+    "bitcast_convert_type": _bitcast,
     "cumsum": _cumsum,
     "dot_general": _product,
     "dynamic_slice": _window,
+    "gather": _rows,
     "scatter": _set_row,
     "scatter-add": functools.partial(_update_row, lax.add),
 }
+KNOWN = {*ELEMENTWISE, *_RULES}

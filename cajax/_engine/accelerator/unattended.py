@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array
 
-from cajax._jaxprs import bind, called, evaluate, scan_arity
+from cajax._jaxprs import bind, evaluate, scan_arity
 from cajax._numerics.select import pad_axes
 from cajax._types import Index
 
@@ -33,15 +33,13 @@ def _run(closed: Any, effort: int, *arguments: Array) -> tuple[list[Array], Inde
     counts = [jnp.int32(0)]
 
     def apply(equation: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
-        if (inner := called(equation)) is not None:
-            return evaluate(inner, operands, apply, lambda constant: constant)
         if equation.primitive.name not in _CONTROL:
             return bind(equation, *operands)
         results, steps = _CONTROL[equation.primitive.name](equation, effort, *operands)
         counts.append(steps)
         return results
 
-    return evaluate(closed, arguments, apply, lambda constant: constant), functools.reduce(jnp.maximum, counts)
+    return evaluate(closed, arguments, apply), functools.reduce(jnp.maximum, counts)
 
 
 def _while(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
