@@ -1,6 +1,6 @@
 """Pulls a second on JAX's default devices, a GPU if there is one, and their agreement with the CPU.
 
-    PYTHONPATH=. python benchmarks/devices.py
+    python benchmarks/devices.py
 
 Each run is sized from the last one's speed, so the script takes under five minutes on any machine.
 """

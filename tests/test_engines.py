@@ -24,7 +24,7 @@ KINDS = WIDE | {
     "bernoulli-epsilon": BERNOULLI | {"query": cx.BestArm(0.05)},
     "bernoulli-all-good": BERNOULLI | {"query": cx.AllGood(0.15)},
     "linear-all-good": GAUSSIAN | FEATURES | {"query": cx.AllGood(0.8)},
-    "log-link": FEATURES | {"family": "poisson", "link": "log", "query": cx.BestArm(0.1)},
+    "log-link": FEATURES | {"family": "poisson", "link": "log"},
 }
 THREE = GAUSSIAN | {"means": [1, 0.6, 0], "costs": [1, 3, 2]}
 
@@ -42,17 +42,25 @@ def assert_engines_agree(instance, rule, stop=None, least=0.85, **options):
         np.testing.assert_array_equal(getattr(ours, field)[same], getattr(reference, field)[same])
 
 
+def unevenly_priced(given):
+    """At round prices two arms are often exactly as good a buy, and then rounding chooses between them."""
+    if callable(given.get("costs")):
+        return cx.make_instance(**given)
+    costs = cx.make_instance(**given).truth.costs
+    return cx.make_instance(**given | {"costs": costs * np.random.default_rng(0).uniform(0.9, 1.1, len(costs))})
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("name", KINDS)
 def test_every_model_and_query(name):
-    assert_engines_agree(cx.make_instance(**KINDS[name]), cx.Recommended(0.1), cx.GLRHeuristic(0.1))
+    assert_engines_agree(unevenly_priced(KINDS[name]), cx.Recommended(0.1), cx.GLRHeuristic(0.1))
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_every_rule(rule):
     linear = rule.name in ("lingape", "od-linbai", "game", "ttts")
-    assert_engines_agree(cx.make_instance(**GAUSSIAN | FEATURES if linear else THREE), rule, cx.GLR(0.1))
+    assert_engines_agree(unevenly_priced(GAUSSIAN | FEATURES if linear else THREE), rule, cx.GLR(0.1))
 
 
 @pytest.mark.long
