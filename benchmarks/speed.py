@@ -84,7 +84,7 @@ def rules():
     for name, rule in chosen.items():
         pulls = 1000 if "paper" in name else 10_000
         speeds[name] = throughput(instances.paper_hard(), rule, replicates=960, pulls=pulls, repeats=3).speed
-        yield {"rule": name, "ns": 1e9 / speeds[name], "over PAN's": speeds["pan"] / speeds[name]}
+        yield {"rule": name, "ns": round(1e9 / speeds[name]), "over PAN's": speeds["pan"] / speeds[name]}
 
 
 def blocks():
@@ -110,19 +110,17 @@ def growth():
     steps = [
         ("replicates, 2,000 to 20,000", lambda n: (instances.paper_hard(), 2000 * n, 5000)),
         ("independent arms, 10 to 100", lambda n: (gaussian(10 * n), 960, 4000)),
-        ("independent arms, 100 to 1,000", lambda n: (gaussian(100 * n), 480, 4000)),
-        ("independent arms, 1,000 to 10,000", lambda n: (gaussian(1000 * n), 64, 1000 * n + 2000)),
+        ("independent arms, 100 to 1,000", lambda n: (gaussian(100 * n), 256, 4000)),
+        ("independent arms, 1,000 to 10,000", lambda n: (gaussian(1000 * n), 64, 2000)),
         ("linear arms, 20 to 200, d = 5", lambda n: (featured(20 * n, 5), 480, 2000)),
         ("d, 4 to 40, 50 arms", lambda n: (featured(50, 4 * n), 480, 1000)),
     ]
     for name, make in steps:
         seconds = []
-        for instance, replicates, pulls in map(make, (1, 10)):
+        for instance, replicates, rounds in map(make, (1, 10)):
+            pulls = rounds + 2 * instance.problem.arms  # the opening and a forced sweep, which take next to no time
             speed = throughput(instance, replicates=replicates, pulls=pulls).speed
-            # The opening pulls are drawn all at once, and are no rounds.
-            seconds.append(
-                pulls / (pulls - instance.problem.arms) / speed * (replicates if "replicates" in name else 1)
-            )
+            seconds.append(pulls / rounds / speed * (replicates if "replicates" in name else 1))
         yield {"size": name, "times as long": seconds[1] / seconds[0]}
 
 
@@ -169,5 +167,5 @@ if __name__ == "__main__":
         "sections", nargs="*", metavar="SECTION", help=f"any of: {', '.join(SECTIONS)}; by default, all"
     )
     for name in parser.parse_args().sections or SECTIONS:
-        table = pd.DataFrame(SECTIONS[name]()).to_markdown(index=False, floatfmt=".3g")
+        table = pd.DataFrame(SECTIONS[name]()).to_markdown(index=False, floatfmt=".3g", intfmt=",")
         print(f"{name}: {SECTIONS[name].__doc__}\n\n{table}\n", flush=True)
