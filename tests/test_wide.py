@@ -39,6 +39,16 @@ def test_a_logistic_fit_is_finite_on_separable_data():
     assert (runs.status == "stopped").all() and runs.correct.all()
 
 
+def test_rounding_never_chooses_between_a_known_variance_and_an_unknown_one():
+    """Scaling the rewards changes nothing but their rounding."""
+    scaled = (
+        cx.make_instance("gaussian", means=[unit, 0.1 * unit], variances=unit**2, estimate_variances=True)
+        for unit in (1, 7)
+    )
+    first, second = (cx.simulate(each, cx.PAN(), cx.GLRHeuristic(), max_budget=40).counts for each in scaled)
+    np.testing.assert_array_equal(first, second)
+
+
 def test_an_estimated_front_past_the_limit_never_stops_wrongly():
     means = [[3, 3], *([[1, 1]] * 4 + np.linspace([-0.1, 0.1], [0.1, -0.1], 4)).tolist()]
     instance = cx.make_instance("gaussian", means=means, variances=25, query=cx.Pareto(max_front=1))

@@ -111,6 +111,9 @@ class Independent(Model):
 
 def _portions(moved: list[tuple[Move, Array, Array]]) -> list[Array]:
     """The moves' costs. One lost in rounding says nothing, and an infinite one too much; the limit stands in."""
-    totals = [cost.sum() for _, _, cost in moved]
-    usable = functools.reduce(operator.and_, ((total > 0) & (total < jnp.inf) for total in totals))
+
+    def telling(move: Move, cost: Array) -> Array:
+        return (cost.sum() > 0) & (cost.sum() < jnp.inf) & (jnp.sum(move.part) > jnp.finfo(cost.dtype).eps)
+
+    usable = functools.reduce(operator.and_, (telling(move, cost) for move, _, cost in moved))
     return [jnp.where(usable, cost, move.part) for move, _, cost in moved]
