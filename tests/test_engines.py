@@ -59,6 +59,8 @@ def test_every_model_and_query(name):
 @pytest.mark.long
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_every_rule(rule):
+    if isinstance(rule, cx.TrackAndStopPaper):
+        rule = cx.TrackAndStopPaper(iterations=128)  # its targets often tie, and hundredths would be rounded apart
     linear = rule.name in ("lingape", "od-linbai", "game", "ttts")
     assert_engines_agree(unevenly_priced(GAUSSIAN | FEATURES if linear else THREE), rule, cx.GLR(0.1))
 
