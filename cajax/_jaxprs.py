@@ -1,8 +1,10 @@
 """Reading and replaying a jaxpr's equations, whose parameters differ between versions of JAX."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import jax
 from jax.extend import core
 
 V = TypeVar("V")
@@ -11,9 +13,23 @@ _CALLS = {"jit", "closed_call", "core_call", "eval_jaxpr", "custom_jvp_call", "c
 
 def called(equation: core.JaxprEqn) -> Any:
     """The jaxpr, closed or not, that an equation only calls; None for any other equation."""
+    if equation.primitive.name == "call_hi_primitive":  # from JAX 0.12, as for einsum and custom_root
+        return traced(equation.primitive.to_lojax, equation)
     if equation.primitive.name not in _CALLS:
         return None
     return equation.params["jaxpr" if "jaxpr" in equation.params else "call_jaxpr"]
+
+
+def traced(function: Callable[..., Any], equation: core.JaxprEqn) -> Any:
+    """The closed jaxpr of `function` on an equation's operands and parameters."""
+    avals = tuple(atom.aval for atom in equation.invars)
+    return _traced(function, avals, tuple(equation.params.items()), jax.enable_x64.value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _traced(function: Callable[..., Any], avals: Any, params: Any, x64: bool) -> Any:
+    examples = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+    return jax.make_jaxpr(functools.partial(function, **dict(params)))(*examples)
 
 
 def bind(equation: core.JaxprEqn, *operands: Any) -> list[Any]:

@@ -67,6 +67,11 @@ def _multiply_add(x: Value, y: Value, z: Value, *, negated: str | None) -> Value
     return multiply_add(-x if negated == "product" else x, y, -z if negated == "addend" else z)
 
 
+def _horner(x: Value, *coefficients: Value) -> Value:
+    """Lowest power first."""
+    return functools.reduce(lambda total, coefficient: multiply_add(total, x, coefficient), reversed(coefficients))
+
+
 def _plain(function: Callable[..., Value]) -> Callable[..., Value]:
     """For primitives whose parameters, such as an accuracy, change nothing here."""
     return lambda *operands, **_: function(*operands)
@@ -96,6 +101,8 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "sign": _sign,
     "is_finite": lambda x: abs(x) < np.inf,
     "nextafter": _next_after,
+    "fmuladd": multiply_add,
+    "polynomial": _horner,
     "square": lambda x: x * x,
     "one_minus_square": lambda x: (1 + x) * (1 - x),
     "rsqrt": lambda x: 1 / intrinsic("sqrt", x),

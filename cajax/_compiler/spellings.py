@@ -1,9 +1,10 @@
 """Primitives that are spelled in JAX, by simpler ones."""
 
 import functools
+import inspect
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,23 +15,24 @@ from jax.extend import core
 from jax.extend.random import threefry_prng_impl as threefry
 from jaxtyping import Array
 
+from cajax._compiler.nodes import UnsupportedError
+from cajax._jaxprs import traced
+from cajax._numerics.gamma import gamma
+
 FEW = 32  # up to this many largest values, keeping them in order beats sorting
 
 
 def spelling(equation: core.JaxprEqn) -> Any:
     """A closed jaxpr with the meaning of an equation; None if the compiler takes it as it is."""
     name = equation.primitive.name
-    avals: Any = tuple(atom.aval for atom in equation.invars)
-    if name not in _SPELLINGS or (name == "erf_inv" and avals[0].dtype == jnp.float32):
+    operands: Sequence[Any] = equation.invars
+    if name not in _SPELLINGS or (name == "erf_inv" and operands[0].aval.dtype == jnp.float32):
         return None
-    return _traced(equation.primitive, avals, tuple(equation.params.items()), jax.enable_x64.value)
-
-
-@functools.lru_cache(maxsize=1024)
-def _traced(primitive: core.Primitive, avals: Any, params: Any, x64: bool) -> Any:
-    function = primitive.impl if primitive.name == "random_gamma" else _SPELLINGS[primitive.name]
-    examples = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-    return jax.make_jaxpr(functools.partial(function, **dict(params)))(*examples)
+    try:
+        inspect.signature(_SPELLINGS[name]).bind(*operands, **equation.params)
+    except TypeError as error:  # a later JAX has given it a new parameter
+        raise UnsupportedError(f"the primitive {name}, which {error}") from None
+    return traced(_SPELLINGS[name], equation)
 
 
 def _keys(words: Array) -> Array:
@@ -41,11 +43,15 @@ def _for_each_key(function: Callable[[Array], Array], keys: Array) -> Array:
     return functools.reduce(lambda inner, _: jax.vmap(inner), keys.shape, function)(jax.random.key_data(keys))
 
 
-def _random_bits(keys: Array, *, bit_width: int, shape: tuple[int, ...]) -> Array:
+def _random_bits(
+    keys: Array, *, bit_width: int, shape: tuple[int, ...], num_streams: int = 1, out_sharding: None = None
+) -> Array:
+    if num_streams != 1:
+        raise UnsupportedError("the primitive random_bits with several streams")
     return _for_each_key(lambda words: threefry.random_bits(words, bit_width, shape), keys)
 
 
-def _random_split(keys: Array, *, shape: tuple[int, ...]) -> Array:
+def _random_split(keys: Array, *, shape: tuple[int, ...], out_sharding: None = None) -> Array:
     return _keys(_for_each_key(lambda words: threefry.split(words, shape), keys))
 
 
@@ -57,7 +63,7 @@ def _random_seed(seeds: Array, **_: Any) -> Array:
     return _keys(jnp.vectorize(threefry.seed, signature="()->(w)")(seeds))
 
 
-def _iota_2x32_shape(*, shape: tuple[int, ...]) -> tuple[Array, Array]:
+def _iota_2x32_shape(*, shape: tuple[int, ...], out_sharding: None = None) -> tuple[Array, Array]:
     """The high and low words of a count, which never reaches the high one in an array that a lane can hold."""
     return jnp.zeros(shape, jnp.uint32), lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
 
@@ -114,7 +120,7 @@ _SPELLINGS: dict[str, Any] = {
     "random_split": _random_split,
     "random_fold_in": _random_fold_in,
     "random_seed": _random_seed,
-    "random_gamma": None,  # JAX's own implementation of it is written in JAX
+    "random_gamma": gamma,
     "iota_2x32_shape": _iota_2x32_shape,
     "erf_inv": _erf_inv,
     "top_k": _top_k,

@@ -16,6 +16,7 @@ from jax.extend import core
 from jaxtyping import Array
 
 from cajax._jaxprs import bind, evaluate, scan_arity
+from cajax._numerics.gamma import gamma
 from cajax._numerics.select import pad_axes
 from cajax._types import Index
 
@@ -87,7 +88,7 @@ def _cond(equation: core.JaxprEqn, effort: int, which: Index, *operands: Array) 
 
 def _gamma(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
     """Its loops appear only once it is spelled out."""
-    return unattended(lambda: [equation.primitive.impl(*operands, **equation.params)], effort)
+    return unattended(lambda: [gamma(*operands, **equation.params)], effort)
 
 
 def _has_loop(jaxpr: core.Jaxpr) -> bool:
