@@ -27,7 +27,7 @@ from cajax._stopping import GLR
 from cajax._view import View
 
 GROWTH = 0.01
-MOST_WORK = 2e9  # pulls times (arms + 10), over all replicates: about 20 seconds on two cores
+MOST_WORK = 2e9  # pulls times (arms + 10), over all replicates: some seconds on two cores
 BATCHED_WORK, BLOCK_WORK = 8, 40  # the time for a pull within a batch, and for drawing the batch, in plain pulls
 PATIENCE = 30  # the cap on a run, in typical costs
 
