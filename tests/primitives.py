@@ -96,18 +96,8 @@ def shapes(x, m, n, i):
 
 
 def reductions(x, m, n, i):
-    # On a CPU, XLA's own maximum of many entries may drop a NaN.
     t = tame(m)
-    floats = (
-        x.sum(),
-        t.prod(),
-        m[:9].max(),
-        m.min(0),
-        m.max(1),
-        (t * t[::-1]).sum(0),
-        (t * t[:, :1]).sum(),
-        t.var(1).sum(),
-    )
+    floats = x.sum(), t.prod(), m.max(), m.min(0), m.max(1), (t * t[::-1]).sum(0), (t * t[:, :1]).sum(), t.var(1).sum()
     others = n.sum(), n.prod(), n.max(), n.min(), (x > 0).all(), (m > 1).any(1), jnp.bitwise_xor.reduce(n), x.sum(())
     empty = m[:0].sum(0), m[:0].max(0, initial=-1), (x[:0] > 0).all(), m[:, :0] @ m[:0], jnp.cumsum(x[:0])
     running = jnp.cumsum(t, 0), jnp.cumprod(t, 1), lax.cummax(m, 0, reverse=True), lax.cummin(n), lax.cumlogsumexp(t)

@@ -51,7 +51,8 @@ def compiled(function, shared, lanes, machine=None, columns=None, interrupt=None
 
 @functools.cache
 def reference(function):
-    return jax.jit(jax.vmap(function, -1, -1))
+    """With jax 0.10.2, XLA hands long reductions to YNNPACK, whose minimum and maximum drop a NaN."""
+    return jax.jit(jax.vmap(function, -1, -1), compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})
 
 
 def assert_as_vmap(function, size, dtype, shared=(), machine=None):
