@@ -205,7 +205,8 @@ def random_draws(x, m, n, i):
         jax.random.permutation(key, n),
         jax.random.binomial(key, 30, shapes / 4),
     )
-    return exact, real, whole, jax.random.uniform(jax.random.PRNGKey(i)), jax.random.gamma(key, shapes)
+    counts = jax.random.poisson(key, 3 * shapes) if jax.__version_info__ < (0, 11) else None  # later, it goes to XLA
+    return exact, real, whole, counts, jax.random.uniform(jax.random.PRNGKey(i)), jax.random.gamma(key, shapes)
 
 
 FUNCTIONS = float_arithmetic, special_functions, integer_arithmetic, flags_and_conversions, shapes, reductions

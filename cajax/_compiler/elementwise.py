@@ -68,7 +68,7 @@ def _multiply_add(x: Value, y: Value, z: Value, *, negated: str | None) -> Value
 
 
 def _horner(x: Value, *coefficients: Value) -> Value:
-    """Lowest power first."""
+    """Lowest power first. JAX defines the primitive by this order, and Estrin's would round and overflow otherwise."""
     return functools.reduce(lambda total, coefficient: multiply_add(total, x, coefficient), reversed(coefficients))
 
 
