@@ -20,14 +20,14 @@ from problems import PROBLEMS
 from tabulate import tabulate
 
 import cajax as cx
-from cajax._engine.job import make_job
-from cajax._engine.programs import Signature
-from cajax._engine.run import in_precision
-from cajax._engine.stages import advance
-from cajax._engine.tiles import Tiles
-from cajax._engine.waves import STRIDE
-from cajax._engine.xla import TILE_SHARE, lane_bytes, most_lanes
-from cajax._sampling import RULES
+from cajax._learning.rules import RULES
+from cajax._simulation.job import make_job
+from cajax._simulation.programs import Signature
+from cajax._simulation.run import in_precision
+from cajax._simulation.stages import advance
+from cajax._simulation.tiles import Tiles
+from cajax._simulation.waves import STRIDE
+from cajax._simulation.xla import TILE_SHARE, lane_bytes, most_lanes
 
 PREALLOCATED = 0.75  # of a card's memory, by JAX's default
 # NVIDIA's published figures for the H100 SXM, in the form that XLA reads.

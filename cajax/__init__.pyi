@@ -1,19 +1,8 @@
 from . import instances, kernels, plot
-from ._allocation import Allocation, optimal_allocation
-from ._checks import InputError
-from ._dynamics import dynamics
+from ._base.checks import InputError
 from ._experiment.experiment import Experiment
-from ._families import Bernoulli, Exponential, Gaussian, NaturalFamily, Poisson
 from ._files.loading import load_instance, load_problem
-from ._instance import Instance, make_instance
-from ._pitfalls import Cross, Either, Overtake, Together
-from ._plan import plan
-from ._problem import Problem
-from ._queries import AllGood, AnyBelow, BestArm, Pareto, Query, Ranking, Threshold, TopM
-from ._random_instance import RandomInstance
-from ._results.runs import Runs
-from ._results.storage import load_runs
-from ._sampling import (
+from ._learning.rules import (
     EBTCI,
     KLLUCB,
     PAN,
@@ -37,8 +26,19 @@ from ._sampling import (
     TrackAndStopPaper,
     Uniform,
 )
-from ._simulate import simulate
-from ._stopping import GLR, FixedBudget, GLRHeuristic, PosteriorOracle
+from ._learning.stops import GLR, FixedBudget, GLRHeuristic, PosteriorOracle
+from ._optimum.allocation import Allocation, optimal_allocation
+from ._optimum.dynamics import dynamics
+from ._plan import plan
+from ._problem.families import Bernoulli, Exponential, Gaussian, NaturalFamily, Poisson
+from ._problem.instance import Instance, make_instance
+from ._problem.pitfalls import Cross, Either, Overtake, Together
+from ._problem.problem import Problem
+from ._problem.queries import AllGood, AnyBelow, BestArm, Pareto, Query, Ranking, Threshold, TopM
+from ._problem.random_instance import RandomInstance
+from ._results.runs import Runs
+from ._results.storage import load_runs
+from ._simulation.simulate import simulate
 from ._sweep.compare import compare
 from ._sweep.file import load_sweep
 from ._sweep.grid import Sweep

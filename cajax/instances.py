@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cajax._instance import Instance, make_instance
+from cajax._problem.instance import Instance, make_instance
 
 
 def paper_hard(dimension: int = 5, angle: float = 0.01) -> Instance:

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from cajax._allocation import solve as optimal_allocation
+from cajax._base.types import Answer, Index, Luck, PerArm, PerPitfall, Scalar, Theta
+from cajax._learning.rules.forcing import forced_arm as _forced_arm
 from cajax._numerics.select import argmax
 from cajax._numerics.special import floats
-from cajax._pitfalls import Pitfalls
-from cajax._problem import Problem
-from cajax._sampling.forcing import forced_arm as _forced_arm
-from cajax._types import Answer, Index, Luck, PerArm, PerPitfall, Scalar, Theta
-from cajax._view import View, normalise
+from cajax._optimum.allocation import solve as optimal_allocation
+from cajax._problem.pitfalls import Pitfalls
+from cajax._problem.problem import Problem
+from cajax._problem.view import View, normalise
 
 __all__ = [
     "answer",

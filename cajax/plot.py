@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cajax._allocation import Allocation
-from cajax._checks import InputError
-from cajax._dynamics import Trajectory
+from cajax._base.checks import InputError
+from cajax._base.writing import amount
+from cajax._optimum.allocation import Allocation
+from cajax._optimum.dynamics import Trajectory
 from cajax._results.runs import Runs
 from cajax._results.summary import quantile
-from cajax._writing import amount
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

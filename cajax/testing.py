@@ -9,16 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cajax._checks import InputError
-from cajax._engine.programs import compilations
-from cajax._instance import make_instance
-from cajax._queries import AllGood
-from cajax._randomness import Dice
-from cajax._sampling.base import Rule, Wrapper
-from cajax._simulate import simulate
-from cajax._stopping import FixedBudget
-from cajax._types import Index
-from cajax._view import Snapshot
+from cajax._base.checks import InputError
+from cajax._base.types import Index
+from cajax._learning.rules.base import Rule, Wrapper
+from cajax._learning.stops import FixedBudget
+from cajax._numerics.randomness import Dice
+from cajax._problem.instance import make_instance
+from cajax._problem.queries import AllGood
+from cajax._problem.view import Snapshot
+from cajax._simulation.programs import compilations
+from cajax._simulation.simulate import simulate
 
 __all__ = ["PROBLEMS", "check_rule"]
 

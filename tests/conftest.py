@@ -13,8 +13,8 @@ import pytest
 
 import cajax as cx
 from cajax._cli.main import run as run_command
-from cajax._host import on_host
-from cajax._view import View
+from cajax._compiler.host import on_host
+from cajax._problem.view import View
 
 matplotlib.use("Agg")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # in a shell's background job, children would ignore Ctrl-C

@@ -107,7 +107,7 @@ def test_bad_problems_are_refused_by_cause(cli, file, text, words):
     ],
 )
 def test_bad_options_are_refused_before_anything_runs(cli, monkeypatch, arguments, words):
-    monkeypatch.setattr("cajax._simulate.run", None)
+    monkeypatch.setattr("cajax._simulation.simulate.run", None)
     refused(cli("simulate", *arguments.split()), *words)
 
 
@@ -116,5 +116,5 @@ def test_glr_refuses_a_ridge(cli, file):
 
 
 def test_an_unwritable_folder_is_found_before_the_run(cli, file, monkeypatch):
-    monkeypatch.setattr("cajax._simulate.run", None)
+    monkeypatch.setattr("cajax._simulation.simulate.run", None)
     refused(cli("simulate", "gk-mu1", "--out", file("")), "--out")

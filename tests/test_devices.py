@@ -10,11 +10,11 @@ from primitives import FUNCTIONS, inputs
 from problems import BERNOULLI, FEATURES, GAUSSIAN, WIDE
 
 import cajax as cx
-from cajax._engine import xla
-from cajax._engine.accelerator import entrywise, unattended
-from cajax._engine.accelerator.entries import KNOWN, by_entry, entries_of, whole
-from cajax._engine.tiles import Tiles
-from cajax._jaxprs import bind, evaluate
+from cajax._base.jaxprs import bind, evaluate
+from cajax._simulation import xla
+from cajax._simulation.accelerator import entrywise, unattended
+from cajax._simulation.accelerator.entries import KNOWN, by_entry, entries_of, whole
+from cajax._simulation.tiles import Tiles
 
 pytestmark = pytest.mark.slow
 
@@ -103,7 +103,7 @@ def test_tiles_and_waves_fit_the_free_memory(monkeypatch):
 
 EIGHT_DEVICES = """
 import json, jax, numpy as np, scipy.stats, cajax as cx
-from cajax._engine import xla
+from cajax._simulation import xla
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_transfer_guard", "disallow")  # all but device_get and device_put, which are counted
 moved, chunks, pack = [0], [], xla._Wave.pack

@@ -15,7 +15,7 @@ import pytest
 from scipy import stats
 
 import cajax as cx
-from cajax._sampling.batched import Batched
+from cajax._learning.rules.batched import Batched
 
 NAMES = ["=1+1", "$x_$", "a'); --"]
 FIXTURE = Path(__file__).parent / "data" / "experiment-format-1.sqlite"

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import cajax as cx
-from cajax._engine.programs import compilations
-from cajax._randomness import Dice, replicate_keys
+from cajax._numerics.randomness import Dice, replicate_keys
+from cajax._simulation.programs import compilations
 
 
 def gaussian(means=(1.0, 0.6, 0.0), variances=1, **problem):

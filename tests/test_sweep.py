@@ -14,7 +14,7 @@ import pytest
 from scipy import stats
 
 import cajax as cx
-from cajax._engine.programs import compilations
+from cajax._simulation.programs import compilations
 
 SWEEP = """
 rules = ["pan"]

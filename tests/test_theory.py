@@ -6,7 +6,7 @@ from conftest import attained
 
 import cajax as cx
 from cajax import instances
-from cajax._view import View
+from cajax._problem.view import View
 
 pytestmark = pytest.mark.slow
 

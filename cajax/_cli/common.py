@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from cajax._checks import InputError
-from cajax._writing import atomically
+from cajax._base.checks import InputError
+from cajax._base.writing import atomically
 from cajax.instances import BY_NAME
 
 ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=f"A TOML or CSV file, or: {', '.join(BY_NAME)}.")]

@@ -3,15 +3,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from cajax._checks import InputError, note
+from cajax._base.checks import InputError, note
+from cajax._base.writing import as_csv, atomically
 from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Seed, as_json
 from cajax._cli.tables import with_table_options
 from cajax._experiment.experiment import Experiment
 from cajax._experiment.results import reward_columns
 from cajax._files.parts import configure
-from cajax._sampling import RULES
-from cajax._stopping import STOPS
-from cajax._writing import as_csv, atomically
+from cajax._learning.rules import RULES
+from cajax._learning.stops import STOPS
 
 experiment = Typer(no_args_is_help=True, rich_markup_mode=None)
 

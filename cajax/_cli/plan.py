@@ -8,7 +8,7 @@ from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Replicates, S
 from cajax._cli.tables import with_table_options
 from cajax._files.loading import load_instance
 from cajax._files.parts import configure
-from cajax._sampling import RULES
+from cajax._learning.rules import RULES
 
 
 @with_table_options

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cajax._checks import choice
+from cajax._base.checks import choice
+from cajax._base.writing import amount, atomically
 from cajax._cli.common import Seed, new_figure, prepare_folder
 from cajax._reproduce import FIGURES
-from cajax._writing import amount, atomically
 
 
 def reproduce(

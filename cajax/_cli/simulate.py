@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from cajax import _simulate, plot
-from cajax._allocation import optimal_allocation
+from cajax import plot
+from cajax._base.tracing import label
+from cajax._base.writing import atomically
 from cajax._cli.common import (
     ENGINE_HELP,
     AsJson,
@@ -18,17 +19,18 @@ from cajax._cli.common import (
     prepare_folder,
 )
 from cajax._cli.tables import with_table_options
-from cajax._engine.job import make_job
 from cajax._files.loading import load_instance
 from cajax._files.parts import configure
-from cajax._instance import Instance
+from cajax._learning.rules import RULES
+from cajax._learning.stops import GLR, STOPS
+from cajax._optimum.allocation import optimal_allocation
+from cajax._problem.instance import Instance
 from cajax._results.runs import Runs
 from cajax._results.summary import side_by_side
-from cajax._sampling import RULES
-from cajax._stopping import GLR, STOPS
+from cajax._simulation.job import make_job
+from cajax._simulation.simulate import DEFAULT_REPLICATES
+from cajax._simulation.simulate import simulate as run_rule
 from cajax._sweep.grid import refuse_repeats
-from cajax._tracing import label
-from cajax._writing import atomically
 
 RULE_HELP = f"Repeat it to compare: {', '.join(RULES)}. Settings follow a colon: track-and-stop:period=10,tracking=c."
 
@@ -40,7 +42,7 @@ def simulate(
     rule: Annotated[list[str], Option(help=RULE_HELP)] = ["recommended"],  # noqa: B006
     stop: Annotated[str, Option(help=f"One of: {', '.join(STOPS)}.")] = "glr",
     delta: Delta = 0.01,
-    replicates: Replicates = _simulate.DEFAULT_REPLICATES,
+    replicates: Replicates = DEFAULT_REPLICATES,
     max_budget: Annotated[
         float | None,
         Option(help="Each run's cap. Default: 1e6 pulls of the dearest arm; with --stop none, 1e4 at the mean cost."),
@@ -65,7 +67,7 @@ def simulate(
     if out is not None:
         prepare_folder(out)
 
-    results = [_simulate.simulate(instance, each, stopping, **options) for each in rules]
+    results = [run_rule(instance, each, stopping, **options) for each in rules]
     summaries = [runs.summary() for runs in results]
     rows = [summary.to_dict() | {"rule": text} for text, summary in zip(rule, summaries, strict=True)]
     report = {

@@ -4,12 +4,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cajax._allocation import optimal_allocation
+from cajax._base.writing import amount
 from cajax._cli.common import AsJson, ProblemName, as_json
 from cajax._cli.tables import with_table_options
 from cajax._files.loading import load_instance
-from cajax._queries import in_words, named, plain
-from cajax._writing import amount
+from cajax._optimum.allocation import optimal_allocation
+from cajax._problem.queries import in_words, named, plain
 
 MOST_ROWS = 60
 

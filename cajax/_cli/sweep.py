@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from cajax._checks import InputError
+from cajax._base.checks import InputError
 from cajax._cli.common import ENGINE_HELP, AsJson, as_json
 from cajax._sweep.compare import compare
 from cajax._sweep.file import load_sweep

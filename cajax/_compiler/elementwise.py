@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from cajax._base.threefry import threefry
 from cajax._compiler import functions
 from cajax._compiler.values import Value, intrinsic, maximum, minimum, multiply_add, where
-from cajax._threefry import threefry
 
 
 def total_order(x: Value) -> Value:

@@ -11,10 +11,10 @@ import numpy as np
 from jax.core import ShapedArray
 from jax.extend import core
 
+from cajax._base.jaxprs import called, scan_arity
 from cajax._compiler.nodes import Body, Node, UnsupportedError, border, operands, reachable
 from cajax._compiler.spellings import spelling
 from cajax._compiler.values import BOOL, INT32
-from cajax._jaxprs import called, scan_arity
 
 _IDENTITIES = {"copy", "device_put", "name", "optimization_barrier", "random_clone", "stop_gradient"}
 _RESHAPES = {"broadcast_in_dim", "reshape", "squeeze"}

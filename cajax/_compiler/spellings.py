@@ -15,8 +15,8 @@ from jax.extend import core
 from jax.extend.random import threefry_prng_impl as threefry
 from jaxtyping import Array
 
+from cajax._base.jaxprs import traced
 from cajax._compiler.nodes import UnsupportedError
-from cajax._jaxprs import traced
 from cajax._numerics.gamma import gamma
 
 FEW = 32  # up to this many largest values, keeping them in order beats sorting

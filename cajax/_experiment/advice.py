@@ -8,17 +8,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from cajax._host import on_host
-from cajax._learner import Learner
+from cajax._base.types import Answer, Counts, Flag, Index, PerPitfall, Scalar
+from cajax._compiler.host import on_host
+from cajax._learning.learner import Learner
+from cajax._learning.rules.batched import Batched
+from cajax._learning.stops import Stop
+from cajax._numerics.randomness import Dice
 from cajax._numerics.select import one_hot, pad_axes, where_tree
-from cajax._pitfalls import Cross, Together, parts_of
-from cajax._problem import Problem
-from cajax._randomness import Dice
-from cajax._sampling.batched import Batched
-from cajax._stopping import Stop
-from cajax._tally import Tally
-from cajax._types import Answer, Counts, Flag, Index, PerPitfall, Scalar
-from cajax._view import Snapshot
+from cajax._problem.pitfalls import Cross, Together, parts_of
+from cajax._problem.problem import Problem
+from cajax._problem.tally import Tally
+from cajax._problem.view import Snapshot
 
 MOST_AT_ONCE = 1024
 

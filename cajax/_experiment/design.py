@@ -8,23 +8,23 @@ from typing import Any
 import jax
 import numpy as np
 
-from cajax._checks import InputError, integer
+from cajax._base.checks import InputError, integer
+from cajax._compiler.host import on_host
 from cajax._experiment import advice
 from cajax._experiment.ledger import Row, Totals, money
 from cajax._experiment.results import Result
 from cajax._experiment.status import Status
 from cajax._files.parts import configure, table_of
 from cajax._files.problems import parse_problem, problem_table
-from cajax._host import on_host
-from cajax._learner import no_favourite
-from cajax._problem import Problem, priced, unnamed
-from cajax._queries import named
-from cajax._randomness import Dice, replicate_keys
-from cajax._sampling import RULES, Rule
-from cajax._sampling.base import check_pairing
-from cajax._sampling.batched import Batched
-from cajax._stopping import STOPS, PosteriorOracle, Stop
-from cajax._tally import Tally
+from cajax._learning.learner import no_favourite
+from cajax._learning.rules import RULES, Rule
+from cajax._learning.rules.base import check_pairing
+from cajax._learning.rules.batched import Batched
+from cajax._learning.stops import STOPS, PosteriorOracle, Stop
+from cajax._numerics.randomness import Dice, replicate_keys
+from cajax._problem.problem import Problem, priced, unnamed
+from cajax._problem.queries import named
+from cajax._problem.tally import Tally
 
 
 @on_host

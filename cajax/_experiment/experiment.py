@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from cajax._checks import InputError, integer, note, number
+from cajax._base.checks import InputError, integer, note, number
 from cajax._experiment.design import Design
 from cajax._experiment.ledger import Ledger, Row
 from cajax._experiment.results import Result, reward_columns
 from cajax._experiment.status import Status
-from cajax._instance import Instance
-from cajax._problem import Problem
-from cajax._sampling import Recommended, Rule
-from cajax._stopping import GLR, Stop
+from cajax._learning.rules import Recommended, Rule
+from cajax._learning.stops import GLR, Stop
+from cajax._problem.instance import Instance
+from cajax._problem.problem import Problem
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cajax._checks import InputError
+from cajax._base.checks import InputError
 
 FORMAT = 1
 APPLICATION = int.from_bytes(b"cajx")

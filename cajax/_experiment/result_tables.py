@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from cajax._checks import InputError
+from cajax._base.checks import InputError
 from cajax._experiment.results import Result, reward_columns
 from cajax._files.sheets import Source, read_sheet
-from cajax._problem import Problem
+from cajax._problem.problem import Problem
 
 FAILURES = ["failed", "cancelled", "canceled"]
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cajax._checks import InputError, integer, number, number_array
-from cajax._problem import Problem
+from cajax._base.checks import InputError, integer, number, number_array
+from cajax._problem.problem import Problem
 
 LARGEST = 1e100  # so that sums of squares stay finite
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
 
-from cajax._queries import in_words
-from cajax._writing import amount
+from cajax._base.writing import amount
+from cajax._problem.queries import in_words
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from cajax._checks import InputError, blaming, choice
+from cajax._base.checks import InputError, blaming, choice
 from cajax._files.problems import parse_instance, parse_problem
 from cajax._files.sheets import Source
 from cajax._files.tables import read_table
 from cajax._files.text import read_text
-from cajax._instance import Instance
-from cajax._problem import Problem
+from cajax._problem.instance import Instance
+from cajax._problem.problem import Problem
 from cajax.instances import BY_NAME
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"

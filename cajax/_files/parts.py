@@ -6,9 +6,9 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from cajax._checks import InputError, known_keys
-from cajax._named import Named, part_class
-from cajax._tracing import describe
+from cajax._base.checks import InputError, known_keys
+from cajax._base.named import Named, part_class
+from cajax._base.tracing import describe
 
 T = TypeVar("T")
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cajax._checks import InputError, known_keys
-from cajax._families import FAMILIES
+from cajax._base.checks import InputError, known_keys
 from cajax._files.parts import configure, table_of
-from cajax._instance import Instance, make_instance, shape_of
-from cajax._models.links import LINKS
-from cajax._models.unknown_variance import UnknownVariance
-from cajax._problem import Problem
-from cajax._queries import QUERIES
+from cajax._problem.families import FAMILIES
+from cajax._problem.instance import Instance, make_instance, shape_of
+from cajax._problem.models.links import LINKS
+from cajax._problem.models.unknown_variance import UnknownVariance
+from cajax._problem.problem import Problem
+from cajax._problem.queries import QUERIES
 
 PROBLEM_KEYS = (
     *("family", "means", "variances", "estimate_variances", "costs", "names", "query"),

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from cajax._checks import InputError
+from cajax._base.checks import InputError
+from cajax._base.writing import FORMULA
 from cajax._files.text import read_text
-from cajax._writing import FORMULA
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cajax._checks import InputError, choice, known_keys, note, number
-from cajax._families import Bounded, Family, Gaussian
+from cajax._base.checks import InputError, choice, known_keys, note, number
 from cajax._files.sheets import Sheet, Source, key, read_sheet
-from cajax._models.build import family_of
+from cajax._problem.families import Bounded, Family, Gaussian
+from cajax._problem.models.build import family_of
 
 # Only for suggesting options: no column is used on a guess.
 _LOOKALIKES = {

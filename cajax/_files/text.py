@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from cajax._checks import InputError
+from cajax._base.checks import InputError
 
 MAX_BYTES = 50_000_000
 

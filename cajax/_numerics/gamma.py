@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from cajax._types import Flag, Scalar
+from cajax._base.types import Flag, Scalar
 
 
 def gamma(keys: PRNGKeyArray, shapes: Array, *, log_space: bool, **_: object) -> Array:

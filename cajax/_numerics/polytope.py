@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from cajax._base.types import Scalar
 from cajax._numerics.linalg import dot, inverse
 from cajax._numerics.select import positions
-from cajax._types import Scalar
 
 Rows = Float[Array, "n d"]
 PerRow = Float[Array, " n"]

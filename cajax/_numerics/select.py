@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from cajax._types import Flag, Index, Luck, Scalar
+from cajax._base.types import Flag, Index, Luck, Scalar
 
 PAIRWISE_RANKS = 32  # up to here, comparing all pairs beats sorting
 

@@ -7,24 +7,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from cajax._allocation import optimal_allocation
-from cajax._checks import InputError, integer, number
-from cajax._engine.job import make_job
+from cajax._base.checks import InputError, integer, number
+from cajax._compiler.host import on_host
 from cajax._files.loading import load_instance
 from cajax._files.sheets import Source
-from cajax._host import on_host
-from cajax._instance import Instance
+from cajax._learning.rules import Recommended, Rule, Uniform
+from cajax._learning.rules.batched import Batched
+from cajax._learning.stops import GLR
 from cajax._numerics.select import positions
+from cajax._optimum.allocation import optimal_allocation
 from cajax._plan.report import Plan
 from cajax._plan.scenarios import deciding_gap, jittered, with_gaps_scaled
-from cajax._problem import Problem, unnamed
-from cajax._random_instance import RandomInstance
+from cajax._problem.instance import Instance
+from cajax._problem.problem import Problem, unnamed
+from cajax._problem.random_instance import RandomInstance
+from cajax._problem.view import View
 from cajax._results.runs import Runs
-from cajax._sampling import Recommended, Rule, Uniform
-from cajax._sampling.batched import Batched
-from cajax._simulate import run_job
-from cajax._stopping import GLR
-from cajax._view import View
+from cajax._simulation.job import make_job
+from cajax._simulation.simulate import run_job
 
 GROWTH = 0.01
 MOST_WORK = 2e9  # pulls times (arms + 10), over all replicates: some seconds on two cores

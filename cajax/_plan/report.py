@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from cajax import plot
-from cajax._allocation import Allocation
-from cajax._instance import Instance
-from cajax._queries import in_words, named
+from cajax._base.writing import amount
+from cajax._optimum.allocation import Allocation
+from cajax._problem.instance import Instance
+from cajax._problem.queries import in_words, named
 from cajax._results.runs import Runs
-from cajax._writing import amount
 
 MOST_ROWS = 12
 

@@ -3,13 +3,13 @@
 import jax.numpy as jnp
 import numpy as np
 
-from cajax._checks import InputError
-from cajax._host import on_host
-from cajax._instance import Instance
-from cajax._models.independent import Independent
-from cajax._problem import unnamed
-from cajax._random_instance import RandomInstance
-from cajax._view import View
+from cajax._base.checks import InputError
+from cajax._compiler.host import on_host
+from cajax._problem.instance import Instance
+from cajax._problem.models.independent import Independent
+from cajax._problem.problem import unnamed
+from cajax._problem.random_instance import RandomInstance
+from cajax._problem.view import View
 
 _least_slack = on_host(lambda problem, theta: View.at(problem, theta, jnp.ones(problem.arms)).slacks.min())
 

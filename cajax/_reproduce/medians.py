@@ -9,9 +9,9 @@ import pandas as pd
 from cajax import plot
 from cajax._files.loading import load_instance
 from cajax._files.parts import configure
-from cajax._sampling import RULES
-from cajax._simulate import simulate
-from cajax._stopping import PosteriorOracle
+from cajax._learning.rules import RULES
+from cajax._learning.stops import PosteriorOracle
+from cajax._simulation.simulate import simulate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from cajax import instances, kernels, plot
-from cajax._allocation import optimal_allocation
-from cajax._host import on_host
-from cajax._instance import Instance
-from cajax._sampling import PAN, TTTS, CostBlind, Uniform
-from cajax._simulate import simulate
-from cajax._stopping import FixedBudget
+from cajax._compiler.host import on_host
+from cajax._learning.rules import PAN, TTTS, CostBlind, Uniform
+from cajax._learning.stops import FixedBudget
+from cajax._optimum.allocation import optimal_allocation
+from cajax._problem.instance import Instance
+from cajax._simulation.simulate import simulate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cajax._queries import plain
+from cajax._problem.queries import plain
 from cajax._results.summary import Summary, mean_interval, median_interval, quantile, share_at_most
 
 

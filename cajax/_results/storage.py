@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cajax._checks import InputError
+from cajax._base.checks import InputError
+from cajax._base.writing import atomically
 from cajax._results.runs import Curves, Runs
-from cajax._writing import atomically
 
 FORMAT = 1
 _KEY = b"cajax"

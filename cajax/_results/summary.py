@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from cajax._writing import amount
+from cajax._base.writing import amount
 
 LEVEL = 0.95
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from cajax._checks import known_keys
+from cajax._base.checks import known_keys
 from cajax._results.summary import mean_interval, quantile
 
 SETTING = ["problem", "stop", "delta"]

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cajax._checks import InputError, blaming, choice, integer, known_keys, number
+from cajax._base.checks import InputError, blaming, choice, integer, known_keys, number
+from cajax._base.tracing import label
 from cajax._files.loading import load_instance, read_toml
 from cajax._files.parts import configure
 from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem
-from cajax._instance import Instance
-from cajax._random_instance import RandomInstance
-from cajax._sampling import RULES, Rule
-from cajax._stopping import STOPS, Stop
+from cajax._learning.rules import RULES, Rule
+from cajax._learning.stops import STOPS, Stop
+from cajax._problem.instance import Instance
+from cajax._problem.random_instance import RandomInstance
 from cajax._sweep.grid import Sweep, refuse_repeats
-from cajax._tracing import label
 
 KEYS = [field.name for field in dataclasses.fields(Sweep)] + ["deltas"]
 MAX_VARIANTS = 10_000

@@ -13,16 +13,16 @@ import pandas as pd
 import pyarrow as pa
 from tqdm import tqdm
 
-from cajax._checks import InputError, blaming, integer
-from cajax._engine.job import MAX_REPLICATES, make_job
-from cajax._instance import Instance
-from cajax._random_instance import RandomInstance
+from cajax._base.checks import InputError, blaming, integer
+from cajax._base.tracing import describe, label
+from cajax._learning.rules import Rule
+from cajax._learning.stops import GLR, Stop
+from cajax._problem.instance import Instance
+from cajax._problem.random_instance import RandomInstance
 from cajax._results.storage import runs_table
-from cajax._sampling import Rule
-from cajax._simulate import DEFAULT_REPLICATES, simulate
-from cajax._stopping import GLR, Stop
+from cajax._simulation.job import MAX_REPLICATES, make_job
+from cajax._simulation.simulate import DEFAULT_REPLICATES, simulate
 from cajax._sweep.store import Store
-from cajax._tracing import describe, label
 
 MAX_SHARDS = 1_000_000
 

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cajax._checks import InputError
+from cajax._base.checks import InputError
+from cajax._base.writing import atomically
 from cajax._results.storage import FORMAT, check_format, write_table
-from cajax._writing import atomically
 
 MANIFEST = "_sweep.json"  # Parquet readers skip names that start with _ or .
 COLUMNS = ["problem", "stop", "delta", "rule", "replicate", "status", "budget", "pulls", "correct"]

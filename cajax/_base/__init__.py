@@ -1,0 +1,1 @@
+"""What every layer uses: errors and checks, array types, and names and descriptions of parts."""

@@ -1,0 +1,1 @@
+"""Which arm to pull, when to stop, and the learner that joins the two."""

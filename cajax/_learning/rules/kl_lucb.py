@@ -1,0 +1,63 @@
+"""KL-LUCB."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from cajax._base.types import Index, PerArm
+from cajax._learning.rules.base import Rule, flag_field, require_independent, require_query
+from cajax._learning.stops import delta_field, heuristic_threshold
+from cajax._numerics.randomness import Dice
+from cajax._numerics.roots import increasing_root
+from cajax._numerics.select import argmin, one_hot, take
+from cajax._problem.problem import Problem
+from cajax._problem.queries import BestArm, TopM
+from cajax._problem.view import Snapshot
+
+
+class KLLUCB(Rule):
+    """Pull both the answer's arm with the worst confidence bound and the other arm with the best
+    (Kaufmann and Kalyanakrishnan 2013). Bounds are at a KL of log((1 + log n) / delta) / count.
+
+    Args:
+        cost_aware: of those two, pull only the one whose bound moves more for the money.
+    """
+
+    name = "kl-lucb"
+
+    delta: Any = delta_field()
+    cost_aware: bool = flag_field("cost_aware")
+
+    def check(self, problem: Problem) -> None:
+        require_independent(self, problem)
+        require_query(self, problem, BestArm, TopM)
+
+    def init(self, problem: Problem) -> Index:
+        return jnp.int32(-1)
+
+    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+        inside = view.answer if view.answer.ndim else one_hot(view.answer, view.problem.arms)
+        towards = jnp.where(inside, -1, 1).astype(view.weights.dtype) * view.problem.query.sign
+        radii = self._radii(view, towards)
+        slack = view.pitfalls.flat(lambda pairs: pairs.slack(view.means + towards * radii), jnp.inf)
+        pair: Any = view.pitfalls.pick(argmin(slack, view.luck))
+        if self.cost_aware:
+            worth = radii / (view.weights * view.costs)
+            leads = take(worth, pair.leader) >= take(worth, pair.challenger)
+            return jnp.where(leads, pair.leader, pair.challenger), state
+        return jnp.where(state < 0, pair.leader, state), jnp.where(state < 0, pair.challenger, -1)
+
+    def _radii(self, view: Snapshot, towards: PerArm) -> PerArm:
+        model: Any = view.problem.model
+        family, means, (low, high) = model.family, view.means, model.family.means
+        level = heuristic_threshold(view.pulls.astype(means.dtype), self.delta)
+        kl = level / (view.weights * model.sharpness(view.belief))
+        ample = 3 * (jnp.sqrt(2 * kl * family.variance(means)) + kl) * jnp.exp(jnp.minimum(kl, 10))
+        reach = jnp.minimum(ample, jnp.where(towards > 0, high - means, means - low))
+
+        def excess(radius: PerArm, given: Any) -> Array:  # in roots, Newton's method sees nearly a line
+            means, towards, kl = given
+            return jnp.sqrt(family.kl(means, means + towards * radius)) - jnp.sqrt(kl)
+
+        return increasing_root(excess, jnp.zeros_like(reach), reach, reach / 2, (means, towards, kl))

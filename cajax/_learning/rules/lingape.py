@@ -1,0 +1,44 @@
+"""LinGapE."""
+
+from typing import Any, cast
+
+import jax.numpy as jnp
+
+from cajax._base.types import Index
+from cajax._learning.rules.base import Rule, flag_field, require_linear, require_query
+from cajax._learning.stops import delta_field, heuristic_threshold
+from cajax._numerics.randomness import Dice
+from cajax._numerics.select import argmax, argmin
+from cajax._problem.models.linear import Linear
+from cajax._problem.pitfalls import Overtake
+from cajax._problem.problem import Problem
+from cajax._problem.queries import BestArm
+from cajax._problem.view import Snapshot
+
+
+class LinGapE(Rule):
+    """The greedy rule of Xu, Honda and Sugiyama (2018).
+
+    The challenger is the arm with the best optimistic gap to the leader, at a width of
+    sqrt(2 log((1 + log n) / delta)). The pull is the one that most reduces the variance of that gap:
+    outright, as the authors have it, or with `cost_aware` for each unit of cost.
+    """
+
+    name = "lingape"
+
+    delta: Any = delta_field()
+    cost_aware: bool = flag_field("cost_aware")
+
+    def check(self, problem: Problem) -> None:
+        require_linear(self, problem)
+        require_query(self, problem, BestArm)
+
+    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+        model, pitfalls = cast(Linear, view.problem.model), cast(Overtake, view.pitfalls)
+        variances = model.contrast_variances(view.belief, pitfalls)
+        level = heuristic_threshold(view.pulls.astype(variances.dtype), self.delta)
+        least_gaps = pitfalls.slack(view.values) - jnp.sqrt(2 * level * variances)
+        challenger = pitfalls.pick(argmin(jnp.where(variances > 0, least_gaps, jnp.inf), view.luck))
+        reductions = view.project(challenger).portions / view.weights
+        reductions /= 1 + model.mean_variances(view.belief) / model.variances
+        return argmax(reductions / view.costs if self.cost_aware else reductions, view.luck), state

@@ -1,0 +1,91 @@
+"""Rules in which an online learner picks the spend shares, and nature replies with a hardest instance."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from cajax._base.types import Index, PerArm, Scalar
+from cajax._learning.rules.base import Rule
+from cajax._learning.rules.tracking import follow, no_debts
+from cajax._numerics.randomness import Dice
+from cajax._problem.problem import Problem
+from cajax._problem.view import Snapshot, normalise
+
+FLOOR = 1e-6  # keeps every share positive, and so the design invertible
+
+
+class Online(Rule):
+    """The learner plays exponential weights on its summed gains, at a temperature set by a summed `scale`.
+
+    A round's gains are KL for each unit of cost, times what the round spends: so regret is in information.
+    """
+
+    def init(self, problem: Problem) -> tuple[PerArm, Scalar, PerArm]:
+        return jnp.zeros(problem.arms), jnp.full((), 1e-30, float), no_debts(problem.arms)
+
+    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+        totals, scale, owed = state
+        pulls = view.pulls.astype(totals.dtype)
+        spend = self.play(totals, scale, pulls)
+        shares = normalise(jnp.maximum(spend, FLOOR / len(spend)) / view.costs)
+        trial = view.under(shares)
+        divergences = self.feedback(trial.project(trial.detect(view.luck)).divergences, view.weights, pulls)
+        gains = (shares * view.costs).sum() * divergences / view.costs
+        arm, owed = follow(owed, shares, view.luck)
+        after = totals + gains
+        return arm, (jnp.minimum(after - after.max(), 0), scale + self.growth(totals, scale, spend, gains), owed)
+
+    @abc.abstractmethod
+    def play(self, totals: PerArm, scale: Scalar, pulls: Scalar) -> PerArm:
+        """The spend shares."""
+
+    @abc.abstractmethod
+    def growth(self, totals: PerArm, scale: Scalar, spend: PerArm, gains: PerArm) -> Scalar:
+        """What a round adds to the scale."""
+
+    def feedback(self, divergences: PerArm, counts: PerArm, pulls: Scalar) -> PerArm:
+        return divergences
+
+
+class Game(Online):
+    """AdaHedge against best response, with optimism in place of forcing (Degenne, Koolen and Menard 2019).
+
+    Confidence radii are log(n) / count in KL, and add as they do for Gaussians. One learner serves all answers.
+    """
+
+    name = "game"
+
+    def play(self, totals: PerArm, scale: Scalar, pulls: Scalar) -> PerArm:
+        return jax.nn.softmax(totals * _rate(totals, scale))
+
+    def growth(self, totals: PerArm, scale: Scalar, spend: PerArm, gains: PerArm) -> Scalar:
+        """The mixability gap."""
+        rate, after = _rate(totals, scale), totals + gains
+        # The rate starts all but infinite, so the largest total is taken out before it scales anything.
+        ratio = jnp.exp(rate * jnp.minimum(after - after.max(), 0)).sum() / jnp.exp(rate * totals).sum()
+        return jnp.maximum(after.max() + jnp.log(ratio) / rate - (spend * gains).sum(), 0)
+
+    def feedback(self, divergences: PerArm, counts: PerArm, pulls: Scalar) -> PerArm:
+        return (jnp.sqrt(divergences) + jnp.sqrt(jnp.log(pulls) / counts)) ** 2
+
+
+def _rate(totals: PerArm, scale: Scalar) -> Scalar:
+    return jnp.log(max(len(totals), 2)) / scale
+
+
+class MirrorAscent(Online):
+    """Lazy mirror ascent (Menard 2019), with a share of 1 / (4 sqrt(n)) spent evenly.
+
+    The step is 1 / sqrt(n) over the mean of the largest gains so far, where the author gives a bound by hand.
+    """
+
+    name = "mirror-ascent"
+
+    def play(self, totals: PerArm, scale: Scalar, pulls: Scalar) -> PerArm:
+        even = 0.25 / jnp.sqrt(pulls)
+        return (1 - even) * jax.nn.softmax(totals / scale * jnp.sqrt(pulls)) + even / len(totals)
+
+    def growth(self, totals: PerArm, scale: Scalar, spend: PerArm, gains: PerArm) -> Scalar:
+        return gains.max()

@@ -1,0 +1,90 @@
+"""The default rule."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int
+
+from cajax._base.types import Counts, Flag, Index, PerArm
+from cajax._learning.rules.base import Rule
+from cajax._learning.stops import delta_field, heuristic_threshold
+from cajax._numerics.randomness import Dice
+from cajax._numerics.select import apportion, argmin, draw, draw_among, either, gather_back, take
+from cajax._problem.models.base import with_trace
+from cajax._problem.problem import Problem
+from cajax._problem.view import Snapshot
+
+SETTLED = 0.2  # of the level: with this much evidence the answer rarely changes again
+SMALL_BLOCK = 0.1  # of the pulls so far: a larger block is too much to stake on one arm
+USUAL_PARTS = 16  # a block is dealt in parts, since with many arms one pitfall cannot use it all
+LARGEST_PART = 1 / 8  # of the mean count: an arm may be overshot by a part, so more arms need more parts
+
+
+class Recommended(Rule):
+    """PAN, changed wherever the start of a run is dear. The level is log((1 + log n) / delta).
+
+    - It opens with cheap arms that identify theta, and forces by spend rather than by count.
+    - It detects the pitfall that would be deepest if the estimate were off by the level. That finds an
+      underrated arm, and leaves alone what is already ruled out.
+    - While the answer is in doubt it pulls the arm with most KL for its cost, and after that draws by (6).
+
+    Once every rate is past the level, only the forcing differs from PAN.
+    """
+
+    name = "recommended"
+
+    delta: Any = delta_field()
+
+    def opening(self, problem: Problem) -> Int[Array, " pulls"]:
+        known = problem.price_function is None
+        return problem.model.cheap_span(problem.prices) if known else super().opening(problem)
+
+    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+        starved = _shortfall(view) >= 1
+        fed = draw(starved.astype(view.weights.dtype), dice.uniform())
+        return either(starved.any(), fed, draw_among(*self._chances(view, True), dice.uniform())), state
+
+    def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
+        parts = _parts(view, size)
+
+        def add(i: Index, pending: Counts) -> Counts:
+            own, share = dice.later(i).fork(0), size // parts + (i < size % parts)
+            split = self._split(view.expecting(pending, own.bits()), own.fork(0), share)
+            return jnp.where(jnp.minimum(pending, split).min() < 0, -1, pending + split)
+
+        return lax.fori_loop(jnp.int32(0), parts, add, jnp.zeros_like(view.counts)), state
+
+    def _split(self, view: Snapshot, dice: Dice, size: Index) -> Counts:
+        owed = jnp.floor(jnp.maximum(_shortfall(view), 0))
+        forced = jnp.minimum(owed.sum(), size).astype(size.dtype)
+        arms, chances = self._chances(view, size <= jnp.maximum(SMALL_BLOCK * view.pulls, 1))
+        free = gather_back(apportion(size - forced, chances, dice.uniform()), arms, view.problem.arms)
+        return either(forced > 0, free + apportion(forced, owed, dice.fork(0).uniform()), free)
+
+    def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> tuple[Any, Array]:
+        """Some arms, and numbers proportional to their chances. No other arm has any."""
+        level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
+        rates, slacks, level = (x.astype(jnp.float32) for x in (view.rates, view.slacks, level))  # they only rank
+        least = rates.min()
+        # The slack less its confidence radius, since a rate is half the squared slack in standard deviations.
+        depths = slacks * (1 - jnp.sqrt(jnp.maximum(level, least) / rates))
+        depths = jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
+        arms, weights = view.ids_support(view.pitfalls.pick(argmin(depths, view.luck)))
+        slopes = weights * (1 / with_trace(take(view.weights, arms)))
+        return arms, jnp.where(may_be_greedy & (least < SETTLED * level), slopes == slopes.max(), weights)
+
+
+def _parts(view: Snapshot, size: Index) -> Index:
+    most = max(view.problem.arms // 3, 1)
+    if most <= USUAL_PARTS:
+        return jnp.int32(most)
+    wanted = size / (LARGEST_PART * view.pulls / view.problem.arms)
+    return jnp.minimum(jnp.clip(wanted, USUAL_PARTS, most).astype(jnp.int32), size)
+
+
+def _shortfall(view: Snapshot) -> PerArm:
+    """The pulls that each arm lacks of a spend of sqrt(budget / K), counted in the cheapest price."""
+    costs = view.costs
+    floor = jnp.sqrt((view.weights * costs).sum() * (costs.min() / view.problem.arms))
+    return floor * (1 / costs) - view.weights

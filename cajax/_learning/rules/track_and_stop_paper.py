@@ -1,0 +1,58 @@
+"""The Track-and-Stop baseline of the paper's section 6."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+
+from cajax._base.checks import InputError, integer
+from cajax._base.types import Index, PerArm
+from cajax._learning.rules.base import Rule
+from cajax._learning.rules.forcing import forced_arm
+from cajax._learning.rules.tracking import Tracking, no_debts, repay, track, tracking_field
+from cajax._numerics.randomness import Dice
+from cajax._numerics.select import one_hot
+from cajax._problem.models.base import Belief
+from cajax._problem.problem import Problem
+from cajax._problem.view import Snapshot, View, normalise
+
+
+class TrackAndStopPaper(Rule):
+    """Track the shares that `iterations` rounds of Algorithm 1 reach, afresh each round, on the estimate.
+
+    Those rounds see no rewards, keep their forced pulls, and follow the summed probabilities of (6) in
+    place of drawing from them. So few rounds fall well short of the optimum; `TrackAndStop` does not.
+    """
+
+    name = "track-and-stop-paper"
+
+    tracking: Tracking = tracking_field()
+    iterations: int = eqx.field(static=True, default=100, converter=lambda n: integer("iterations", n, 2, 10**5))
+
+    def check(self, problem: Problem) -> None:
+        if self.iterations <= 2 * problem.arms:
+            raise InputError(
+                f"rule {self.name} needs more than {2 * problem.arms} iterations for {problem.arms} arms, "
+                f"or all of them are forced; it has {self.iterations}"
+            )
+
+    def init(self, problem: Problem) -> PerArm:
+        return no_debts(problem.arms)
+
+    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+        problem = view.problem
+
+        def iterate(carry: tuple[Belief, PerArm, PerArm], pulls: Index) -> tuple[Any, None]:
+            belief, counts, owed = carry
+            trial = View(problem, belief, counts, view.answer)
+            forced = forced_arm(pulls, problem.arms)
+            chances = normalise(trial.ids_weights(trial.detect(view.luck)))
+            arm, after = repay(owed + chances, forced, view.luck)
+            counts += one_hot(arm, problem.arms)
+            return (problem.model.reweigh(belief, counts, arm), counts, jnp.where(forced < 0, after, owed)), None
+
+        once = jnp.ones_like(view.weights)
+        start = problem.model.reweigh(view.belief, once), once, no_debts(problem.arms)
+        (_, counts, _), _ = lax.scan(iterate, start, jnp.arange(problem.arms, self.iterations, dtype=jnp.int32))
+        return track(self.tracking, view, counts / self.iterations, state)

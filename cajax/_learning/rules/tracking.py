@@ -1,0 +1,39 @@
+"""Turning target pull shares into pulls (Garivier and Kaufmann 2016)."""
+
+from typing import Any, Literal
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from cajax._base.checks import choice
+from cajax._base.types import Index, Luck, PerArm
+from cajax._learning.rules.forcing import starved_arm, unless_forced
+from cajax._numerics.select import argmax, one_hot
+from cajax._problem.view import Snapshot
+
+Tracking = Literal["c", "d"]
+
+
+def tracking_field() -> Any:
+    return eqx.field(static=True, default="d", converter=lambda x: choice("tracking", x, {"c": "c", "d": "d"}))
+
+
+def repay(owed: PerArm, forced: Index, luck: Luck | None) -> tuple[Index, PerArm]:
+    """The arm that is owed most pulls unless one is forced, and the debts after pulling it."""
+    arm = unless_forced(forced, argmax(owed, luck))
+    return arm, owed - one_hot(arm, len(owed))
+
+
+def follow(owed: PerArm, target: PerArm, luck: Luck) -> tuple[Index, PerArm]:
+    """C-tracking with no forcing."""
+    return repay(owed + target, jnp.int32(-1), luck)
+
+
+def track(tracking: Tracking, view: Snapshot, target: PerArm, owed: PerArm) -> tuple[Index, PerArm]:
+    """C-tracking follows the sum of all targets so far, and D-tracking the latest. Neither starves an arm."""
+    owed = owed + target if tracking == "c" else view.pulls.astype(target.dtype) * target - view.weights
+    return repay(owed, starved_arm(view), view.luck)
+
+
+def no_debts(arms: int) -> PerArm:
+    return jnp.zeros(arms)

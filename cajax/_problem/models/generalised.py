@@ -1,0 +1,181 @@
+"""Generalised linear arms: the means are `link.mean(features @ theta)`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from cajax._base.checks import InputError, require
+from cajax._base.types import Index, PerArm, PerPitfall, Scalar, Theta, Values
+from cajax._compiler.host import on_host
+from cajax._numerics.linalg import dot
+from cajax._numerics.polytope import least_shift
+from cajax._numerics.randomness import Dice
+from cajax._numerics.select import positions
+from cajax._problem.models.base import Belief, Projection, with_trace
+from cajax._problem.models.featured import Featured, half_spaces, never_zero
+from cajax._problem.models.links import Link
+from cajax._problem.pitfalls import Cross, Overtake, Pitfalls, Together, parts_of
+from cajax._problem.tally import Tally
+
+NUDGE = 0.05  # of a reward, given to an arm whose rewards all lie on an edge of the family
+EDGE = 1e-9  # true means keep this far from an edge, so that the nudge adds under 1 an arm to the GLR
+MAX_STEPS = 200
+TOLERANCE = 0.3  # a Newton step under this power of the rounding error leaves the square of itself
+ONE_STEP_SHORT = 0.16  # and after one under this, the next is under that
+
+
+class Generalised(Featured):
+    """Maximum likelihood, kept finite by the nudge, and penalised too if there is a ridge.
+
+    A belief's geometry is (weights, ridge) such that its distances are log-likelihood ratios.
+    """
+
+    needs_float64 = True
+
+    link: Link
+
+    def check(self, theta: Any) -> np.ndarray:
+        theta, (low, high) = super().check(theta), self.family.means
+        means = np.asarray(_means(self, theta))
+        inside = (means >= low + EDGE) & (means <= min(high - EDGE, 1 / EDGE))
+        require("the mean of arm ", means, inside, f"at least {EDGE:g} from the family's edges and under {1 / EDGE:g}")
+        return theta
+
+    def check_pitfalls(self, pitfalls: Pitfalls) -> None:
+        if any(isinstance(kind, Together) and _curved(kind) for kind in pitfalls.kinds):
+            raise InputError("this query's pitfalls are not convex under a link, so the theory does not cover it")
+        if self.items is not None and self.basis is not None:
+            self.require_seen(self.items)
+
+    def means(self, theta: Theta) -> PerArm:
+        return self.link.mean(dot(self.features, theta))
+
+    def values(self, theta: Theta) -> Values:
+        return self.link.mean(dot(self.targets, theta))
+
+    def belief(self, theta: Theta, weights: PerArm) -> Belief:
+        return Belief(theta, (never_zero(weights), None))
+
+    def posterior(self, theta: Theta, counts: PerArm) -> Belief:
+        return Belief(theta, (never_zero(counts), self.ridge))
+
+    def fit(self, tally: Tally) -> Belief:
+        weights, averages = self._data(tally)
+        etas = self.link.eta(averages)
+        precisions = weights * self.link.slopes(averages, etas)[1]
+        return self._fit(tally, dot(self.covariance(precisions, self.ridge), dot(precisions * etas, self.features)))
+
+    def observe(self, belief: Belief, tally: Tally, arm: Index, reward: Scalar) -> Belief:
+        return self._fit(tally, belief.theta)
+
+    def sample(self, belief: Belief, weights: PerArm, dice: Dice) -> Theta:
+        weights, ridge = belief.geometry
+        precisions = weights * self._information(belief.theta)
+        noise = dot(jnp.sqrt(precisions) * dice.normal(weights.shape), self.features)
+        return belief.theta + dot(self.covariance(precisions, ridge), noise)
+
+    def distances(self, belief: Belief, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
+        def distance(position: Index, valid: Array) -> Scalar:
+            weights, ridge = belief.geometry
+            theta, _, verdict = self._nearest(belief, pitfalls.pick(position), valid)
+            penalty = 0 if ridge is None else ridge * ((theta - belief.theta) ** 2).sum() / 2
+            return (weights * self._divergences(belief.theta, theta)).sum() + penalty + verdict
+
+        valid = jnp.broadcast_to(pitfalls.valid, pitfalls.shape).ravel()
+        return jax.vmap(distance)(positions(len(valid)), valid).reshape(pitfalls.shape)
+
+    def project(self, belief: Belief, weights: PerArm, pitfall: Pitfalls) -> Projection:
+        theta, direction, verdict = self._nearest(belief, pitfall, pitfall.valid)
+        divergences = self._divergences(belief.theta, theta) + verdict
+        limit = self._information(belief.theta) * dot(self.features, direction) ** 2
+        portions = jnp.where(weights > 0, belief.geometry[0], with_trace(weights))
+        return Projection(theta, divergences, portions * jnp.where(divergences.max() < 1e-20, limit, divergences))
+
+    def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
+        # The likelihood ratio is at most that of the model in which every arm has its own mean.
+        return self.family.deviation_bound(self.arms, pulls, log_odds) + self.arms
+
+    def _divergences(self, theta: Theta, other: Theta) -> PerArm:
+        return self.link.kl(self.family, dot(self.features, theta), dot(self.features, other))
+
+    def _information(self, theta: Theta) -> PerArm:
+        return self.link.slopes(self.means(theta), dot(self.features, theta))[1]
+
+    def _data(self, tally: Tally) -> tuple[PerArm, PerArm]:
+        counts = jnp.maximum(tally.weights, 1)
+        return never_zero(tally.weights), self.family.interior(tally.sums / counts, counts, NUDGE)
+
+    def _newton(self, theta: Theta, weights: PerArm, averages: PerArm, ridge: Any, centre: Any) -> tuple[Theta, Array]:
+        """The Newton step for the negative log-likelihood with a ridge about `centre`, and the inverse Hessian."""
+        slopes, curvatures = self.link.slopes(averages, dot(self.features, theta))
+        gradient = dot(weights * slopes, self.features) + (0 if ridge is None else ridge * (theta - centre))
+        covariance = self.covariance(weights * jnp.maximum(curvatures, 1e-12), ridge)
+        return -dot(covariance, gradient), covariance
+
+    def _fit(self, tally: Tally, start: Theta) -> Belief:
+        weights, averages = self._data(tally)
+
+        def step(theta: Theta) -> Theta:
+            return self._newton(theta, weights, averages, self.ridge, 0)[0]
+
+        theta, converged = self._descend(step, start, TOLERANCE)
+        information = self.link.relative_information(averages, dot(self.features, theta))
+        return Belief(jnp.where(converged, theta, jnp.nan), (weights * information, self.ridge))
+
+    def _nearest(self, belief: Belief, pitfall: Pitfalls, wanted: Any) -> tuple[Theta, Theta, Scalar]:
+        """The hardest instance; the last direction of search; and 0, inf if none exists, or NaN if not found."""
+
+        def step(theta: Theta, belief: Belief, pitfall: Pitfalls) -> tuple[Theta, Theta, Scalar]:
+            weights, ridge = belief.geometry
+            free, covariance = self._newton(theta, weights, self.means(belief.theta), ridge, belief.theta)
+            slacks, rows = self._linearised(pitfall, theta)
+            direction, length, value = least_shift(slacks + dot(rows, free), rows, dot(rows, covariance))
+            verdict = jnp.where(jnp.isfinite(value), 0, lax.stop_gradient(value))
+            return jnp.where(wanted & (verdict == 0), free - length * direction, 0), direction, verdict
+
+        fixed = lax.stop_gradient((belief, pitfall))
+        tolerance = TOLERANCE if _curved(pitfall) else ONE_STEP_SHORT
+        theta, converged = self._descend(lambda theta: step(theta, *fixed)[0], fixed[0].theta, tolerance)
+        last, direction, verdict = step(theta, belief, pitfall)  # outside the loop, it carries the derivatives
+        return theta + last, direction, jnp.where(converged, verdict, jnp.nan)
+
+    def _linearised(self, pitfall: Pitfalls, theta: Theta) -> tuple[Array, ...]:
+        """The pitfall as half-spaces of theta. Only a margin between means bends it."""
+        etas = dot(self.targets, theta)
+        if _curved(pitfall):
+            values, slopes = jax.jvp(self.link.mean, (etas,), (jnp.ones_like(etas),))
+            return half_spaces(pitfall, values, slopes[:, None] * self.targets)
+        if isinstance(parts_of(pitfall), Cross):
+            pitfall = eqx.tree_at(lambda p: parts_of(p).level, pitfall, replace_fn=self.link.eta)  # type: ignore[attr-defined]
+        return half_spaces(pitfall, etas, self.targets)
+
+    def _descend(self, step: Callable[[Theta], Theta], start: Theta, exponent: float) -> tuple[Theta, Array]:
+        """Damped Newton steps until one is under the rounding error to that power, and whether that happened.
+
+        No loss here has a third derivative above its second, so this damping descends without a line search.
+        """
+        tolerance = jnp.finfo(start.dtype).eps ** exponent
+
+        def iterate(carry: Any) -> Any:
+            steps, theta, _ = carry
+            move = step(theta)
+            size = jnp.abs(dot(self.features, move)).max()
+            return steps + 1, theta + move * jnp.minimum(2 / (1 + size), 1), size
+
+        begin = jnp.int32(0), start, jnp.full((), jnp.inf, start.dtype)
+        _, theta, size = lax.while_loop(lambda carry: (carry[2] > tolerance) & (carry[0] < MAX_STEPS), iterate, begin)
+        return theta, size <= tolerance
+
+
+_means = on_host(Generalised.means)
+
+
+def _curved(pitfalls: Pitfalls) -> bool:
+    parts = parts_of(pitfalls)
+    return isinstance(parts, Overtake) and parts.margin is not None

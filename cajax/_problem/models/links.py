@@ -1,0 +1,87 @@
+"""Links between a linear predictor, eta, and a mean."""
+
+import abc
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from cajax._problem.families import Bernoulli, Exponential, Family, Poisson
+
+
+class Link(eqx.Module):
+    """A link, with one family's KL written in eta so that it keeps its digits where the mean saturates."""
+
+    @abc.abstractmethod
+    def mean(self, eta: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def eta(self, mean: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def slopes(self, average: Array, eta: Array) -> tuple[Array, Array]:
+        """The first two derivatives in eta of the negative log-likelihood of rewards with this average."""
+
+    @abc.abstractmethod
+    def kl(self, family: Family, eta: Array, other: Array) -> Array: ...
+
+    def relative_information(self, average: Array, eta: Array) -> Array | float:
+        """Observed over expected information; 1 for a canonical link."""
+        return 1.0
+
+
+class Logit(Link):
+    def mean(self, eta: Array) -> Array:
+        return _chances(eta)[0]
+
+    def eta(self, mean: Array) -> Array:
+        return jnp.log(mean) - jnp.log1p(-mean)
+
+    def slopes(self, average: Array, eta: Array) -> tuple[Array, Array]:
+        hit, miss = _chances(eta)
+        return hit * (1 - average) - miss * average, hit * miss
+
+    def kl(self, family: Family, eta: Array, other: Array) -> Array:
+        flipped = eta + other > 0  # small means have more digits than those near 1
+        return family.kl(*(jnp.where(flipped, miss, hit) for hit, miss in map(_chances, (eta, other))))
+
+
+def _chances(eta: Array) -> tuple[Array, Array]:
+    """Of a hit and of a miss, each with all its digits, from one exponential."""
+    odds = jnp.exp(-jnp.clip(eta, -80, 80))
+    hit = 1 / (1 + odds)
+    return hit, odds * hit
+
+
+class Log(Link):
+    """For counts."""
+
+    def mean(self, eta: Array) -> Array:
+        return jnp.exp(eta)
+
+    def eta(self, mean: Array) -> Array:
+        return jnp.log(mean)
+
+    def slopes(self, average: Array, eta: Array) -> tuple[Array, Array]:
+        return jnp.exp(eta) - average, jnp.exp(eta)
+
+    def kl(self, family: Family, eta: Array, other: Array) -> Array:
+        return family.kl(self.mean(eta), self.mean(other))
+
+
+class LogScale(Log):
+    """For waiting times."""
+
+    def slopes(self, average: Array, eta: Array) -> tuple[Array, Array]:
+        ratio = self.relative_information(average, eta)
+        return 1 - ratio, ratio
+
+    def relative_information(self, average: Array, eta: Array) -> Array:
+        return average * jnp.exp(-eta)
+
+
+LINKS: dict[type[Family], tuple[str, Link]] = {
+    Bernoulli: ("logit", Logit()),
+    Poisson: ("log", Log()),
+    Exponential: ("log", LogScale()),
+}

@@ -1,0 +1,84 @@
+"""Instances that differ from one replicate to the next."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from cajax._base.checks import InputError, blaming
+from cajax._base.threefry import threefry
+from cajax._base.types import Flag, PerArm, Theta
+from cajax._compiler.host import each_on_host
+from cajax._numerics.randomness import replicate_keys
+from cajax._problem.instance import Instance, Truth, nearest_pitfall
+from cajax._problem.models.generalised import EDGE
+from cajax._problem.problem import Problem, priced, unnamed
+
+_THETA, _COSTS = 2**32 - 1, 2**32 - 2  # in place of a round number, which never gets this high
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomInstance:
+    """A problem for which each replicate draws its own truth, from the seed and its number alone.
+
+    Args:
+        theta: a frozen `scipy.stats` distribution for the entries of theta (for independent arms, the
+            means), or fixed values.
+        costs: likewise for the costs; if left out, the problem's own.
+    """
+
+    problem: Problem
+    theta: Any
+    costs: Any = None
+
+    def __post_init__(self) -> None:
+        if self.costs is not None and self.problem.price_function is not None:
+            raise InputError("costs cannot be both random and a function of theta")
+        self.instance(0, 0)
+
+    def instance(self, seed: int, replicate: int) -> Instance:
+        """The instance that one replicate faces."""
+        theta, prices = self._draw(seed, np.array([replicate]))
+        return Instance(_priced(self.problem, None if prices is None else prices[0]), theta[0])
+
+    def truths(self, seed: int, replicates: np.ndarray) -> Truth:
+        """The truths of many replicates, along the last axis."""
+        drawn = jax.tree.map(lambda x: np.moveaxis(x, 0, -1), self._draw(seed, replicates))
+        truths, tied = _truths(unnamed(self.problem), drawn)
+        low, high = self.problem.model.family.means
+        inside = (truths.means > low + EDGE) & (truths.means < min(high - EDGE, 1 / EDGE))
+        doubtful = tied | ~(inside.reshape(-1, len(tied)).all(0) & (truths.costs > 0).all(0))
+        for replicate in replicates[doubtful]:
+            with blaming(f"the random instance of replicate {replicate}"):
+                self.instance(seed, replicate)
+        return truths
+
+    def _draw(self, seed: int, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        model, keys = self.problem.model, replicate_keys(seed, replicates)[..., None]
+
+        def entries(field: str, law: Any, shape: tuple[int, ...], purpose: int) -> np.ndarray:
+            size = math.prod(shape)
+            bits, _ = threefry(keys[0], keys[1], np.uint32(purpose), np.arange(size, dtype=np.uint32))
+            try:
+                uniforms = ((bits + 0.5) / 2**32).reshape(-1, *shape)
+                values = law.ppf(uniforms) if hasattr(law, "ppf") else np.asarray(law, float)
+                return np.broadcast_to(values, uniforms.shape)
+            except (TypeError, ValueError):
+                raise InputError(f"{field} must be a scipy.stats distribution for {size} entries") from None
+
+        prices = None if self.costs is None else entries("costs", self.costs, (model.arms,), _COSTS)
+        return entries("theta", self.theta, model.theta_shape, _THETA), prices
+
+
+def _priced(problem: Problem, prices: Any) -> Problem:
+    return problem if prices is None else priced(problem, prices)
+
+
+@each_on_host
+def _truths(problem: Problem, drawn: tuple[Theta, PerArm | None]) -> tuple[Truth, Flag]:
+    """A truth, and whether it has a tie."""
+    theta, prices = drawn
+    truth = Truth.at(_priced(problem, prices), theta)
+    return truth, nearest_pitfall(problem, truth)[1]

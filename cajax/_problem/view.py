@@ -1,0 +1,143 @@
+"""The paper's formulas, read off one estimate under one set of weights."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from cajax._base.tracing import as_arrays
+from cajax._base.types import Answer, Counts, Index, Luck, PerArm, PerPitfall, Scalar, Theta, Values
+from cajax._numerics.select import argmin, take
+from cajax._numerics.special import log_normal_tails
+from cajax._problem.models.base import Belief, Projection, with_trace
+from cajax._problem.pitfalls import Pitfalls
+from cajax._problem.problem import Problem
+from cajax._problem.tally import Tally
+
+DEEP = 10.0  # the score inside a pitfall whose boundary the model does not measure
+
+
+class View(eqx.Module):
+    """An estimate, weights on the arms, and an answer to defend. Only what is read gets computed."""
+
+    problem: Problem
+    belief: Belief
+    weights: PerArm
+    answer: Answer
+
+    @classmethod
+    def at(cls, problem: Problem, theta: Theta, weights: PerArm, luck: Luck | None = None) -> "View":
+        """The view that takes `theta` for the truth, and defends its answer."""
+        return cls(problem, problem.model.belief(theta, weights), weights, problem.answer(theta, luck))
+
+    def under(self, weights: PerArm) -> "View":
+        """The same estimate and answer under other weights."""
+        return View(self.problem, self.problem.model.reweigh(self.belief, weights), weights, self.answer)
+
+    def defending(self, answer: Answer) -> "View":
+        """The same estimate and weights with another answer."""
+        return View(self.problem, self.belief, self.weights, answer)
+
+    @property
+    def theta(self) -> Theta:
+        return self.belief.theta
+
+    @property
+    def means(self) -> PerArm:
+        return self.problem.model.means(self.theta)
+
+    @property
+    def values(self) -> Values:
+        return self.problem.model.values(self.theta)
+
+    @property
+    def costs(self) -> PerArm:
+        return self.problem.costs(self.theta)
+
+    @property
+    def pitfalls(self) -> Pitfalls:
+        return self.problem.pitfalls(self.answer, self.theta)
+
+    @property
+    def distances(self) -> PerPitfall:
+        """The least weighted KL to each pitfall's boundary, flat; infinite where there is no pitfall."""
+        return self._measured[0]
+
+    @property
+    def slacks(self) -> PerPitfall:
+        """How far the estimate is from each pitfall in units of the means, flat; negative from inside."""
+        return self.pitfalls.flat(lambda kind: kind.slack(self.values), jnp.inf)
+
+    @property
+    def rates(self) -> PerPitfall:
+        """The least weighted KL to each pitfall: its distance, or zero if the estimate lies inside it."""
+        return self._measured[1]
+
+    @property
+    def scores(self) -> PerPitfall:
+        """Each pitfall's distance in standard deviations, negative from inside."""
+        distances = self.distances
+        z = jnp.where(distances > 0, jnp.sqrt(2 * jnp.clip(distances, 1e-30, 1e30)), 0 * distances)
+        return jnp.where(self.slacks < 0, jnp.where(z > 0, -z, -DEEP), z)
+
+    def detect(self, luck: Luck | None = None) -> Pitfalls:
+        """The pitfall of smallest rate, equation (4)."""
+        return self.pitfalls.pick(argmin(self.rates, luck))
+
+    def project(self, pitfall: Pitfalls) -> Projection:
+        """A pitfall's hardest instance, and each arm's KL to it."""
+        return pitfall.apply(lambda kind: self.problem.model.project(self.belief, self.weights, kind))
+
+    def ids_weights(self, pitfall: Pitfalls) -> PerArm:
+        """Proportional to equation (6); NaN if detection found no pitfall, because a rate was NaN."""
+        return jnp.where(pitfall.valid, self.project(pitfall).portions * (1 / self.costs), jnp.nan)
+
+    def ids_support(self, pitfall: Pitfalls) -> tuple[Int[ArrayLike, " some"], Float[Array, " some"]]:
+        """Some arms and their `ids_weights`. It spares a pass over the arms that the pitfall leaves alone."""
+        arms, portions = self.problem.model.portions(self.belief, self.weights, pitfall)
+        return arms, jnp.where(pitfall.valid, portions * take(1 / self.costs, arms), jnp.nan)
+
+    def slopes(self, pitfall: Pitfalls) -> PerArm:
+        """Proportional to the gradient of the pitfall's rate in the spend (Lemma 1), even where that is zero."""
+        return self.ids_weights(pitfall) * (1 / with_trace(self.weights))
+
+    def log_posterior_error(self) -> Scalar:
+        """The union bound on the posterior probability that the answer is wrong, with counts as weights."""
+        return jnp.minimum(log_normal_tails(self.scores), 0)
+
+    @property
+    def _measured(self) -> tuple[PerPitfall, PerPitfall]:
+        return _measure(View(as_arrays(self.problem), self.belief, self.weights, self.answer))
+
+
+@eqx.filter_jit
+def _measure(view: View) -> tuple[PerPitfall, PerPitfall]:
+    """The distances and the rates. Traced once, so that every reader in a round shares one copy of any solver."""
+    pitfalls, values = view.pitfalls, view.values
+    distances = {id(kind): view.problem.model.distances(view.belief, view.weights, kind) for kind in pitfalls.kinds}
+    rates = pitfalls.flat(lambda kind: kind.rates(distances[id(kind)], values), jnp.inf)
+    return pitfalls.flat(lambda kind: distances[id(kind)], jnp.inf), rates
+
+
+class Snapshot(View):
+    """The view that a learner has in one round; its weights are the counts.
+
+    `pulls` is their total. Replicates in lockstep share it, so `lax.cond` on it runs one branch only.
+    """
+
+    tally: Tally
+    pulls: Index
+    luck: Luck
+
+    @property
+    def counts(self) -> Counts:
+        return self.tally.counts
+
+    def expecting(self, pending: Counts, luck: Luck) -> "Snapshot":
+        """The view with pulls that have no result yet: they add to the weights, and leave the estimate as it is."""
+        weights, pulls = self.weights + pending, self.pulls + pending.sum(dtype=jnp.int32)
+        belief = self.problem.model.reweigh(self.belief, weights)
+        return Snapshot(self.problem, belief, weights, self.answer, self.tally, pulls, luck)
+
+
+def normalise(weights: PerArm) -> PerArm:
+    return weights / weights.sum()

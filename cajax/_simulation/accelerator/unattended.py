@@ -1,0 +1,99 @@
+"""Rewriting a function so that an accelerator runs it without asking the host anything.
+
+XLA copies a `while` loop's flag to the host and waits at every step, unless it knows the number of steps beforehand.
+So here every loop takes a fixed number, the `effort`, and idles once it is done. The function also reports how many
+steps it needed. If that is more than the effort, its results are void, and the caller tries again with more.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+from jaxtyping import Array
+
+from cajax._base.jaxprs import bind, evaluate, scan_arity
+from cajax._base.types import Index
+from cajax._numerics.gamma import gamma
+from cajax._numerics.select import pad_axes
+
+T = TypeVar("T")
+
+
+def unattended(function: Callable[[], T], effort: int) -> tuple[T, Index]:
+    """`function()` for one replicate, and the most steps that any of its loops needed, up to `effort + 1`."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)()
+    results, needed = _run(closed, effort)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results), needed
+
+
+def _run(closed: Any, effort: int, *arguments: Array) -> tuple[list[Array], Index]:
+    counts = [jnp.int32(0)]
+
+    def apply(equation: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
+        if equation.primitive.name not in _CONTROL:
+            return bind(equation, *operands)
+        results, steps = _CONTROL[equation.primitive.name](equation, effort, *operands)
+        counts.append(steps)
+        return results
+
+    return evaluate(closed, arguments, apply), functools.reduce(jnp.maximum, counts)
+
+
+def _while(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
+    params = equation.params
+    first = params["cond_nconsts"]
+    fixed = first + params["body_nconsts"]
+
+    def test(carry: Sequence[Array]) -> tuple[Array, Index]:
+        (going,), needed = _run(params["cond_jaxpr"], effort, *operands[:first], *carry)
+        return jnp.asarray(going), needed  # after vmap, a loop has a flag for each entry of its leading axes
+
+    def step(state: tuple[list[Array], Index], number: Index) -> tuple[tuple[list[Array], Index], None]:
+        carry, needed = state
+        going, in_test = test(carry)
+        following, in_body = _run(params["body_jaxpr"], effort, *operands[first:fixed], *carry)
+        masks = (jnp.broadcast_to(pad_axes(going, old.ndim - going.ndim), old.shape) for old in carry)
+        now = jnp.maximum(in_test, jnp.where(going.any(), jnp.maximum(in_body, number + 1), 0))
+        return (list(map(lax.select, masks, following, carry)), jnp.maximum(needed, now)), None
+
+    (carry, needed), _ = lax.scan(step, (list(operands[fixed:]), jnp.int32(0)), lax.iota(jnp.int32, effort))
+    going, in_test = test(carry)
+    return carry, jnp.where(going.any(), effort + 1, jnp.maximum(needed, in_test))
+
+
+def _scan(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
+    params, (fixed, carried) = equation.params, scan_arity(equation)
+
+    def step(state: tuple[list[Array], Index], rows: list[Array]) -> tuple[tuple[list[Array], Index], list[Array]]:
+        results, needed = _run(params["jaxpr"], effort, *operands[:fixed], *state[0], *rows)
+        return (results[:carried], jnp.maximum(state[1], needed)), results[carried:]
+
+    start, tables = (list(operands[fixed : fixed + carried]), jnp.int32(0)), list(operands[fixed + carried :])
+    (carry, needed), stacked = lax.scan(step, start, tables, params["length"], params["reverse"])
+    return [*carry, *stacked], needed
+
+
+def _cond(equation: core.JaxprEqn, effort: int, which: Index, *operands: Array) -> tuple[Sequence[Array], Index]:
+    """A branch waits for the host too, so it stays one only if it can skip a loop."""
+    branches = equation.params["branches"]
+    runs = [functools.partial(_run, branch, effort) for branch in branches]
+    if any(branch.effects or _has_loop(branch.jaxpr) for branch in branches):
+        return lax.switch(which, runs, *operands)
+    return jax.tree.map(lambda *cases: lax.select_n(which, *cases), *(run(*operands) for run in runs))
+
+
+def _gamma(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
+    """Its loops appear only once it is spelled out."""
+    return unattended(lambda: [gamma(*operands, **equation.params)], effort)
+
+
+def _has_loop(jaxpr: core.Jaxpr) -> bool:
+    here = any(equation.primitive.name in ("scan", "while") for equation in jaxpr.eqns)
+    return here or any(map(_has_loop, core.subjaxprs(jaxpr)))
+
+
+_CONTROL: dict[str, Callable[..., Any]] = {"while": _while, "scan": _scan, "cond": _cond, "random_gamma": _gamma}

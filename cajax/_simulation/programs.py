@@ -1,0 +1,104 @@
+"""What the engines share: the shapes that they compile for, and what they have compiled."""
+
+import abc
+import ctypes
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar, cast
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from cajax._base.tracing import shapes_of
+from cajax._simulation.rounds import Setting
+from cajax._simulation.stages import Lane, Progress, Span, advance, begin, review
+from cajax._simulation.waves import Stage, Wave
+
+T = TypeVar("T")
+SPAN = Span(*[jax.ShapeDtypeStruct((), np.int32)] * 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """All that a program depends on: structure, shapes and precision. New numbers have the same signature."""
+
+    leaves: tuple[Any, ...]
+    tree: Any
+    x64: bool
+
+    @classmethod
+    def of(cls, shared: Setting, own: Setting) -> "Signature":
+        """Call it in the precision of the run. `own` has the replicates on its last axis."""
+        numbers, structure = eqx.partition(shared, eqx.is_array)
+        shapes = shapes_of((numbers, jax.tree.map(lambda x: x[..., 0], own)))
+        leaves, tree = jax.tree.flatten((structure, *shapes))
+        return _first_equal(cls(tuple(leaves), tree, jax.enable_x64.value))
+
+    @property
+    def numbers(self) -> Setting:
+        """The shapes of the arrays that all replicates share."""
+        return jax.tree.unflatten(self.tree, self.leaves)[1]
+
+    @functools.cached_property
+    def lane(self) -> Lane:
+        """The shapes of one lane."""
+        own = jax.tree.unflatten(self.tree, self.leaves)[2]
+        with jax.enable_x64(self.x64):
+            blank = jax.eval_shape(lambda *parts: Progress.blank(self.setting(eqx.combine(*parts))), own, self.numbers)
+        words, money = np.zeros(2, np.uint32), np.zeros((), blank.tally.settled.dtype)
+        return shapes_of(Lane(blank, own, *cast(Any, (words, money))))
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [advance, begin] + [review] * (self.lane.progress.favourite is not None)
+
+    def setting(self, numbers: Setting) -> Setting:
+        return eqx.combine(numbers, jax.tree.unflatten(self.tree, self.leaves)[0])
+
+    def function(self, stage: Stage) -> Callable[[tuple[Setting, Span], Lane], Progress]:
+        """A stage as a function of arrays alone: those that are shared, and a lane's."""
+        return lambda shared, lane: stage(self.setting(shared[0]), lane, shared[1])
+
+
+class Engine(abc.ABC):
+    """The programs for one setting, ready to run.
+
+    Attributes:
+        hardware: the kind of device, and how many.
+        workers: how many waves may run at once.
+        least_wave: fewer replicates than this take as long.
+    """
+
+    name: ClassVar[str]
+    signature: Signature
+    hardware: tuple[str, int]
+    workers: int
+    least_wave: int
+
+    @abc.abstractmethod
+    def most_wave(self) -> int:
+        """The most replicates to hold in one wave."""
+
+    @abc.abstractmethod
+    def launch(
+        self, own: Setting, words: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
+    ) -> Wave:
+        """A wave of replicates that have not begun. Once `interrupt` is set, its results no longer matter."""
+
+
+@functools.lru_cache(maxsize=256)
+def remembered(build: Callable[..., T], *arguments: Any) -> T:
+    """`build(*arguments)`, for the programs of either engine."""
+    return build(*arguments)
+
+
+@functools.lru_cache(maxsize=256)
+def _first_equal(signature: Signature) -> Signature:
+    """It may have traced its `lane` already."""
+    return signature
+
+
+def compilations() -> int:
+    return remembered.cache_info().misses

@@ -1,0 +1,100 @@
+"""Running a job: choose an engine and compile, then a wave of replicates for each worker in turn."""
+
+import ctypes
+import dataclasses
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from cajax._base.checks import InputError, note
+from cajax._compiler import UnsupportedError
+from cajax._numerics.randomness import replicate_keys
+from cajax._simulation.compiled import Compiled
+from cajax._simulation.devices import local_devices
+from cajax._simulation.job import Job
+from cajax._simulation.programs import Engine
+from cajax._simulation.rounds import Setting
+from cajax._simulation.waves import Outcome, run_wave
+from cajax._simulation.xla import Xla
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """How a job was run."""
+
+    engine: str
+    device: str
+    devices: int
+    compile_seconds: float
+    run_seconds: float
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Record]:
+    x64, size = job.precision == "float64", len(job.replicates)
+    shared, own = in_precision(job)
+    began = time.perf_counter()
+    with jax.enable_x64(x64):
+        engine = _engine(job, shared, own, threads)
+    compiled, interrupt = time.perf_counter(), ctypes.c_bool(False)
+
+    def report(finished: int) -> None:
+        if interrupt:
+            raise KeyboardInterrupt
+        bar.update(finished)
+
+    def run_part(part: slice) -> Outcome:
+        report(0)
+        replicates = job.replicates[part]
+        words = replicate_keys(job.seed, np.arange(replicates.start, replicates.stop))
+        mine = jax.tree.map(lambda x: x[..., part], own)
+        with jax.enable_x64(x64):
+            wave = engine.launch(mine, words, job.costs[:, part], job.max_budget, interrupt)
+            return run_wave(wave, len(replicates), engine.signature.lane.progress, job, report)
+
+    # Even a lone worker has a thread of its own, which leaves this one free to hear Ctrl-C.
+    with ThreadPoolExecutor(engine.workers) as pool:
+        try:
+            outcomes = list(pool.map(run_part, _parts(size, engine)))
+        finally:
+            interrupt.value = True
+    outcome = Outcome(*(np.concatenate(parts, -1) for parts in zip(*outcomes, strict=True)))
+    return outcome, Record(engine.name, *engine.hardware, compiled - began, time.perf_counter() - compiled)
+
+
+def in_precision(job: Job) -> tuple[Setting, Setting]:
+    """The job's shared and own settings, with their arrays in the types of the run."""
+
+    def cast(leaf: Any) -> Any:
+        return np.asarray(leaf, {"f": job.precision, "i": "int32"}.get(leaf.dtype.kind)) if eqx.is_array(leaf) else leaf
+
+    return jax.tree.map(cast, (job.shared, job.own))
+
+
+def _engine(job: Job, shared: Setting, own: Setting, threads: int) -> Engine:
+    if job.engine == "compiled" or (job.engine == "auto" and local_devices()[0].platform == "cpu"):
+        try:
+            return Compiled(shared, own, len(job.replicates), threads)
+        except UnsupportedError as lack:
+            if job.engine == "compiled":
+                raise InputError(f"engine compiled cannot take {lack}; use engine auto or xla") from None
+            note(f"the compiled engine cannot take {lack}, so this runs on xla")
+    return Xla(shared, own, len(job.replicates), local_devices())
+
+
+def _parts(size: int, engine: Engine) -> list[slice]:
+    """Waves of nearly one size, in whole groups of lanes, and as many for each worker."""
+    groups = -(-size // engine.least_wave)
+    most_groups = max(engine.most_wave() // engine.least_wave, 1)
+    waves = min(-(-groups // (most_groups * engine.workers)) * engine.workers, groups)
+    edges = [groups * i // waves * engine.least_wave for i in range(waves + 1)]
+    return list(map(slice, edges[:-1], edges[1:]))

@@ -1,0 +1,111 @@
+"""The simulator's entry point."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jaxlib
+import numpy as np
+from tqdm import tqdm
+
+from cajax._base.checks import integer
+from cajax._base.tracing import describe, label
+from cajax._learning.rules import Recommended, Rule
+from cajax._learning.stops import GLR, FixedBudget, Stop
+from cajax._problem.instance import Instance
+from cajax._problem.random_instance import RandomInstance
+from cajax._results.runs import Curves, Runs
+from cajax._simulation.curves import measure
+from cajax._simulation.job import Job, make_job
+from cajax._simulation.rounds import Status
+from cajax._simulation.run import cores, run
+from cajax._simulation.waves import Outcome
+from cajax._version import __version__
+
+DEFAULT_REPLICATES = 200
+
+
+def simulate(
+    instance: Instance | RandomInstance,
+    rule: Rule | None = None,
+    stop: Stop | None = None,
+    *,
+    replicates: int | range = DEFAULT_REPLICATES,
+    max_budget: float | None = None,
+    seed: int = 0,
+    precision: str = "float64",
+    block_growth: float | None = None,
+    block_size: int | None = None,
+    checkpoints: int | Sequence[int] | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+    engine: str = "auto",
+) -> Runs:
+    """Run a sampling rule on an instance many times.
+
+    Args:
+        rule: `Recommended`, at the stopping rule's delta, if left out.
+        stop: `GLR(delta=0.01)` if left out.
+        replicates: how many, or a range of their numbers. Replicate r is the same in any company.
+        max_budget: the cap on each replicate's spending. By default, a million pulls of the dearest arm;
+            under `FixedBudget`, ten thousand at the mean cost.
+        precision: "float64" or "float32". Blocks, links and estimated variances always compute in float64.
+        block_growth: commit blocks of this share of the pulls so far. It is far faster, and spends more.
+        block_size: commit blocks of this many pulls; with `block_growth`, of at least this many.
+        checkpoints: numbers of pulls at which to record `Runs.curves`, or how many to space evenly in log.
+        threads: CPU threads; by default one for each core.
+        progress: show a bar, if standard error is a terminal.
+        engine: "compiled", cajax's own machine code for CPUs; "xla", for accelerators and as the reference;
+            or "auto", which is the first wherever it can be.
+    """
+    stop = GLR() if stop is None else stop
+    rule = Recommended(getattr(stop, "delta", 0.01)) if rule is None else rule
+    job = make_job(
+        instance,
+        rule,
+        stop,
+        replicates=replicates,
+        max_budget=max_budget,
+        seed=seed,
+        precision=precision,
+        block_growth=block_growth,
+        block_size=block_size,
+        checkpoints=checkpoints,
+        engine=engine,
+    )
+    return run_job(job, rule, stop, instance.problem.names, threads, progress)
+
+
+def run_job(
+    job: Job, rule: Rule, stop: Stop, names: tuple[str, ...], threads: int | None = None, progress: bool = True
+) -> Runs:
+    threads = cores() if threads is None else integer("threads", threads, 1, 4096)
+    with tqdm(total=len(job.replicates), desc=rule.name, unit="run", leave=False, disable=not progress or None) as bar:
+        outcome, record = run(job, threads, bar)
+
+    settings = {"rule": describe(rule), "stop": {"name": stop.name} | describe(stop), "seed": job.seed}
+    settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(job.shared.blocks)}
+    settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
+    statuses = np.array([status.name.lower() for status in Status])
+    if isinstance(stop, FixedBudget):
+        statuses[Status.CENSORED] = "stopped"
+    return Runs(
+        rule=label(rule),
+        names=names,
+        replicate=np.asarray(job.replicates),
+        status=statuses[outcome.status],
+        counts=outcome.counts.T,
+        costs=job.costs.T,
+        answers=np.moveaxis(outcome.answers, -1, 0),
+        correct=outcome.correct & (outcome.status != Status.FAILED),
+        settings=settings | dataclasses.asdict(record),
+        curves=_curves(job, outcome) if job.checkpoints else None,
+    )
+
+
+def _curves(job: Job, outcome: Outcome) -> Curves:
+    counts = np.moveaxis(outcome.counts_at, -1, 0).astype(float)
+    counts[~counts.any(-1)] = np.nan
+    rate, error = measure(job.shared, job.own, outcome.counts_at, outcome.sums_at)
+    budget = np.einsum("rca,ar->rc", counts, job.costs)
+    return Curves(np.array(job.checkpoints), budget, rate, error, counts / counts.sum(-1, keepdims=True))

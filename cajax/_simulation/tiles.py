@@ -1,0 +1,119 @@
+"""XLA's programs for a tile, which is as many replicates as one device advances in lockstep."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int
+
+from cajax._base.types import Flag, Index
+from cajax._simulation.accelerator import entrywise, unattended
+from cajax._simulation.devices import everywhere, on_each, split
+from cajax._simulation.programs import SPAN, Signature, remembered
+from cajax._simulation.rounds import Replicate, Setting, Standing, Status
+from cajax._simulation.stages import Lane, Progress, Span, advance, resume, suspend
+from cajax._simulation.waves import STRIDE, Stage
+
+Needed = Int[Array, " lanes"]  # the most steps that a loop within a round took; see `unattended`
+Carry = tuple[Index, Standing, Needed]  # the first is the pulls
+
+CPU_WIDTHS = 16, 2**10  # least and most
+ACCELERATOR_WIDTHS = 2**9, 2**18
+LADDER = 8  # each tile is this many times as wide as the next. Each costs a compilation
+FIRST_EFFORT, MORE_EFFORT = 6, 4  # the steps that loops take on an accelerator, and the factor when those are too few
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiles:
+    """The programs for one signature on some devices, which need not be present."""
+
+    signature: Signature
+    devices: tuple[Any, ...]
+
+    @property
+    def on_accelerator(self) -> bool:
+        return self.devices[0].platform != "cpu"
+
+    def program(self, stage: Stage, width: int, effort: int = FIRST_EFFORT) -> jax.stages.Compiled:
+        """From the shared numbers with a span, and `width` lanes for each device, to their progress and `Needed`."""
+        return remembered(_compile, self, stage, width, effort if self.on_accelerator and stage is advance else None)
+
+    def bytes(self, stage: Stage, width: int) -> int:
+        """The memory that a program takes on each device, by XLA's own account."""
+        use: Any = self.program(stage, width).memory_analysis()
+        return use.temp_size_in_bytes + use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
+
+    def widths(self, replicates: int, room: int) -> list[int]:
+        """Widest first: a tile for the bulk that fits in `room` bytes, and narrower ones for the long tail."""
+        least, most = ACCELERATOR_WIDTHS if self.on_accelerator else CPU_WIDTHS
+        wanted, lane_bytes = least, self.bytes(advance, least) / least
+        while wanted < most and 4 * replicates > LADDER * wanted * len(self.devices):
+            wanted *= LADDER
+        widest = min(wanted, _power_of_two_below(room / lane_bytes))
+        # Memory is only roughly in proportion to the width, so the last word is that of the programs themselves.
+        while widest > 1 and (most_bytes := max(self.bytes(stage, widest) for stage in self.signature.stages)) > room:
+            widest = _power_of_two_below(widest * room / most_bytes)
+        narrower = [least * LADDER**i for i in range(most.bit_length()) if 2 * least * LADDER**i < widest]
+        return [widest, *reversed(narrower)]
+
+
+def _power_of_two_below(limit: float) -> int:
+    return 1 << max(int(limit), 1).bit_length() - 1
+
+
+def _compile(tiles: Tiles, stage: Stage, width: int, effort: int | None) -> jax.stages.Compiled:
+    signature, devices = tiles.signature, tiles.devices
+
+    def run(shared: tuple[Setting, Span], tile: Lane) -> tuple[Progress, Needed]:
+        if stage is advance:
+            return _advance(signature.setting(shared[0]), tile, shared[1], effort)
+        return jax.vmap(signature.function(stage), (None, -1), -1)(shared, tile), jnp.zeros_like(tile.progress.status)
+
+    tile = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*x.shape, width * len(devices)), x.dtype), signature.lane)
+    inputs, outputs = (everywhere(devices), split(devices, tile)), split(devices, (tile.progress, tile.left))
+
+    def donating(shared: Any, progress: Progress, rest: Lane) -> Any:
+        return on_each(devices, run)(shared, dataclasses.replace(rest, progress=progress))
+
+    with jax.enable_x64(signature.x64):
+        placed = inputs[0], *apart(inputs[1])
+        jitted = jax.jit(donating, in_shardings=placed, out_shardings=outputs, donate_argnums=1)
+        return jitted.lower((signature.numbers, SPAN), *apart(tile)).compile()
+
+
+def apart(lanes: Lane) -> tuple[Progress, Lane]:
+    """The progress, whose buffers a program may reuse, and the rest."""
+    return lanes.progress, eqx.tree_at(lambda lane: lane.progress, lanes, None)
+
+
+def _advance(shared: Setting, tile: Lane, span: Span, effort: int | None) -> tuple[Progress, Needed]:
+    """As `advance` under `vmap`, but with one count of pulls for all lanes, and a test only after each stride."""
+
+    def stride(lane: Lane, *carry: Any) -> Carry:
+        rounds = functools.partial(
+            lax.scan, functools.partial(_step, lane.replicate(shared), span, effort), carry, length=STRIDE
+        )
+        return (rounds() if effort is None else entrywise(rounds))[0]
+
+    def unfinished(carry: Carry) -> Flag:
+        return (carry[0] < span.end) & (carry[1].status == Status.RUNNING).any()
+
+    strides = jax.vmap(stride, (-1, None, -1, -1), (None, -1, -1))
+    start = span.start, jax.vmap(resume, (None, -1), -1)(shared, tile), jnp.zeros_like(tile.progress.status)
+    pulls, standings, needed = lax.while_loop(unfinished, lambda carry: strides(tile, *carry), start)
+    return jax.vmap(suspend, (None, -1, None, -1), -1)(shared, tile, pulls, standings), needed
+
+
+def _step(replicate: Replicate, span: Span, effort: int | None, carry: Carry, _: None) -> tuple[Carry, None]:
+    pulls, before, needed = carry
+    due = pulls < span.end
+    if effort is None:
+        after = replicate.step(before, pulls, due)
+    else:
+        after, steps = unattended(lambda: replicate.step(before, pulls, due), effort)
+        needed = jnp.maximum(needed, jnp.where(due & (before.status == Status.RUNNING), steps, 0))
+    return (jnp.where(due, replicate.setting.after(pulls), pulls), after, needed), None

@@ -1,0 +1,217 @@
+"""The engine for accelerators, and the reference: plain `jit(scan(vmap(round)))`, with the state kept on the devices.
+
+Each device holds its share of a wave from start to end. For a chunk it gathers its live replicates into tiles, runs
+them, and puts them back. The host reads only a few totals from each device.
+"""
+
+import ctypes
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from cajax._simulation.devices import everywhere, free_bytes, on_each, split
+from cajax._simulation.programs import Engine, Signature
+from cajax._simulation.rounds import Setting, Status
+from cajax._simulation.stages import Lane, Progress, Span, advance
+from cajax._simulation.tiles import FIRST_EFFORT, MORE_EFFORT, Needed, Tiles, apart
+from cajax._simulation.waves import Stage, Wave, money_left
+
+TILE_SHARE, WAVE_SHARE = 0.6, 0.15  # of a device's free memory. The rest is for copies between chunks
+# Batched LAPACK calls share out their work and wait for it, which deadlocks if every thread is in one.
+_one_at_a_time = threading.Lock()
+
+
+class Xla(Engine):
+    name = "xla"
+    workers = 1
+
+    def __init__(self, shared: Setting, own: Setting, replicates: int, devices: tuple[Any, ...]) -> None:
+        self.signature, self.devices, self._free = Signature.of(shared, own), devices, free_bytes(devices)
+        self.tiles, self.hardware = Tiles(self.signature, devices), (devices[0].device_kind, len(devices))
+        self.numbers = jax.device_put(eqx.filter(shared, eqx.is_array), everywhere(devices))
+        self.widths = self.tiles.widths(replicates, int(TILE_SHARE * self._free))
+        self.least_wave = self.widths[0] * len(devices)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(functools.partial(self.tiles.program, advance), self.widths))
+
+    def most_wave(self) -> int:
+        return most_lanes(self.signature, self._free) * len(self.devices)
+
+    def launch(
+        self, own: Setting, words: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
+    ) -> Wave:
+        return _Wave(self, own, words, costs, max_budget, interrupt)
+
+    def width_for(self, stage: Stage, lanes: int) -> int:
+        """The widest tile that would be over a quarter full, or else the narrowest. Rare stages have just one."""
+        return next((width for width in self.widths if 4 * lanes > width or stage is not advance), self.widths[-1])
+
+    def narrow(self, width: int) -> None:
+        """Do without tiles as wide as this."""
+        self.widths = sorted({min(other, width // 2) for other in self.widths}, reverse=True)
+
+
+def lane_bytes(signature: Signature) -> int:
+    """What a wave holds for each replicate: its lane, and its costs in float64."""
+    sizes = (leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(signature.lane))
+    return sum(sizes) + 8 * signature.lane.progress.tally.counts.size
+
+
+def most_lanes(signature: Signature, free: float) -> int:
+    """The replicates that a device with these free bytes may hold."""
+    return int(WAVE_SHARE * free / lane_bytes(signature))
+
+
+class _Queue(NamedTuple):
+    """The lanes that await a stage: which they are, and on each device their positions and then the wave's size."""
+
+    waiting: Bool[Array, " lanes"]
+    positions: Int[Array, " lanes"]
+
+
+class _Wave(Wave):
+    """Replicate r is on device r mod D, so that the devices have equal shares however the wave is padded."""
+
+    def __init__(
+        self,
+        engine: Xla,
+        own: Setting,
+        words: np.ndarray,
+        costs: np.ndarray,
+        max_budget: float,
+        interrupt: ctypes.c_bool,
+    ) -> None:
+        self.engine, self.max_budget, self.interrupt, self.size = engine, max_budget, interrupt, words.shape[-1]
+        devices = len(engine.devices)
+        each = 1 << (-(-self.size // devices) - 1).bit_length()  # few sizes, so that few programs are compiled
+        self.dealt = np.arange(each * devices).reshape(each, devices).T.ravel()
+        dealt = jax.tree.map(lambda x: x.take(self.dealt, -1, mode="clip"), (own, words, costs))
+        with jax.enable_x64(True):
+            own, words, self.costs, self.live = self._put((*dealt, self.dealt < self.size))
+        self.lanes, self.needed = self._each(_blank, engine.signature)((), own, words)
+        self.effort = FIRST_EFFORT
+
+    def apply(self, stage: Stage, span: Span) -> int:
+        shared = self.engine.numbers, jax.device_put(Span(*map(np.int32, span)), everywhere(self.engine.devices))
+        effort, (queue, counts) = self.effort, self._each(_line_up)((), self.live)
+        while most := int(jax.device_get(counts).max()):
+            offset = 0
+            while offset < most and not self.interrupt:
+                width = self.engine.width_for(stage, most - offset)
+                queue, ran = self._run_tile(stage, shared, queue, offset, width, effort)
+                offset += width if ran else 0
+            if self.interrupt:
+                raise KeyboardInterrupt
+            effort, (queue, counts) = effort * MORE_EFFORT, self._each(_line_up)((), queue.waiting)
+        pulls, needed = jax.device_get(self._each(_review)((), self.lanes.progress.pulls, self.needed, self.live))
+        if stage is advance:  # the next chunk starts with what this one mostly needed
+            self.effort = FIRST_EFFORT
+            while self.effort < needed.max():
+                self.effort *= MORE_EFFORT
+        return int(pulls.max())
+
+    def reckon(self) -> None:
+        with jax.enable_x64(True):
+            budget = jax.device_put(np.float64(self.max_budget), everywhere(self.engine.devices))
+            left = self._each(_reckon)(budget, self.lanes.progress.tally.counts, self.costs, self.lanes.left)
+        self.lanes = dataclasses.replace(self.lanes, left=left)
+
+    def pack(self) -> int:
+        self.live, counts = self._each(_still_running)((), self.live, self.lanes.progress.status)
+        return int(jax.device_get(counts).sum())
+
+    def read(self, part: Callable[[Progress], Any]) -> Any:
+        places = np.argsort(self.dealt)[: self.size]
+        return jax.tree.map(lambda x: x[..., places], jax.device_get(part(self.lanes.progress)))
+
+    def _run_tile(
+        self, stage: Stage, shared: Any, queue: _Queue, offset: int, width: int, effort: int
+    ) -> tuple[_Queue, bool]:
+        """The queue without the lanes that are now through the stage, and whether the tile fitted in memory."""
+        numbers = jax.device_put((np.int32(offset), np.int32(effort)), everywhere(self.engine.devices))
+        try:
+            program = self.engine.tiles.program(stage, width, effort)
+            with _one_at_a_time:
+                tile = self._each(_gather, width)(numbers, self.lanes, queue)
+                # A failure may surface late, and must do so before the wave's own buffers are given up.
+                results = jax.block_until_ready(program(shared, *apart(tile)))
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error) or width == 1:
+                raise
+            self.engine.narrow(width)
+            return queue, False
+        old = self.lanes.progress, self.needed
+        (progress, self.needed), queue = self._each(_put_back, donate=(1, 2))(numbers, old, queue, results)
+        self.lanes = dataclasses.replace(self.lanes, progress=progress)
+        return queue, True
+
+    def _put(self, tree: Any) -> Any:
+        return jax.device_put(tree, split(self.engine.devices, tree))
+
+    def _each(self, function: Callable[..., Any], *static: Any, donate: tuple[int, ...] = ()) -> Callable[..., Any]:
+        return _jitted(self.engine.devices, function, static, donate)
+
+
+@functools.lru_cache(maxsize=256)
+def _jitted(devices: tuple[Any, ...], function: Callable[..., Any], static: tuple[Any, ...], donate: Any) -> Any:
+    return jax.jit(on_each(devices, functools.partial(function, *static)), donate_argnums=donate)
+
+
+# Each device runs these on its own lanes. A total has an axis of one entry, so that the host gets one from each.
+
+
+def _blank(signature: Signature, _: Any, own: Setting, words: Array) -> tuple[Lane, Needed]:
+    lanes = jax.tree.map(lambda x: jnp.zeros((*x.shape, words.shape[-1]), x.dtype), signature.lane)
+    return dataclasses.replace(lanes, own=own, words=words), lanes.progress.status
+
+
+def _line_up(_: Any, waiting: Array) -> tuple[_Queue, Array]:
+    positions = jnp.flatnonzero(waiting, size=len(waiting), fill_value=len(waiting)).astype(jnp.int32)
+    return _Queue(waiting, positions), waiting.sum(keepdims=True)
+
+
+def _next(queue: _Queue, offset: Array, width: int) -> Array:
+    return queue.positions.at[offset + lax.iota(jnp.int32, width)].get(mode="fill", fill_value=len(queue.positions))
+
+
+def _gather(width: int, numbers: tuple[Array, Array], lanes: Lane, queue: _Queue) -> Lane:
+    """A tile. Its spare lanes copy the first, and count as stopped."""
+    positions = _next(queue, numbers[0], width)
+    real = positions < len(queue.positions)
+    tile = jax.tree.map(lambda x: x.take(jnp.where(real, positions, positions[0]), -1, mode="clip"), lanes)
+    return eqx.tree_at(lambda t: t.progress.status, tile, jnp.where(real, tile.progress.status, int(Status.STOPPED)))
+
+
+def _put_back(
+    numbers: tuple[Array, Array], old: Any, queue: _Queue, new: tuple[Progress, Needed]
+) -> tuple[Any, _Queue]:
+    """A lane that needed more effort stays as it was, and goes on waiting."""
+    (offset, effort), needed = numbers, new[1]
+    positions = jnp.where(needed <= effort, _next(queue, offset, len(needed)), len(queue.positions))
+    merged = jax.tree.map(lambda whole, part: whole.at[..., positions].set(part, mode="drop"), old, new)
+    return merged, _Queue(queue.waiting.at[positions].set(False, mode="drop"), queue.positions)
+
+
+def _review(_: Any, pulls: Array, needed: Needed, live: Array) -> tuple[Array, Array]:
+    """The most pulls reached, and the mean effort needed."""
+    mean = needed.sum(dtype=jnp.float32, where=live, keepdims=True) / jnp.maximum(live.sum(), 1)
+    return pulls.max(where=live, initial=0, keepdims=True), mean
+
+
+def _reckon(max_budget: Array, counts: Array, costs: Array, left: Array) -> Array:
+    return money_left(counts, costs, max_budget, left.dtype)
+
+
+def _still_running(_: Any, live: Array, status: Array) -> tuple[Array, Array]:
+    live &= status == Status.RUNNING
+    return live, live.sum(keepdims=True)
