@@ -66,6 +66,9 @@ class Case:
         )
 
 
+INDEPENDENT_ONLY = "kl-lucb", "sequential-halving", "sequential-halving-fixed", "successive-rejects"
+REQUIRED = dict.fromkeys(["sequential-halving-fixed", "successive-rejects", "od-linbai-fixed"], (1000,))
+REQUIRED["cost-blind"] = (cx.PAN(),)
 QUICK = [
     Case("paper-hard", precision="float32", limits=(14, 1200)),
     Case("logistic, 4 arms", cards=8),
@@ -81,7 +84,7 @@ def every_case():
         yield Case(problem, "recommended", "float32", cards=8)
     for rule in RULES:
         if rule not in ("pan", "cost-blind"):
-            yield Case("10 Bernoulli arms" if rule in ("kl-lucb", "sequential-halving") else "paper-hard", rule)
+            yield Case("10 Bernoulli arms" if rule in INDEPENDENT_ONLY else "paper-hard", rule)
     yield Case("paper-hard", "cost-blind")
     for problem in ("paper-hard", "51 Bernoulli arms", "3 exponential arms", "unknown variances, 10 arms"):
         yield Case(problem, "recommended", blocks=True, cards=8)
@@ -89,7 +92,7 @@ def every_case():
 
 def check(case, replicates=100_000):
     """A row of the table, and what is wrong."""
-    rule = cx.CostBlind(cx.PAN()) if case.rule == "cost-blind" else RULES[case.rule]()
+    rule = RULES[case.rule](*REQUIRED.get(case.rule, ()))
     options = {"replicates": replicates, "precision": case.precision, "block_growth": 0.01 if case.blocks else None}
     job = make_job(PROBLEMS[case.problem](), rule, cx.GLR(), **options)
     with jax.enable_x64(job.precision == "float64"):

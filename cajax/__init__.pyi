@@ -1,7 +1,9 @@
 from . import instances, kernels, plot
-from ._base.checks import InputError
-from ._experiment.experiment import Experiment
+from ._base.errors import InputError, Note
+from ._experiment.experiment import Experiment, Trial
+from ._experiment.status import Status
 from ._files.loading import load_instance, load_problem
+from ._learning.learner import Learner, LearnerState
 from ._learning.rules import (
     EBTCI,
     KLLUCB,
@@ -17,27 +19,34 @@ from ._learning.rules import (
     LinGapE,
     MirrorAscent,
     ODLinBAI,
+    ODLinBAIFixed,
     Oracle,
     Recommended,
     Rule,
     SequentialHalving,
+    SequentialHalvingFixed,
+    SuccessiveRejects,
     TopTwo,
     TrackAndStop,
     TrackAndStopPaper,
     Uniform,
 )
-from ._learning.stops import GLR, FixedBudget, GLRHeuristic, PosteriorOracle
+from ._learning.stops import GLR, FixedBudget, GLRHeuristic, PosteriorOracle, Stop
+from ._numerics.randomness import Dice
 from ._optimum.allocation import Allocation, optimal_allocation
-from ._optimum.dynamics import dynamics
-from ._plan import plan
-from ._problem.families import Bernoulli, Exponential, Gaussian, NaturalFamily, Poisson
-from ._problem.instance import Instance, make_instance
-from ._problem.pitfalls import Cross, Either, Overtake, Together
+from ._optimum.dynamics import Trajectory, dynamics
+from ._plan import Plan, plan
+from ._problem.families import Bernoulli, Bounded, Exponential, Family, Gaussian, NaturalFamily, Poisson
+from ._problem.instance import Instance, Truth, make_instance
+from ._problem.models.base import Belief, Model, Projection
+from ._problem.pitfalls import Comparison, Cross, Either, Overtake, Pitfalls, Together
 from ._problem.problem import Problem
 from ._problem.queries import AllGood, AnyBelow, BestArm, Pareto, Query, Ranking, Threshold, TopM
 from ._problem.random_instance import RandomInstance
-from ._results.runs import Runs
-from ._results.storage import load_runs
+from ._problem.tally import Tally
+from ._problem.view import Snapshot, View
+from ._results.runs import Curves, Runs, load_runs
+from ._results.summary import Summary
 from ._simulation.simulate import simulate
 from ._sweep.compare import compare
 from ._sweep.file import load_sweep
@@ -55,14 +64,20 @@ __all__ = [
     "AllGood",
     "Allocation",
     "AnyBelow",
+    "Belief",
     "Bernoulli",
     "BestArm",
     "BestChallenger",
+    "Bounded",
+    "Comparison",
     "CostBlind",
     "Cross",
+    "Curves",
+    "Dice",
     "Either",
     "Experiment",
     "Exponential",
+    "Family",
     "FixedBudget",
     "FixedShares",
     "FrankWolfe",
@@ -71,16 +86,24 @@ __all__ = [
     "Gaussian",
     "InputError",
     "Instance",
+    "Learner",
+    "LearnerState",
     "LinGapE",
     "MirrorAscent",
+    "Model",
     "NaturalFamily",
+    "Note",
     "ODLinBAI",
+    "ODLinBAIFixed",
     "Oracle",
     "Overtake",
     "Pareto",
+    "Pitfalls",
+    "Plan",
     "Poisson",
     "PosteriorOracle",
     "Problem",
+    "Projection",
     "Query",
     "RandomInstance",
     "Ranking",
@@ -88,14 +111,25 @@ __all__ = [
     "Rule",
     "Runs",
     "SequentialHalving",
+    "SequentialHalvingFixed",
+    "Snapshot",
+    "Status",
+    "Stop",
+    "SuccessiveRejects",
+    "Summary",
     "Sweep",
+    "Tally",
     "Threshold",
     "Together",
     "TopM",
     "TopTwo",
     "TrackAndStop",
     "TrackAndStopPaper",
+    "Trajectory",
+    "Trial",
+    "Truth",
     "Uniform",
+    "View",
     "compare",
     "dynamics",
     "instances",

@@ -2,16 +2,15 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cajax._base.checks import InputError
-from cajax._base.types import Index
-from cajax._learning.rules.base import Rule, Wrapper
+from cajax._base.errors import InputError
+from cajax._base.types import Index, Record
+from cajax._learning.rules.base import Rule, State, Wrapper
 from cajax._learning.stops import FixedBudget
 from cajax._numerics.randomness import Dice
 from cajax._problem.instance import make_instance
@@ -23,7 +22,7 @@ from cajax._simulation.simulate import simulate
 __all__ = ["PROBLEMS", "check_rule"]
 
 _COSTS = [2.0, 1.0, 1.0, 3.0]
-PROBLEMS: dict[str, dict[str, Any]] = {
+PROBLEMS: dict[str, Record] = {
     "bernoulli": {"family": "bernoulli", "means": [0.3, 0.1, 0.1, 0.0], "costs": _COSTS},
     "linear": {
         "family": "gaussian",
@@ -34,24 +33,35 @@ PROBLEMS: dict[str, dict[str, Any]] = {
     },
     "all-good": {"family": "gaussian", "means": [1, 0, 0, 0.8], "variances": 1, "costs": _COSTS, "query": AllGood(0.5)},
 }
+"""The problems that `check_rule` uses by default, as arguments of `make_instance`."""
 _PER_ARM = "means", "features", "variances", "costs"
 _REPLICATES, _PULLS = 240, 300
 
 
-class _Watched(Wrapper):
-    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+class _Watched(Wrapper[State]):
+    def select(self, view: Snapshot, state: State, dice: Dice) -> tuple[Index, State]:
         arm, after = super().select(view, state, dice)
         chex.assert_trees_all_equal_shapes(state, after)
         finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(after)], bool).all()
         return jnp.where(finite, arm, -1), after
 
 
-def check_rule(rule: Rule, problems: Mapping[str, Mapping[str, Any]] = PROBLEMS) -> list[str]:
-    """Raise `AssertionError` unless the rule keeps the contract, and give the problems that it supports.
+def check_rule(rule: Rule, problems: Mapping[str, Record] = PROBLEMS) -> list[str]:
+    """Check that a sampling rule keeps the contract.
 
-    On each problem, given as arguments of `make_instance`, the rule either refuses with an `InputError` that
-    names it, or it pulls valid arms, keeps a finite state of one shape, is not compiled again for other numbers,
-    pulls each arm as often when the arms are listed backwards, and does the same on both engines.
+    On each problem, the rule either refuses with an `InputError` that names it, or it pulls valid arms, keeps a finite
+    state of one shape, is not compiled again for other numbers, pulls each arm as often when the arms are listed
+    backwards, and does the same on both engines.
+
+    Args:
+        rule: the rule.
+        problems: by name, arguments of `make_instance`. By default, a Bernoulli, a linear and an all-good problem.
+
+    Returns:
+        The names of the problems that the rule supports.
+
+    Raises:
+        AssertionError: at the first fault, which it names.
     """
     supported = []
     for name, given in problems.items():
@@ -66,7 +76,7 @@ def check_rule(rule: Rule, problems: Mapping[str, Mapping[str, Any]] = PROBLEMS)
     return supported
 
 
-def _check_on(name: str, rule: Rule, given: Mapping[str, Any]) -> None:
+def _check_on(name: str, rule: Rule, given: Record) -> None:
     forwards, compiled = _counts(name, rule, given), compilations()
     turned = {key: x[::-1] if key in _PER_ARM and np.ndim(x) else x for key, x in given.items()}
     backwards = _counts(name, copy.deepcopy(rule), turned)[:, ::-1]
@@ -84,7 +94,7 @@ def _require_alike(counts: np.ndarray, others: np.ndarray, fault: str) -> None:
     _require(alike.all(), f"{fault}: {counts.mean(0)}, {others.mean(0)}")
 
 
-def _counts(name: str, rule: Rule, given: Mapping[str, Any], engine: str = "auto") -> np.ndarray:
+def _counts(name: str, rule: Rule, given: Record, engine: str = "auto") -> np.ndarray:
     instance = make_instance(**given)
     budget = _PULLS * float(instance.truth.costs.mean())
     runs = simulate(instance, _Watched(rule), FixedBudget(), replicates=_REPLICATES, max_budget=budget, engine=engine)
@@ -93,6 +103,6 @@ def _counts(name: str, rule: Rule, given: Mapping[str, Any], engine: str = "auto
     return runs.counts
 
 
-def _require(holds: Any, message: str) -> None:
+def _require(holds: object, message: str) -> None:
     if not holds:  # an assert statement would vanish under python -O
         raise AssertionError(message)

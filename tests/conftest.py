@@ -14,7 +14,6 @@ import pytest
 import cajax as cx
 from cajax._cli.main import run as run_command
 from cajax._compiler.host import on_host
-from cajax._problem.view import View
 
 matplotlib.use("Agg")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # in a shell's background job, children would ignore Ctrl-C
@@ -68,4 +67,4 @@ def attained(instance, rule, budget, stop=None, **options):
 
 
 def _least_rates(problem, theta, answer, weights):
-    return jax.vmap(lambda row: View.at(problem, theta, row).defending(answer).rates.min())(weights)
+    return jax.vmap(lambda row: cx.View.at(problem, theta, row).defending(answer).rates.min())(weights)

@@ -5,7 +5,9 @@ from families import NegativeBinomial
 import cajax as cx
 from cajax._learning import rules
 
-RULES = [cx.CostBlind(cx.PAN()) if kind is cx.CostBlind else kind() for kind in rules.RULES.values()]
+REQUIRED = dict.fromkeys([cx.SequentialHalvingFixed, cx.SuccessiveRejects, cx.ODLinBAIFixed], (200,))
+REQUIRED[cx.CostBlind] = (cx.PAN(),)
+RULES = [kind(*REQUIRED.get(kind, ())) for kind in rules.RULES.values()]
 BERNOULLI = {"family": "bernoulli", "means": [0.7, 0.6, 0.3, 0.1], "costs": [1, 3, 2, 1]}
 GAUSSIAN = {"family": "gaussian", "variances": 1}
 FEATURES = {"features": [[1, 0], [0, 1], [0.7, 0.7], [-1, 1]], "theta": [1, -0.5], "costs": [4, 1, 4, 2]}

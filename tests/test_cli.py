@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -35,7 +36,8 @@ def test_simulate_prints_and_writes(cli, file, tmp_path):
     pan, uniform = cli(*arguments, "--json", "--out", tmp_path / "out", "--checkpoints", 5).json["results"]
     assert (pan["rule"], uniform["rule"]) == ("pan", "uniform") and pan["mean_budget"] < uniform["mean_budget"]
     assert pan["total_pulls"] == cx.load_runs(tmp_path / "out" / "pan.parquet").pulls.sum()
-    assert {path.stem for path in (tmp_path / "out").glob("*.png")} == {"budgets", "allocation", "posterior-error"}
+    plots = {path.stem for path in (tmp_path / "out").glob("*.png")}
+    assert plots == {"budgets", "allocation", "posterior-error", "error", "shares"}
     assert "median budget" in cli(*arguments).out
     censored = cli(*arguments, "--json", "--max-budget", 10).json["results"][0]
     assert (censored["median_budget"], censored["mean_budget"], censored["censored_share"]) == (None, 10, 1)
@@ -118,3 +120,17 @@ def test_glr_refuses_a_ridge(cli, file):
 def test_an_unwritable_folder_is_found_before_the_run(cli, file, monkeypatch):
     monkeypatch.setattr("cajax._simulation.simulate.run", None)
     refused(cli("simulate", "gk-mu1", "--out", file("")), "--out")
+
+
+@pytest.mark.slow
+def test_a_plan_in_batches_forecasts_what_a_live_experiment_in_batches_spends():
+    instance, rng = cx.make_instance("bernoulli", means=[0.8, 0.4], costs=[1, 3]), np.random.default_rng(0)
+    rule = cx.TTTS(beta="ids")  # its draws nest deepest
+    planned = cx.plan(instance, batch=25, rule=rule).guessed
+    live = [
+        cx.Experiment(instance, 1e5, rule=rule, seed=seed).run(lambda arm: rng.random() < instance.theta[int(arm)], 25)
+        for seed in range(30)
+    ]
+    spent = np.array([status.spent for status in live])
+    assert (planned.pulls % 25 == 2).all()  # the opening, and then whole batches
+    assert planned.budget.mean() == pytest.approx(spent.mean(), abs=3 * spent.std() / np.sqrt(len(spent)))

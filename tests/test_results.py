@@ -1,7 +1,5 @@
 import dataclasses
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -12,7 +10,6 @@ import pytest
 from scipy import stats
 
 import cajax as cx
-from cajax._results.runs import Curves
 from cajax._results.summary import median_interval
 
 NAMES = ("=1+1", "$x_$")
@@ -36,7 +33,7 @@ def made(budgets, status, **fields):
 
 def with_curves():
     curve = np.array([[1.0, 2, np.nan], [3, 4, 5]])
-    curves = Curves(np.array([2, 4, 8]), curve, curve / 2, -curve, np.stack([curve, curve], -1))
+    curves = cx.Curves(np.array([2, 4, 8]), curve, curve / 2, -curve, np.stack([curve, curve], -1))
     return made([10, 100], ["stopped", "censored"], curves=curves, answers=np.array([[True, False], [True, True]]))
 
 
@@ -73,14 +70,16 @@ def test_the_frame_has_a_row_for_each_replicate():
     assert frame["answer"].tolist() == [[0], [0, 1]] and frame["pulls[=1+1]"].tolist() == [10, 100]
 
 
-def test_saved_runs_load_whole_and_need_no_jax(tmp_path):
-    with_curves().save(tmp_path / "runs.parquet")
-    np.testing.assert_equal(
-        dataclasses.asdict(cx.load_runs(tmp_path / "runs.parquet")), dataclasses.asdict(with_curves())
+def test_saved_runs_load_whole_and_are_plain_parquet(tmp_path):
+    runs = cx.simulate(
+        cx.make_instance("bernoulli", means=[0.9, 0.1, 0.5], query=cx.TopM(2)), replicates=3, checkpoints=4
     )
-    script = "import sys, pandas; assert pandas.read_parquet('runs.parquet').budget.sum() == 110"
-    script += "; assert 'jax' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    runs.save(tmp_path / "runs.parquet")
+    np.testing.assert_equal(dataclasses.asdict(cx.load_runs(tmp_path / "runs.parquet")), dataclasses.asdict(runs))
+    table = pq.read_table(tmp_path / "runs.parquet")
+    assert json.loads(table.schema.metadata[b"cajax"])["definition"]["means"] == [0.9, 0.1, 0.5]
+    assert table["budget"].to_pylist() == runs.counts.sum(1).tolist() and table["answer"].to_pylist() == [[1, 0, 1]] * 3
+    assert table["curve_answers"][0].as_py() == runs.curves.answers[0].ravel().tolist()
 
 
 def test_format_1_still_opens():

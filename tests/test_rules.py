@@ -1,5 +1,7 @@
 """Every sampling rule keeps the contract, and does what its authors found."""
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -23,12 +25,28 @@ SUPPORTED |= {
 DEAR = cx.make_instance("gaussian", means=[0.7, 0.4, 0.3, 0], variances=[0.5, 1, 0.2, 1], costs=[4, 1, 9, 0.5])
 
 
-@pytest.mark.parametrize("turn", range(len(RULES)), ids=[rule.name for rule in RULES])
-def test_contract(turn):
-    """Each run compiles, so a rule is run on one problem, in turn, and must refuse all that it cannot do."""
-    rule = RULES[turn]
-    supported = sorted(SUPPORTED.get(rule.name, PROBLEMS))
-    chosen = supported[turn % len(supported)]
+SUPPORTED |= {
+    "sequential-halving-fixed": {"bernoulli"},
+    "successive-rejects": {"bernoulli"},
+    "od-linbai-fixed": {"linear"},
+}
+
+
+QUICK = {"pan-bernoulli", "recommended-linear", "game-all-good", "t3c-bernoulli", "successive-rejects-bernoulli"}
+
+
+def contract_cases():
+    """Each rule on each problem that it takes. Each case compiles on both engines, so most are long tests."""
+    for rule in [*RULES, cx.KLLUCB(cost_aware=True), cx.LinGapE(cost_aware=True)]:
+        supported = sorted(SUPPORTED.get(rule.name, PROBLEMS))
+        for name in supported:
+            case = f"{rule.name}-{name}"
+            yield pytest.param(rule, name, supported, marks=[pytest.mark.long] * (case not in QUICK), id=case)
+
+
+@pytest.mark.parametrize(("rule", "chosen", "supported"), list(contract_cases()))
+def test_contract(rule, chosen, supported):
+    """A rule must also refuse all that it cannot do."""
     assert check_rule(rule, {k: v for k, v in PROBLEMS.items() if k == chosen or k not in supported}) == [chosen]
 
 
@@ -85,6 +103,61 @@ def test_sequential_halving_gives_each_phase_to_the_better_half():
     instance = cx.make_instance("gaussian", means=[0, 30, 10, 40], variances=1)
     runs = cx.simulate(instance, cx.SequentialHalving(horizon=800), cx.FixedBudget(), replicates=4, max_budget=804)
     np.testing.assert_array_equal(runs.counts - 1, [[100, 300, 100, 300]] * 4)
+
+
+@pytest.mark.parametrize(
+    ("rule", "arms"), [(cx.KLLUCB, {"means": [1, 0]}), (cx.LinGapE, {"features": np.eye(2), "theta": [1, 0]})]
+)
+def test_cost_aware_forms_reach_the_square_root_law(rule, arms):
+    """For two unit Gaussians the optimal counts are as 1 / sqrt(cost). KL-LUCB's radius gives 1 / cost^(2/3)."""
+    instance = cx.make_instance("gaussian", **arms, variances=1, costs=[1, 8])
+    blind, aware = (
+        cx.simulate(instance, rule(cost_aware=flag), cx.FixedBudget(), replicates=4, max_budget=1e4).counts
+        for flag in (False, True)
+    )
+    np.testing.assert_allclose(blind[:, 0] / blind[:, 1], 1, rtol=0.01)
+    np.testing.assert_allclose(aware[:, 0] / aware[:, 1], 8 ** (2 / 3 if rule is cx.KLLUCB else 1 / 2), rtol=0.01)
+
+
+def textbook_halving(means, horizon, rng):
+    survivors, counts, phases = np.arange(len(means)), np.zeros(len(means), int), math.ceil(math.log2(len(means)))
+    for _ in range(phases):
+        each = horizon // (len(survivors) * phases)
+        counts[survivors] += each
+        averages = rng.normal(means[survivors], each**-0.5)
+        survivors = survivors[np.argsort(-averages)[: math.ceil(len(survivors) / 2)]]
+    return survivors[0], counts
+
+
+def textbook_rejects(means, horizon, rng):
+    arms = len(means)
+    survivors, counts, rewards = list(range(arms)), np.zeros(arms, int), rng.normal(means, size=(horizon, arms))
+    for phase in range(1, arms):
+        each = math.ceil((horizon - arms) / ((0.5 + sum(1 / np.arange(2, arms + 1))) * (arms + 1 - phase)))
+        counts[survivors] = each
+        survivors.pop(rewards[:each, survivors].mean(0).argmin())
+    return survivors[0], counts
+
+
+@pytest.mark.parametrize(
+    ("rule", "textbook"), [(cx.SequentialHalvingFixed, textbook_halving), (cx.SuccessiveRejects, textbook_rejects)]
+)
+@pytest.mark.parametrize("horizon", [18, 100])
+def test_fixed_horizon_rules_are_the_textbook_ones(rule, textbook, horizon):
+    means, rng = np.array([0, 0.5, 0.1, 0.3, 0, -0.2]), np.random.default_rng(0)
+    answers, counts = map(np.array, zip(*(textbook(means, horizon, rng) for _ in range(10_000)), strict=True))
+    runs = cx.simulate(
+        cx.make_instance("gaussian", means=means, variances=1), rule(horizon), cx.FixedBudget(), replicates=10_000
+    )
+    assert (np.sort(runs.counts) == np.sort(counts)).all() and runs.pulls.max() <= horizon
+    np.testing.assert_allclose(np.bincount(runs.answers) / 1e4, np.bincount(answers) / 1e4, atol=0.02)
+
+
+def test_od_linbai_as_published_follows_g_optimal_designs_and_ends():
+    features = np.vstack([np.eye(4), np.full(4, 0.1)])
+    instance = cx.make_instance("gaussian", features=features, theta=[0, 3, 1, 4], variances=1)
+    runs = cx.simulate(instance, cx.ODLinBAIFixed(807), cx.FixedBudget(), replicates=8)
+    assert (runs.counts == [100, 300, 100, 300, 0]).all() and runs.correct.all()
 
 
 TOP_TWO = cx.make_instance("bernoulli", means=[0.5, 0.4, 0.3, 0.2, 0.1], query=cx.TopM(2))

@@ -1,7 +1,9 @@
 """What a fresh process loads, and which devices it starts."""
 
 import os
+import re
 import sys
+from pathlib import Path
 
 import pytest
 from conftest import python
@@ -9,6 +11,8 @@ from conftest import python
 import cajax as cx
 
 pytestmark = pytest.mark.slow
+
+REFERENCE = Path(__file__).parent.parent / "docs" / "reference"
 
 
 def loaded_by(*arguments):
@@ -64,3 +68,9 @@ with distributed.LocalCluster(**worker) as cluster, distributed.Client(cluster) 
     print(len(cx.Sweep({"random": random}, [cx.PAN()], replicates=5, max_budget=50).run(sys.argv[1], client)))
 """
     assert python(script, tmp_path, JAX_PLATFORMS="absent") == "5\n"
+
+
+@pytest.mark.skipif(not REFERENCE.exists(), reason="the manual is not beside the tests")
+def test_the_reference_lists_every_public_name():
+    pages = "".join(page.read_text() for page in REFERENCE.iterdir())
+    assert sorted(re.findall(r"::: cajax\.(\w+)", pages)) == sorted([*cx.__all__, "testing"])

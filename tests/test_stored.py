@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from stored import EXPERIMENTS, FOLDER, go_on, sweep
 
@@ -15,6 +16,18 @@ def test_no_part_of_a_sweep_is_taken_to_have_changed():
     Store.open(FOLDER / "sweep", definition)
     with pytest.raises(cx.InputError, match="other problems"):
         Store.open(FOLDER / "sweep", definition | {"problems": definition["problems"][1:]})
+
+
+def test_runs_are_as_they_would_be_now_and_can_be_saved_again(tmp_path):
+    cx.load_runs(FOLDER / "runs.parquet").save(tmp_path / "again.parquet")
+    old = cx.load_runs(tmp_path / "again.parquet")
+    new = cx.simulate(cx.instances.kanarios(), cx.PAN(), cx.GLR(), replicates=4, checkpoints=[3, 30])
+    np.testing.assert_array_equal(old.counts, new.counts)
+    np.testing.assert_allclose(old.curves.log_posterior_error, new.curves.log_posterior_error, rtol=1e-5)
+    assert (
+        old.curves.correct is None
+        and len(cx.plot.shares_over_time(old, cx.optimal_allocation(cx.instances.kanarios())).lines) == 6
+    )
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)

@@ -9,7 +9,7 @@ import pytest
 
 import cajax as cx
 
-pytestmark = pytest.mark.filterwarnings("ignore::cajax._base.checks.Note")
+pytestmark = pytest.mark.filterwarnings("ignore::cajax.Note")
 
 CLEAN = "name,mean,cost\nsmall,0.5,0.25\nNA,0.75,1234.5\n"
 MESSY = "Model,Runs,Score %,Total price\na,10,35.5,2\nb,10,60,0\nb,20,80,8\nc,10,20,\n"

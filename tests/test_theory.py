@@ -1,12 +1,14 @@
 """The paper's theorems and the stopping guarantee, by simulation."""
 
+import itertools
+
 import numpy as np
 import pytest
 from conftest import attained
+from scipy import stats
 
 import cajax as cx
 from cajax import instances
-from cajax._problem.view import View
 
 pytestmark = pytest.mark.slow
 
@@ -66,7 +68,7 @@ def test_glr_errs_less_than_delta_on_near_ties(problem):
 
 def test_the_proven_thresholds_match_their_sources():
     instance = instances.gk_mu1()
-    threshold = cx.GLR(0.05).threshold(View.at(instance.problem, instance.theta, np.full(4, 250.0)), 1000.0)
+    threshold = cx.GLR(0.05).threshold(cx.View.at(instance.problem, instance.theta, np.full(4, 250.0)), 1000.0)
     assert threshold == pytest.approx(np.log(2 * 1000 * 3 / 0.05))  # Garivier and Kaufmann, Theorem 10
 
 
@@ -75,7 +77,39 @@ def test_the_linear_threshold_covers_the_mixture_bound_while_an_arm_is_unpulled(
     problem, prior = cx.Problem("gaussian", features=features, variances=1), 1 / (x / 2 + 6)
     ratios = np.linalg.eigvals(np.linalg.solve(features.T @ features, features.T * counts @ features))
     needed = (1 + prior / ratios.min()) * (x + np.log1p(ratios / prior).sum() / 2)
-    assert needed <= cx.GLR(0.05).threshold(View.at(problem, np.ones(2), counts), 30.0) < 2 * needed
+    assert needed <= cx.GLR(0.05).threshold(cx.View.at(problem, np.ones(2), counts), 30.0) < 2 * needed
+
+
+COUNTS = np.array([(1, 1), (1, 400), (7, 30), (200, 200), (3000, 5000)])
+
+
+@pytest.mark.parametrize("log_odds", [2.0, 12.0])
+def test_the_gaussian_bound_is_where_its_mixture_martingale_reaches_the_odds(log_odds, x64):
+    prior_pulls, surplus = 1 / (log_odds / 2 + 6), []
+    for counts in COUNTS:
+        bound = float(cx.Gaussian().deviation_bound(2, counts.sum(), log_odds))
+        errors = np.sqrt(2 * bound * np.array([[1, 0], [0.5, 0.5], [0, 1]]) / counts)  # their summed KL is the bound
+        mixed = stats.norm.logpdf(errors, 0, np.sqrt(1 / counts + 1 / prior_pulls))
+        surplus.append((mixed - stats.norm.logpdf(errors, 0, np.sqrt(1 / counts))).sum(1).min() - log_odds)
+    assert min(surplus) >= 0 and min(surplus) < 0.1
+
+
+def test_the_bernoulli_bound_covers_all_that_its_mixture_martingale_gives_up(x64):
+    surplus = []
+    for counts in COUNTS:
+        hits = [np.arange(n + 1) for n in counts]
+        mixed = [stats.betabinom.logpmf(k, n, 0.5, 0.5) for k, n in zip(hits, counts, strict=True)]
+        regret = sum((stats.binom.logpmf(k, k[-1], k / k[-1]) - m).max() for k, m in zip(hits, mixed, strict=True))
+        surplus.append(float(cx.Bernoulli().deviation_bound(2, counts.sum(), 3.0)) - 3 - regret)
+    assert -1e-9 < min(surplus) < 0.1
+
+
+@pytest.mark.parametrize(("arms", "pulls", "log_odds"), [(1, 10, 2.0), (2, 1000, 5.0), (6, 10**7, 20.0)])
+def test_the_bound_for_any_family_covers_its_slices(arms, pulls, log_odds, x64):
+    growth = 1 + 1 / np.sqrt(log_odds + 10)
+    last_slice = next(j for j in itertools.count(2) if growth ** (j - 1) > pulls)
+    needed = growth * (stats.gamma.isf(np.exp(-log_odds), arms) + arms * np.log(2 * last_slice**2))
+    assert needed <= cx.Exponential().deviation_bound(arms, float(pulls), log_odds) < 1.4 * needed
 
 
 @pytest.mark.parametrize(
@@ -83,14 +117,14 @@ def test_the_linear_threshold_covers_the_mixture_bound_while_an_arm_is_unpulled(
     [
         (cx.Gaussian(), lambda rng, size: rng.normal(size=size), 0.0),
         (cx.Bernoulli(), lambda rng, size: rng.random(size) < 0.3, 0.3),
-        (cx.Exponential(), lambda rng, size: rng.exponential(size=size), 1.0),
     ],
 )
-def test_deviation_bounds_hold_at_all_times(family, draw, mean):
+def test_deviation_bounds_hold_at_all_times_and_a_third_of_them_would_not(family, draw, mean):
     pulls = np.arange(1.0, 501)
     estimates = draw(np.random.default_rng(0), (2000, 2, 500)).cumsum(-1) / pulls
     deviations = (pulls * np.asarray(family.kl(estimates, mean))).sum(1)
-    assert (deviations > family.deviation_bound(2, 2 * pulls, np.log(1 / 0.1))).any(1).mean() < 0.1
+    highest = (deviations / family.deviation_bound(2, 2 * pulls, np.log(1 / 0.1))).max(1)
+    assert np.mean(highest > 1) < 0.1 < np.mean(highest > 1 / 3)
 
 
 @pytest.mark.parametrize(

@@ -1,103 +1,105 @@
-"""Host-side validation: every refusal is an `InputError` that names the field and the cause."""
+"""Checks of arguments. Every refusal names the field and the cause. Of a traced value, only the shape is checked."""
 
-import contextlib
 import difflib
 import numbers
-import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Mapping
+from typing import TypeVar, cast
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+
+from cajax._base.errors import InputError
+from cajax._base.tracing import is_traced
+from cajax._base.types import Numbers
 
 T = TypeVar("T")
 
 
-class InputError(ValueError):
-    """Bad input. The command line prints the message and exits with status 2."""
-
-
-@contextlib.contextmanager
-def blaming(source: Any) -> Iterator[None]:
-    """Say in any refusal which file or problem it is about."""
+def as_numbers(value: object) -> Numbers:
+    """An array in NumPy, unless any of the value is traced."""
     try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+        return np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value)
 
 
-class Note(UserWarning):
-    """Something that was assumed or left out, and that the user should know."""
-
-
-def note(text: str) -> None:
-    warnings.warn(text, Note, stacklevel=2)
-
-
-def number_array(field: str, value: Any, ndim: int) -> np.ndarray:
-    """`value` as a finite float64 array with `ndim` axes."""
+def number_array(field: str, value: object, ndim: int) -> Numbers:
+    """`value` as a finite array with `ndim` axes: in float64, or if it is traced, in the caller's precision."""
     shape = ("a number", "a list of numbers", "a list of rows of numbers, all of one length")[ndim]
     try:
-        array = np.asarray(value)
-    except ValueError:
+        array = as_numbers(value)
+    except (TypeError, ValueError):
         raise InputError(f"{field} is ragged: it must be {shape}") from None
     if array.dtype.kind not in "iuf" or array.ndim != ndim or array.size == 0:
         raise InputError(f"{field} must be {shape}, got {value!r:.60}")
-    require(field, array, np.isfinite(array), "finite")
-    return array.astype(np.float64)
+    require(field, array, array.__array_namespace__().isfinite(array), "finite")
+    return array.astype(float)
 
 
-def require(field: str, array: np.ndarray, holds: np.ndarray, what: str) -> None:
+def require(field: str, array: Numbers, holds: Numbers, what: str) -> None:
     """Refuse the first entry of `array` at which `holds` is false."""
-    if not np.all(holds):
+    if not is_traced(holds) and not np.all(holds):
         index = tuple(np.argwhere(~holds)[0]) if array.ndim else ()
         raise InputError(f"{field}{''.join(f'[{i}]' for i in index)} must be {what}, got {array[index]:g}")
 
 
-def positive_per_arm(field: str, value: Any, arms: int, each: str = "arms") -> np.ndarray:
+def positive_per_arm(field: str, value: object, arms: int, each: str = "arms") -> Numbers:
     """One positive number for each arm; a single number stands for all."""
     single = isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0
     array = number_array(field, value, 0 if single else 1)
     require(field, array, array > 0, "positive")
     if not single and len(array) != arms:
         raise InputError(f"{field} has {len(array)} entries for {arms} {each}")
-    return np.full(arms, array)
+    return array * np.ones(arms, array.dtype)
 
 
-def shares_of(field: str, given: Any) -> np.ndarray:
+def shares_of(field: str, given: object) -> Numbers:
+    """Numbers that are proportional to shares."""
     shares = number_array(field, given, 1)
     require(field, shares, shares >= 0, "at least 0")
-    if not shares.any():
+    if not is_traced(shares) and not shares.any():
         raise InputError(f"{field} must not be all zero")
     return shares
 
 
-def number(field: str, value: Any, above: float = -np.inf, below: float = np.inf) -> float:
+def number(field: str, value: object, above: float = -np.inf, below: float = np.inf) -> float:
     """A finite number strictly between two bounds."""
-    result = float(number_array(field, value, 0))
-    if not above < result < below:
-        bounds = f"above {above:g}" if below == np.inf else f"strictly between {above:g} and {below:g}"
-        bounds = f"under {below:g}" if above == -np.inf else bounds
-        raise InputError(f"{field} must be {bounds}, got {result:g}")
+    array = number_array(field, value, 0)
+    bounds = f"above {above:g}" if below == np.inf else f"strictly between {above:g} and {below:g}"
+    require(field, array, (above < array) & (array < below), f"under {below:g}" if above == -np.inf else bounds)
+    return cast(float, array) if is_traced(array) else float(array)
+
+
+def not_negative(field: str, value: object) -> float:
+    result = number(field, value)
+    if not is_traced(result) and result < 0:
+        raise InputError(f"{field} must not be negative, got {result:g}")
     return result
 
 
-def integer(field: str, value: Any, least: int, most: int) -> int:
+def integer(field: str, value: object, least: int, most: int) -> int:
     """A whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
         raise InputError(f"{field} must be a whole number from {least:,} to {most:,}, got {value!r:.60}")
     return int(value)
 
 
-def flag(field: str, value: Any) -> bool:
+def flag(field: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"{field} must be true or false, got {value!r:.60}")
     return value
 
 
-def choice(field: str, name: Any, options: Mapping[str, T]) -> T:
+def choice(field: str, name: object, options: Mapping[str, T]) -> T:
     """The option called `name`, in any letter case."""
-    known_keys(field, [str(name).lower()], options)
-    return options[str(name).lower()]
+    return options[one_of(field, name, options)]
+
+
+def one_of(field: str, name: object, names: Collection[str]) -> str:
+    """The one of `names` that `name` is, in any letter case."""
+    known_keys(field, [str(name).lower()], names)
+    return str(name).lower()
 
 
 def known_keys(field: str, keys: Iterable[str], known: Collection[str]) -> None:

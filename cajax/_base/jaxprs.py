@@ -2,17 +2,20 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
+from jax.core import ShapedArray
 from jax.extend import core
+from jaxtyping import Array, ArrayLike
 
 V = TypeVar("V")
+Program: TypeAlias = Any  # a jaxpr, closed or not: two classes in JAX 0.10, and one in 0.12
 _CALLS = {"jit", "closed_call", "core_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
 
 
-def called(equation: core.JaxprEqn) -> Any:
-    """The jaxpr, closed or not, that an equation only calls; None for any other equation."""
+def called(equation: core.JaxprEqn) -> Program | None:
+    """The jaxpr that an equation only calls; None for any other equation."""
     if equation.primitive.name == "call_hi_primitive":  # from JAX 0.12, as for einsum and custom_root
         return traced(equation.primitive.to_lojax, equation)
     if equation.primitive.name not in _CALLS:
@@ -20,19 +23,26 @@ def called(equation: core.JaxprEqn) -> Any:
     return equation.params["jaxpr" if "jaxpr" in equation.params else "call_jaxpr"]
 
 
-def traced(function: Callable[..., Any], equation: core.JaxprEqn) -> Any:
+def opened(program: Program) -> core.Jaxpr:
+    """The jaxpr without its constants."""
+    return cast(core.Jaxpr, getattr(program, "jaxpr", program))
+
+
+def traced(function: Callable[..., object], equation: core.JaxprEqn) -> Program:
     """The closed jaxpr of `function` on an equation's operands and parameters."""
     avals = tuple(atom.aval for atom in equation.invars)
     return _traced(function, avals, tuple(equation.params.items()), jax.enable_x64.value)
 
 
 @functools.lru_cache(maxsize=1024)
-def _traced(function: Callable[..., Any], avals: Any, params: Any, x64: bool) -> Any:
+def _traced(
+    function: Callable[..., object], avals: tuple[ShapedArray, ...], params: tuple[tuple[str, object], ...], x64: bool
+) -> Program:
     examples = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
     return jax.make_jaxpr(functools.partial(function, **dict(params)))(*examples)
 
 
-def bind(equation: core.JaxprEqn, *operands: Any) -> list[Any]:
+def bind(equation: core.JaxprEqn, *operands: ArrayLike) -> list[Array]:
     """The results of an equation's primitive on other operands."""
     primitive = equation.primitive
     results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
@@ -40,19 +50,19 @@ def bind(equation: core.JaxprEqn, *operands: Any) -> list[Any]:
 
 
 def evaluate(
-    closed: Any,
+    closed: Program,
     arguments: Sequence[V],
     apply: Callable[[core.JaxprEqn, list[V]], Sequence[V]],
-    lift: Callable[[Any], V] = lambda constant: constant,
+    lift: Callable[..., V] = lambda constant: constant,
 ) -> list[V]:
-    """The results of a jaxpr, closed or not, and of those that it calls.
+    """The results of a jaxpr, and of those that it calls.
 
     `apply` gives the results of any other equation, and `lift` the value of a constant.
     """
-    jaxpr, constants = getattr(closed, "jaxpr", closed), map(lift, getattr(closed, "consts", ()))
+    jaxpr, constants = opened(closed), map(lift, getattr(closed, "consts", ()))
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
-    def read(atom: Any) -> V:
+    def read(atom: core.Var | core.Literal) -> V:
         return lift(atom.val) if isinstance(atom, core.Literal) else values[atom]
 
     for equation in jaxpr.eqns:

@@ -2,11 +2,12 @@
 
 import pkgutil
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar, cast
+from typing import ClassVar, TypeVar, cast
 
 import equinox as eqx
 
-from cajax._base.checks import InputError, choice
+from cajax._base.checks import choice
+from cajax._base.errors import InputError
 
 T = TypeVar("T")
 
@@ -16,13 +17,18 @@ class Named(eqx.Module):
 
     name: ClassVar[str]
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__
 
+    def defines(self, *methods: str) -> bool:
+        """Whether the part has its own version of any of these methods, and not that of `Rule`, `Stop` or the like."""
+        own, base = type(self), _base_of(type(self))
+        return any(getattr(own, method) is not getattr(base, method) for method in methods)
 
-def part_class(field: str, name: Any, options: Mapping[str, type[T]]) -> type[T]:
+
+def part_class(field: str, name: object, options: Mapping[str, type[T]]) -> type[T]:
     """The built-in class called `name`, or the user's own of that kind at the dotted path `module.Class`."""
     if not isinstance(name, str) or "." not in name:
         return choice(field, name, options)
@@ -30,7 +36,12 @@ def part_class(field: str, name: Any, options: Mapping[str, type[T]]) -> type[T]
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"cannot import the {field} {name!r}: {error}; is its folder on PYTHONPATH?") from None
-    base = next(kind for kind in next(iter(options.values())).__mro__ if Named in kind.__bases__)
+    base = _base_of(next(iter(options.values())))
     if not isinstance(found, type) or not issubclass(found, base):
         raise InputError(f"the {field} {name!r} must be a subclass of {base.__name__}")
     return cast(type[T], found)
+
+
+def _base_of(kind: type) -> type:
+    """The abstract class of a part's kind, such as `Rule`."""
+    return next(ancestor for ancestor in kind.__mro__ if Named in ancestor.__bases__)

@@ -1,14 +1,15 @@
 """The random generator behind every draw."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+Word: TypeAlias = Any  # anything that wraps around at 32 bits: NumPy's arrays, JAX's, or the compiler's values
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
-def threefry(key0: Any, key1: Any, x0: Any, x1: Any) -> tuple[Any, Any]:
-    """JAX's own generator, Threefry-2x32 (Salmon et al. 2011), for any words that wrap around at 32 bits."""
+def threefry(key0: Word, key1: Word, x0: Word, x1: Word) -> tuple[Word, Word]:
+    """JAX's own generator, Threefry-2x32 (Salmon et al. 2011)."""
     keys = key0, key1, key0 ^ key1 ^ np.uint32(0x1BD11BDA)
     x0, x1 = x0 + key0, x1 + key1
     for block in range(1, 6):

@@ -1,13 +1,16 @@
 """Which parts of a configuration are traced. Floats are, so that changing a number never recompiles."""
 
-import dataclasses
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import equinox as eqx
 import jax
 import numpy as np
 
 T = TypeVar("T")
+
+
+def is_traced(tree: object) -> bool:
+    """Whether any of the tree is being traced by `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def as_arrays(tree: T) -> T:
@@ -15,33 +18,19 @@ def as_arrays(tree: T) -> T:
     return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf, tree)
 
 
+def held_fixed(tree: T) -> T:
+    """The tree with no gradient through any of its arrays."""
+    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
+
+
 def shapes_of(tree: T) -> T:
     """The tree with only the shape and dtype of each array."""
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
 
 
-def describe(thing: Any) -> Any:
-    """A configuration as JSON data, to record with results and to tell when it has changed."""
-    if dataclasses.is_dataclass(thing):
-        fields = {field.name: describe(getattr(thing, field.name)) for field in dataclasses.fields(thing)}
-        return {"class": type(thing).__name__} | fields
-    if eqx.is_array(thing):
-        return thing.tolist()
-    if isinstance(thing, list | tuple):
-        return [describe(item) for item in thing]
-    if isinstance(thing, dict):
-        return {str(key): describe(value) for key, value in thing.items()}
-    if hasattr(thing, "ppf"):  # a frozen SciPy distribution
-        return [thing.dist.name, describe(thing.args), describe(thing.kwds)]
-    return thing if isinstance(thing, str | int | float | None) else getattr(thing, "__qualname__", repr(thing))
-
-
-def label(part: Any) -> str:
-    """A rule's name, with the settings that are not its defaults: `track-and-stop(period=10)`."""
-    values = ((field, getattr(part, field.name)) for field in dataclasses.fields(part))
-    changed = [
-        label(value) if isinstance(value, eqx.Module) and hasattr(value, "name") else f"{field.name}={describe(value)}"
-        for field, value in values
-        if describe(value) != field.default
-    ]
-    return f"{part.name}({', '.join(changed)})" if changed else part.name
+def changed(module: T, **fields: object) -> T:
+    """A copy with other fields. Unlike `dataclasses.replace`, it does not call the constructor and its checks."""
+    copy = jax.tree.map(lambda leaf: leaf, module)
+    for name, value in fields.items():
+        object.__setattr__(copy, name, value)
+    return copy

@@ -8,9 +8,10 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
-from cajax._base.checks import InputError
+from cajax._base.errors import InputError
+from cajax._base.types import FilePath
 
 FORMULA = r"'*[=+\-@\t\r]"  # how a cell starts that a spreadsheet would compute, or that was guarded against that
 
@@ -21,10 +22,10 @@ def amount(value: float, figures: int = 4) -> str:
     return f"{value:,.0f}" if 1e3 <= value < 1e12 else f"{value:g}"
 
 
-def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """CSV in which NaN is blank, and text that a spreadsheet would take for a formula has an apostrophe before it."""
 
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         if isinstance(value, str):
             return "'" + value if re.match(FORMULA, value) else value
         return value if value == value else None
@@ -35,7 +36,7 @@ def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 @contextlib.contextmanager
-def atomically(path: str | os.PathLike[str]) -> Iterator[Any]:
+def atomically(path: FilePath) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only once it is whole and on disk."""
     path = Path(path)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")

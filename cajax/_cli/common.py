@@ -5,13 +5,16 @@ import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cajax._base.checks import InputError
+from cajax._base.errors import InputError
 from cajax._base.writing import atomically
 from cajax.instances import BY_NAME
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=f"A TOML or CSV file, or: {', '.join(BY_NAME)}.")]
 Delta = Annotated[float, typer.Option(help="The error level.")]
@@ -22,12 +25,12 @@ ENGINE_HELP = "compiled, for CPUs; xla, for accelerators and as the reference; o
 Replicates = Annotated[int, typer.Option(help="Independent runs of each rule.")]
 
 
-def as_json(data: Any) -> str:
+def as_json(data: object) -> str:
     return json.dumps(data, allow_nan=False)
 
 
 @contextlib.contextmanager
-def new_figure(path: Path) -> Iterator[Any]:
+def new_figure(path: Path) -> Iterator["Figure"]:
     """A Matplotlib figure, saved once it is drawn."""
     from matplotlib.figure import Figure  # slow, and most commands draw nothing
 

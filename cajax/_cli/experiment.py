@@ -1,9 +1,10 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from cajax._base.checks import InputError, note
+from cajax._base.errors import InputError, note
+from cajax._base.types import Record
 from cajax._base.writing import as_csv, atomically
 from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Seed, as_json
 from cajax._cli.tables import with_table_options
@@ -24,7 +25,7 @@ Cost = Annotated[float | None, Option(help="What the trial actually cost, if not
 def new(
     file: File,
     problem: ProblemName,
-    table: dict[str, Any],
+    table: Record,
     budget: Annotated[float, Option(help="The most that may be committed.")],
     delta: Delta = 0.01,
     rule: OneRule = "recommended",

@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from cajax._base.checks import InputError, Note
+from cajax._base.errors import InputError, Note
 
 # Each is a function, or a group of them, in the module of the same name.
 COMMANDS = {

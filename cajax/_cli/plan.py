@@ -1,9 +1,10 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from cajax import _plan
+from cajax._base.types import Record
 from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Replicates, Seed, as_json, new_figure, prepare_folder
 from cajax._cli.tables import with_table_options
 from cajax._files.loading import load_instance
@@ -14,7 +15,7 @@ from cajax._learning.rules import RULES
 @with_table_options
 def plan(
     problem: ProblemName,
-    table: dict[str, Any],
+    table: Record,
     budget: Annotated[float | None, Option(help="Give the chance of a decision within this sum.")] = None,
     delta: Delta = 0.01,
     batch: Annotated[int, Option(help="The trials that will be asked for at a time.")] = 1,

@@ -1,11 +1,12 @@
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from cajax import plot
-from cajax._base.tracing import label
+from cajax._base.describing import label
+from cajax._base.types import Record
 from cajax._base.writing import atomically
 from cajax._cli.common import (
     ENGINE_HELP,
@@ -38,7 +39,7 @@ RULE_HELP = f"Repeat it to compare: {', '.join(RULES)}. Settings follow a colon:
 @with_table_options
 def simulate(
     problem: ProblemName,
-    table: dict[str, Any],
+    table: Record,
     rule: Annotated[list[str], Option(help=RULE_HELP)] = ["recommended"],  # noqa: B006
     stop: Annotated[str, Option(help=f"One of: {', '.join(STOPS)}.")] = "glr",
     delta: Delta = 0.01,
@@ -60,7 +61,7 @@ def simulate(
     rules = [configure("rule", RULES, text, delta=delta) for text in rule]
     refuse_repeats("--rule", [label(each) for each in rules])
     stopping = configure("stop", STOPS, stop, delta=delta)
-    options: dict[str, Any] = {"replicates": replicates, "max_budget": max_budget, "seed": seed, "precision": precision}
+    options: Record = {"replicates": replicates, "max_budget": max_budget, "seed": seed, "precision": precision}
     options |= {"block_growth": block_growth, "block_size": block_size, "checkpoints": checkpoints, "engine": engine}
     for each in rules:
         make_job(instance, each, stopping, **options)
@@ -77,13 +78,13 @@ def simulate(
         "names": instance.problem.names,
         "results": rows,
     }
-    heading = f"{problem}, stopping by {stopping.name}" + (f" at delta {delta:g}" if hasattr(stopping, "delta") else "")
+    heading = f"{problem}, stopping by {stopping.name}" + (f" at delta {delta:g}" if stopping.error_level else "")
     print(as_json(report) if json else f"{heading}\n{side_by_side(summaries)}")
     if out is not None:
         _write(out, instance, results, report)
 
 
-def _write(out: Path, instance: Instance, results: list[Runs], report: dict[str, Any]) -> None:
+def _write(out: Path, instance: Instance, results: list[Runs], report: Record) -> None:
     for runs in results:
         runs.save(out / (re.sub(r"[^\w.=-]+", "_", runs.rule).strip("_") + ".parquet"))
     with atomically(out / "summary.json") as file:
@@ -95,6 +96,11 @@ def _write(out: Path, instance: Instance, results: list[Runs], report: dict[str,
     }
     if results[0].curves is not None:
         plots["posterior-error"] = lambda ax: plot.posterior_error(results, best, ax)
+        plots["error"] = lambda ax: plot.error_against_budget(results, ax)
     for name, draw in plots.items():
         with new_figure(out / f"{name}.png") as figure:
             draw(figure.subplots())
+    if results[0].curves is not None:
+        with new_figure(out / "shares.png") as figure:
+            figure.set_size_inches(7, 3.5 * len(results))
+            plot.shares_over_time(results, best, figure.subplots(len(results)))

@@ -1,9 +1,9 @@
 import dataclasses
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cajax._base.types import Record
 from cajax._base.writing import amount
 from cajax._cli.common import AsJson, ProblemName, as_json
 from cajax._cli.tables import with_table_options
@@ -15,7 +15,7 @@ MOST_ROWS = 60
 
 
 @with_table_options
-def solve(problem: ProblemName, table: dict[str, Any], json: AsJson = False) -> None:
+def solve(problem: ProblemName, table: Record, json: AsJson = False) -> None:
     instance = load_instance(problem, **table)
     best, names, truth = optimal_allocation(instance), instance.problem.names, instance.truth
     if json:
@@ -23,7 +23,7 @@ def solve(problem: ProblemName, table: dict[str, Any], json: AsJson = False) -> 
         print(as_json(fields | {"answer": plain(best.answer), "names": names}))
         return
     means = np.reshape(truth.means, (len(names), -1)).T
-    columns: dict[str, Any] = {f"mean {i}" if len(means) > 1 else "mean": column for i, column in enumerate(means)}
+    columns: Record = {f"mean {i}" if len(means) > 1 else "mean": column for i, column in enumerate(means)}
     columns |= {"cost": truth.costs, "pull share": best.pull_shares, "spend share": best.spend_shares}
     shown = np.sort(np.argsort(-best.spend_shares)[:MOST_ROWS])
     rows = pd.DataFrame(columns, index=pd.Index(names, name="arm")).iloc[shown]

@@ -2,14 +2,17 @@ import contextlib
 import dataclasses
 import json as json_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from cajax._base.checks import InputError
+from cajax._base.errors import InputError
 from cajax._cli.common import ENGINE_HELP, AsJson, as_json
 from cajax._sweep.compare import compare
 from cajax._sweep.file import load_sweep
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def sweep(
@@ -33,7 +36,7 @@ def sweep(
         print("\nThe difference is in mean budget, from the first rule's; low and high are its paired 95% interval.")
 
 
-def _connect(address: str) -> Any:
+def _connect(address: str) -> "Client":
     try:
         from distributed import Client
     except ImportError:

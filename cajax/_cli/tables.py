@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Option
 
@@ -30,7 +30,7 @@ def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "table"]
     for name, (kind, text) in _OPTIONS.items():
         option = Option(f"--{name.replace('_', '-')}", help=f"[CSV] {text}")
-        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+        annotation = cast(Any, Annotated)[kind | None, option]  # a type that is made while running
         parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
 
     @functools.wraps(command)
@@ -41,6 +41,6 @@ def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
                 table[name] = float(table[name])
         command(**arguments, table=table)
 
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from jax import lax
@@ -23,7 +22,7 @@ def total_order(x: Value) -> Value:
     return bits ^ (bits.shift_right_arithmetic(size - 1) >> 1)
 
 
-def _select(which: Value, *cases: Value, **_: Any) -> Value:
+def _select(which: Value, *cases: Value, **_: object) -> Value:
     if which.dtype == bool:
         return where(which, cases[-1], cases[0])
     chosen = cases[0]

@@ -3,19 +3,23 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.core import ShapedArray
+from jax.core import AbstractValue, ShapedArray
 from jax.extend import core
+from jax.typing import ArrayLike
 
-from cajax._base.jaxprs import called, scan_arity
+from cajax._base.jaxprs import Program, called, opened, scan_arity
+from cajax._base.types import Record, Shape
 from cajax._compiler.nodes import Body, Node, UnsupportedError, border, operands, reachable
 from cajax._compiler.spellings import spelling
 from cajax._compiler.values import BOOL, INT32
 
+T = TypeVar("T")
+Types = list[tuple[Shape, np.dtype]]
 _IDENTITIES = {"copy", "device_put", "name", "optimization_barrier", "random_clone", "stop_gradient"}
 _RESHAPES = {"broadcast_in_dim", "reshape", "squeeze"}
 _NEUTRAL = {"add": 0, "or": 0, "mul": 1}
@@ -26,11 +30,11 @@ class Graph:
     """Makes nodes. Asked twice for the same one, it gives the first again."""
 
     def __init__(self) -> None:
-        self._made: dict[Any, Any] = {}
+        self._made: dict[Hashable, Any] = {}
         self._depth = 1  # of the loop being built; the first is the kernel's own, over groups of lanes
         self._guarded = False  # inside a branch or a loop, which may never run
 
-    def constant(self, value: Any, dtype: np.dtype | None = None) -> Node:
+    def constant(self, value: ArrayLike, dtype: np.dtype | None = None) -> Node:
         if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
             return self._random_wrap(self.constant(jax.random.key_data(value)))
         data = np.asarray(value, dtype)
@@ -39,7 +43,7 @@ class Graph:
         key = data.shape, data.dtype, data.tobytes()
         return self._once(key, lambda: Node("constant", (), data.shape, data.dtype, {"data": data}, 0))
 
-    def node(self, op: str, inputs: Sequence[Node], shape: Sequence[int], dtype: np.dtype, /, **params: Any) -> Node:
+    def node(self, op: str, inputs: Sequence[Node], shape: Sequence[int], dtype: np.dtype, /, **params: object) -> Node:
         shape = tuple(map(int, shape))
         if 0 in shape:
             return self.constant(np.zeros(shape, dtype))
@@ -49,16 +53,16 @@ class Graph:
         key = op, tuple(inputs), shape, dtype, *map(_hashable, params.values())
         return self._once(key, lambda: Node(op, tuple(inputs), shape, dtype, params, depth, inputs))
 
-    def inline(self, jaxpr: Any, arguments: Sequence[Node]) -> list[Node]:
-        """The results of a jaxpr, closed or not."""
+    def inline(self, jaxpr: Program, arguments: Sequence[Node]) -> list[Node]:
+        """The results of a jaxpr."""
 
         def build() -> list[Node]:
-            inner = getattr(jaxpr, "jaxpr", jaxpr)
+            inner = opened(jaxpr)
             constants = zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True)
             nodes = {var: self._typed_constant(value, var.aval) for var, value in constants}
             nodes.update(zip(inner.invars, arguments, strict=True))
 
-            def read(atom: Any) -> Node:
+            def read(atom: core.Var | core.Literal) -> Node:
                 return self._typed_constant(atom.val, atom.aval) if isinstance(atom, core.Literal) else nodes[atom]
 
             for equation in inner.eqns:
@@ -68,7 +72,7 @@ class Graph:
 
         return self._once((jaxpr, tuple(arguments), self._depth, self._guarded), build)
 
-    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
@@ -89,6 +93,8 @@ class Graph:
                 return self._while(inputs, **params)
             case "cond":
                 return self._cond(inputs[0], inputs[1:], types, params["branches"])
+            case "custom_vmap_call":
+                return self.inline(params["call"], inputs)
             case "random_wrap":
                 return [self._random_wrap(*inputs)]
             case "random_unwrap":
@@ -107,7 +113,9 @@ class Graph:
         whole = self.node(name, inputs, (), BOOL, **params, types=tuple(types))
         return [self.node("part", [whole], *type, number=i) for i, type in enumerate(types)]
 
-    def _simplified(self, op: str, inputs: Sequence[Node], shape: Any, dtype: np.dtype, params: Any) -> Node | None:
+    def _simplified(
+        self, op: str, inputs: Sequence[Node], shape: Shape, dtype: np.dtype, params: Record
+    ) -> Node | None:
         """An equal node that exists already, so that nothing is stored only to be copied."""
         fills = [_fill(node) for node in inputs]
         same = None
@@ -127,7 +135,7 @@ class Graph:
             return self._filled(fills[0], shape, dtype)
         return None
 
-    def _filled(self, value: Any, shape: Sequence[int], dtype: np.dtype) -> Node:
+    def _filled(self, value: ArrayLike, shape: Sequence[int], dtype: np.dtype) -> Node:
         with np.errstate(over="ignore"):
             return self._broadcast(self.constant(np.asarray(value).astype(dtype)), shape)
 
@@ -136,7 +144,7 @@ class Graph:
         axes = tuple(range(len(node.shape)))
         return self.node("broadcast_in_dim", [node], shape, node.dtype, broadcast_dimensions=axes)
 
-    def _typed_constant(self, value: Any, aval: Any) -> Node:
+    def _typed_constant(self, value: ArrayLike, aval: AbstractValue) -> Node:
         return self.constant(value, dtype_of(aval))
 
     def _random_wrap(self, words: Node) -> Node:
@@ -160,10 +168,8 @@ class Graph:
         row = self.node("reshape", [row], (1, *row.shape), row.dtype)
         return self.node("dynamic_update_slice", [table, row, *starts], table.shape, table.dtype)
 
-    def _combiner(self, jaxpr: Any) -> Body:
-        arguments = [
-            Node("argument", (), (), dtype_of(var.aval), {}, 0) for var in getattr(jaxpr, "jaxpr", jaxpr).invars
-        ]
+    def _combiner(self, jaxpr: Program) -> Body:
+        arguments = [Node("argument", (), (), dtype_of(var.aval), {}, 0) for var in opened(jaxpr).invars]
         return Body(tuple(arguments), tuple(self.inline(jaxpr, arguments)))
 
     @contextlib.contextmanager
@@ -187,7 +193,7 @@ class Graph:
         return [Node("part", (whole,), x.shape, x.dtype, {"number": i}, depth, (x, going)) for i, x in enumerate(carry)]
 
     def _while(
-        self, inputs: list[Node], cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
+        self, inputs: list[Node], cond_jaxpr: Program, body_jaxpr: Program, cond_nconsts: int, body_nconsts: int
     ) -> list[Node]:
         fixed = cond_nconsts + body_nconsts
 
@@ -203,7 +209,7 @@ class Graph:
 
         return self._loop(inputs[fixed:], step)
 
-    def _scan(self, inputs: list[Node], types: list[Any], params: Any, fixed: int, carried: int) -> list[Node]:
+    def _scan(self, inputs: list[Node], types: Types, params: Record, fixed: int, carried: int) -> list[Node]:
         length, tables = params["length"], inputs[fixed + carried :]
         start = [*inputs[fixed : fixed + carried], *(self._filled(0, *type) for type in types[carried:])]
 
@@ -222,7 +228,7 @@ class Graph:
 
         return self._loop([self.constant(0, INT32), *start], step)[1:] if length else start
 
-    def _cond(self, which: Node, inputs: list[Node], types: list[Any], branches: Sequence[Any]) -> list[Node]:
+    def _cond(self, which: Node, inputs: list[Node], types: Types, branches: Sequence[Program]) -> list[Node]:
         if (known := _fill(which)) is not None:
             return self.inline(branches[min(max(known, 0), len(branches) - 1)], inputs)
         with self._inside(loops=0):
@@ -252,7 +258,7 @@ def _fill(node: Node) -> Any:
     return node.params["data"].flat[0] if node.op == "constant" and node.size == 1 else None
 
 
-def _hashable(parameter: Any) -> Any:
+def _hashable(parameter: Hashable | list[Hashable]) -> Hashable:
     return tuple(parameter) if isinstance(parameter, list) else parameter
 
 

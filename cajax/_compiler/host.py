@@ -7,14 +7,16 @@ GPU is left alone. Only what that compiler cannot take goes to XLA, on the CPU.
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax import lax
+from jaxtyping import PyTree
 
-from cajax._base.tracing import as_arrays, shapes_of
+from cajax._base.tracing import as_arrays, is_traced, shapes_of
+from cajax._base.types import Numbers, Record
 from cajax._compiler import Kernel, UnsupportedError
 
 T = TypeVar("T")
@@ -22,20 +24,25 @@ XLA_BATCH = 64
 
 
 def on_host(function: Callable[..., T]) -> Callable[..., T]:
-    """`function` compiled, run in float64 whatever the caller's settings, and giving NumPy."""
+    """`function` compiled, run in float64 whatever the caller's settings, and giving NumPy.
+
+    Traced arguments cannot be read on the host, so with any of those it is the plain function.
+    """
     mapped = each_on_host(lambda arguments, _: function(*arguments))
 
     @functools.wraps(function)
-    def run(*arguments: Any) -> T:
+    def run(*arguments: PyTree) -> T:
+        if is_traced(arguments):
+            return function(*arguments)
         return jax.tree.map(lambda x: x[..., 0] if eqx.is_array(x) else x, mapped(arguments, None))
 
     return run
 
 
-def each_on_host(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+def each_on_host(function: Callable[[PyTree, PyTree], T]) -> Callable[[PyTree, PyTree], T]:
     """As `on_host`, for `function(shared, own)` over the last axis of the arrays in `own`. Results have it last too."""
 
-    def run(shared: Any, own: Any) -> T:
+    def run(shared: PyTree, own: PyTree) -> T:
         numbers, structure = eqx.partition(as_arrays(shared), eqx.is_array)
         numbers, own = jax.tree.map(_in_float64, (numbers, own))
         shapes = shapes_of((numbers, jax.tree.map(lambda x: x[..., 0], own)))
@@ -47,11 +54,13 @@ def each_on_host(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _program(function: Callable[[Any, Any], T], tree: Any, *leaves: Any) -> Callable[[Any, Any], T]:
+def _program(
+    function: Callable[[PyTree, PyTree], T], tree: jax.tree_util.PyTreeDef, *leaves: object
+) -> Callable[[PyTree, PyTree], T]:
     structure, shared_shapes, own_shapes = jax.tree.unflatten(tree, leaves)
-    traced: dict[str, Any] = {}
+    traced: Record = {}
 
-    def of_arrays(numbers: Any, own: Any) -> Any:
+    def of_arrays(numbers: PyTree, own: PyTree) -> PyTree:
         arrays, traced["rest"] = eqx.partition(function(eqx.combine(numbers, structure), own), eqx.is_array)
         traced["shapes"] = shapes_of(arrays)
         return arrays
@@ -65,29 +74,29 @@ def _program(function: Callable[[Any, Any], T], tree: Any, *leaves: Any) -> Call
     return lambda numbers, own: eqx.combine(compute(numbers, own), traced["rest"])
 
 
-def _with_kernel(kernel: Kernel, shapes: Any, numbers: Any, own: Any) -> Any:
+def _with_kernel(kernel: Kernel, shapes: PyTree, numbers: PyTree, own: PyTree) -> PyTree:
     results = jax.tree.map(lambda x: np.zeros((*x.shape, _count(own)), x.dtype), shapes)
     if jax.tree.leaves(results):
         kernel.bind(numbers, own, results, ctypes.c_bool(False))(np.arange(_count(own)))
     return results
 
 
-def _with_xla(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _with_xla(function: Callable[[PyTree, PyTree], PyTree]) -> Callable[[PyTree, PyTree], PyTree]:
     @jax.jit
-    def mapped(numbers: Any, rows: Any) -> Any:
+    def mapped(numbers: PyTree, rows: PyTree) -> PyTree:
         return lax.map(lambda row: function(numbers, row[0]), rows, batch_size=XLA_BATCH if len(rows[1]) > 1 else None)
 
-    def run(numbers: Any, own: Any) -> Any:
+    def run(numbers: PyTree, own: PyTree) -> PyTree:
         rows = jax.tree.map(lambda x: np.moveaxis(x, -1, 0), own), np.arange(_count(own))
-        with jax.default_device(jax.devices("cpu")[0]):
+        with jax.default_device(jax.devices("cpu")[0]), jax.core.eval_context():  # now, even inside a caller's jit
             return jax.tree.map(lambda x: np.moveaxis(np.asarray(x), 0, -1), mapped(numbers, rows))
 
     return run
 
 
-def _count(own: Any) -> int:
+def _count(own: PyTree) -> int:
     return next((leaf.shape[-1] for leaf in jax.tree.leaves(own)), 1)
 
 
-def _in_float64(array: Any) -> np.ndarray:
+def _in_float64(array: Numbers) -> np.ndarray:
     return np.asarray(array, float if array.dtype.kind == "f" else None, order="C")

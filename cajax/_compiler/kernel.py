@@ -3,10 +3,10 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from cajax._compiler.arrays import ALIGNMENT, Array, Buffer, Formula, Type
 from cajax._compiler.code import Code, Index, ravel
@@ -42,9 +42,9 @@ class Kernel:
 
     def __init__(
         self,
-        function: Callable[..., Any],
-        shared: Any,
-        lane: Any,
+        function: Callable[..., PyTree],
+        shared: PyTree,
+        lane: PyTree,
         unroll: bool = True,
         most_lanes: int = MOST_LANES,
         machine: Machine | None = None,
@@ -63,7 +63,9 @@ class Kernel:
         self.text = self._module(emitter)
         self._scratch_bytes, self._constants = emitter.memory.scratch_bytes, np.array(emitter.memory.constants)
 
-    def bind(self, shared: Any, lanes: Any, out: Any, interrupt: ctypes.c_bool) -> Callable[[np.ndarray], None]:
+    def bind(
+        self, shared: PyTree, lanes: PyTree, out: PyTree, interrupt: ctypes.c_bool
+    ) -> Callable[[np.ndarray], None]:
         """A function that computes some columns of the last axis of `lanes`, into the same columns of `out`.
 
         All leaves are contiguous NumPy arrays, which are read afresh at each call; those of `out` may be among those
@@ -91,7 +93,7 @@ class Kernel:
         return self._loaded[0]
 
     @functools.cached_property
-    def _loaded(self) -> tuple[Callable[..., None], Any]:
+    def _loaded(self) -> tuple[Callable[..., None], object]:
         address, owner = self.machine.load(self.text, "run")
         return _SIGNATURE(address), owner
 

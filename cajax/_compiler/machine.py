@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -65,7 +64,7 @@ class Machine:
         passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(2)))
         return target.emit_object(module)
 
-    def load(self, text: str, function: str) -> tuple[int, Any]:
+    def load(self, text: str, function: str) -> tuple[int, object]:
         """A function's address in this process, and what must be kept for it to stay there."""
         code = llvm.ObjectFileRef.from_data(self.assemble(text))
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target())

@@ -4,10 +4,11 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from cajax._base.types import Record
 from cajax._compiler.arrays import Type
 
 _serial = itertools.count()
@@ -34,7 +35,7 @@ class Node:
     inputs: tuple["Node", ...]
     shape: tuple[int, ...]
     dtype: np.dtype
-    params: dict[str, Any]
+    params: Record
     depth: int
     causes: Sequence["Node"] = ()
     varying: bool = False

@@ -15,14 +15,14 @@ from jax.extend import core
 from jax.extend.random import threefry_prng_impl as threefry
 from jaxtyping import Array
 
-from cajax._base.jaxprs import traced
+from cajax._base.jaxprs import Program, traced
 from cajax._compiler.nodes import UnsupportedError
 from cajax._numerics.gamma import gamma
 
 FEW = 32  # up to this many largest values, keeping them in order beats sorting
 
 
-def spelling(equation: core.JaxprEqn) -> Any:
+def spelling(equation: core.JaxprEqn) -> Program | None:
     """A closed jaxpr with the meaning of an equation; None if the compiler takes it as it is."""
     name = equation.primitive.name
     operands: Sequence[Any] = equation.invars
@@ -59,7 +59,7 @@ def _random_fold_in(keys: Array, data: Array) -> Array:
     return _keys(jnp.vectorize(threefry.fold_in, signature="(w),()->(w)")(jax.random.key_data(keys), data))
 
 
-def _random_seed(seeds: Array, **_: Any) -> Array:
+def _random_seed(seeds: Array, **_: object) -> Array:
     return _keys(jnp.vectorize(threefry.seed, signature="()->(w)")(seeds))
 
 
@@ -89,7 +89,7 @@ def _flipped_if_negative(bits: Array) -> Array:
     return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
 
 
-def _top_k(x: Array, *, k: int, axis: int = -1, **_: Any) -> tuple[Array, Array]:
+def _top_k(x: Array, *, k: int, axis: int = -1, **_: object) -> tuple[Array, Array]:
     """The values and the positions are found apart, so that only what is read gets computed."""
     rows = jnp.moveaxis(x, axis, 0)
     keys = _descending(rows)
@@ -115,7 +115,7 @@ def _cumlogsumexp(x: Array, *, axis: int, reverse: bool) -> Array:
     return lax.associative_scan(jnp.logaddexp, x, reverse, axis)
 
 
-_SPELLINGS: dict[str, Any] = {
+_SPELLINGS: dict[str, Callable[..., object]] = {
     "random_bits": _random_bits,
     "random_split": _random_split,
     "random_fold_in": _random_fold_in,

@@ -9,6 +9,7 @@ import struct
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 if TYPE_CHECKING:
     from cajax._compiler.code import Code
@@ -84,7 +85,7 @@ class Value:
         cast = f"{'sext' if new > old else 'trunc'} {before} {self.name} to {after}"
         return f"{after} {self.name if old == new else self.code.pure(cast, BOOL, self.varying).name}"
 
-    def astype(self, dtype: Any) -> "Value":
+    def astype(self, dtype: DTypeLike) -> "Value":
         dtype = np.dtype(dtype)
         if dtype == self.dtype:
             return self
@@ -106,7 +107,7 @@ class Value:
             return self._cast("sext" if signed else "zext", dtype)
         return self.view(dtype) if dtype.itemsize == self.dtype.itemsize else self._cast("trunc", dtype)
 
-    def view(self, dtype: Any) -> "Value":
+    def view(self, dtype: DTypeLike) -> "Value":
         """The same bits as another type of the same size."""
         dtype = np.dtype(dtype)
         if self.is_float == (dtype.kind == "f"):
@@ -288,5 +289,5 @@ def _unless_nan(x: Value, result: Value) -> Value:
     never_nan = not x.is_float or (x.literal is not None and not np.isnan(x.literal))
     if never_nan:
         return result
-    all_ones: Any = np.array(-1, f"int{8 * x.dtype.itemsize}").view(x.dtype)[()]  # selecting this NaN is an or
+    all_ones = np.dtype(f"int{8 * x.dtype.itemsize}").type(-1).view(x.dtype)  # selecting this NaN is an or
     return where(x.ne(x), all_ones, result)

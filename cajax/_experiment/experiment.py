@@ -5,20 +5,23 @@ A command that asks or tells is over in about a second, so only the methods that
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from cajax._base.checks import InputError, integer, note, number
+from cajax._base.checks import integer
+from cajax._base.errors import InputError, note
+from cajax._base.types import ArrayInput, FilePath, Record
 from cajax._experiment.design import Design
 from cajax._experiment.ledger import Ledger, Row
 from cajax._experiment.results import Result, reward_columns
 from cajax._experiment.status import Status
-from cajax._learning.rules import Recommended, Rule
-from cajax._learning.stops import GLR, Stop
+from cajax._learning.rules import Rule
+from cajax._learning.stops import Stop
+from cajax._learning.stops.base import DEFAULT_DELTA
+from cajax._learning.strategy import with_defaults
 from cajax._problem.instance import Instance
 from cajax._problem.problem import Problem
 
@@ -32,7 +35,14 @@ MOST_FAILURES = 20
 
 
 class Trial(NamedTuple):
-    """One pull to make. `cost` is what has been reserved for it."""
+    """One pull to make, as `Experiment.ask` hands it out.
+
+    Attributes:
+        number: it counts from 1, and names the trial when its result is told.
+        name: the arm's name.
+        arm: the arm's index.
+        cost: what has been reserved for it.
+    """
 
     number: int
     name: str
@@ -48,19 +58,23 @@ class Experiment:
         budget: no trial is handed out unless this covers it, with all that is spent and reserved.
         path: a new SQLite file. Without one, the experiment lasts as long as this object.
         delta: the error level of the defaults for `rule` and `stop`, which are `Recommended` and `GLR`.
+        rule: any sampling rule but an oracle. With a `path`, a class of your own has to be importable.
+        stop: any stopping rule that does not read the truth; likewise.
+        seed: it decides the rule's draws.
 
-    >>> test = Experiment(Problem("bounded", arms=2, names=["a", "b"], costs=[0.1, 0.5]), budget=100)
-    >>> test.run(lambda name: {"a": 0.2, "b": 0.9}[name]).answer
-    'b'
+    Examples:
+        >>> test = Experiment(Problem("bounded", arms=2, names=["a", "b"], costs=[0.1, 0.5]), budget=100)
+        >>> test.run(lambda name: {"a": 0.2, "b": 0.9}[name]).answer
+        'b'
     """
 
     def __init__(
         self,
         problem: Problem | Instance | Source,
         budget: float,
-        path: str | os.PathLike[str] | None = None,
+        path: FilePath | None = None,
         *,
-        delta: float = 0.01,
+        delta: float = DEFAULT_DELTA,
         rule: Rule | None = None,
         stop: Stop | None = None,
         seed: int = 0,
@@ -69,26 +83,28 @@ class Experiment:
 
         problem = problem.problem if isinstance(problem, Instance) else problem
         problem = problem if isinstance(problem, Problem) else load_problem(problem)
-        stop = GLR(delta) if stop is None else stop
-        rule = Recommended(getattr(stop, "delta", delta)) if rule is None else rule
-        definition = Design.define(problem, rule, stop, number("budget", budget, 0), seed)
-        self._design = Design(definition)
+        self._design, definition = Design(problem, *with_defaults(rule, stop, delta), budget, seed), {}
+        if path is not None:  # run what the file will hold, so that a part which cannot be read back is refused now
+            definition = self._design.definition()
+            self._design = Design.from_definition(definition)
+        self._design.check_stop()
         self._ledger = Ledger(path, create=True)
         with self._ledger.transaction():
-            self._ledger.create(definition, self._design.first_memory(), self._design.no_totals())
+            self._ledger.create(definition, problem.names, self._design.first_memory(), self._design.no_totals())
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: FilePath) -> Self:
         """The experiment in a file, where it was left."""
         self = cls.__new__(cls)
         self._ledger = Ledger(path, create=False)
         with self._ledger.transaction(writes=False):
             definition = self._ledger.definition()
-        self._design = Design(definition)
+        self._design = Design.from_definition(definition)
         return self
 
     @property
     def problem(self) -> Problem:
+        """The problem that it was started with."""
         return self._design.problem
 
     def ask(self, n: int = 1) -> list[Trial]:
@@ -101,15 +117,24 @@ class Experiment:
                 self._ledger.write(rows, totals, memory)
         return list(map(self._trial, rows))
 
-    def tell(self, trial: Trial | int, reward: Any, cost: float | None = None) -> bool:
-        """Record a result, at its actual cost if that differs. A repeat gives False, and a conflict is refused."""
+    def tell(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> bool:
+        """Record a result.
+
+        Args:
+            trial: a trial that was asked for, or its number.
+            reward: a number, or one for each objective.
+            cost: what it actually cost, if not its price.
+
+        Returns:
+            False if that same result was told before. One that conflicts is refused.
+        """
         if reward is None:
             raise InputError("reward is missing; for a trial that failed, use cancel")
-        return bool(self._record([Result(trial, reward, cost)]))  # type: ignore[arg-type]
+        return bool(self._record([Result(_number(trial), reward, cost)]))
 
     def cancel(self, trial: Trial | int, cost: float | None = None) -> bool:
         """Give up a trial. It is charged its price, unless `cost` says otherwise, and is no evidence."""
-        return bool(self._record([Result(trial, None, cost)]))  # type: ignore[arg-type]
+        return bool(self._record([Result(_number(trial), None, cost)]))
 
     def tell_table(self, results: Source) -> int:
         """Record all of a CSV file or DataFrame, or none of it; give the number of new results.
@@ -124,12 +149,18 @@ class Experiment:
             note(f"{blank} of the rows have no reward, so their trials stay as they were")
         return new
 
-    def run(self, measure: Callable[[str], Any], batch: int = 1) -> Status:
+    def run(self, measure: Callable[[str], ArrayInput | Record | None], batch: int = 1) -> Status:
         """Call `measure(name)` for each trial until no more can be asked for.
 
-        It returns the reward, or a dictionary with `reward` and `cost`; a reward of None cancels the trial.
         If it raises, that trial is cancelled and charged, and the rest of its batch is cancelled for nothing.
         An arm that fails 20 times running ends the run with an error, rather than take the whole budget.
+
+        Args:
+            measure: it gives the reward, or a dictionary with `reward` and `cost`. A reward of None cancels the trial.
+            batch: the trials to ask for at a time.
+
+        Returns:
+            The status at the end.
         """
         failures: Counter[str] = Counter()
         while trials := self.ask(batch):
@@ -157,6 +188,7 @@ class Experiment:
             return list(map(self._trial, self._ledger.rows("status = 'pending'")))
 
     def status(self) -> Status:
+        """The verdict, the answer so far, and the accounts."""
         with self._ledger.transaction(writes=False):
             totals, memory = self._ledger.totals(), self._ledger.memory()
         return self._design.status(totals, memory)
@@ -169,10 +201,11 @@ class Experiment:
             rows = self._ledger.rows()
         columns = reward_columns(self.problem)
         blank, names = [np.nan] * len(columns), self.problem.names
-        cells = [(t, names[a], s, *(blank if r is None else np.atleast_1d(r)), c) for t, a, s, r, c in rows]
+        cells = [(t, names[a], s, *(blank if r is None else np.array(r, ndmin=1)), c) for t, a, s, r, c in rows]
         return pd.DataFrame(cells, columns=["trial", "name", "status", *columns, "cost"])
 
     def close(self) -> None:
+        """Close the file, as leaving a `with` block does. Everything is on disk already."""
         self._ledger.close()
 
     def __enter__(self) -> Self:
@@ -192,16 +225,16 @@ class Experiment:
             settled: dict[int, Row] = {}
             for result in results:
                 row = settled.get(result.trial) or next(iter(self._ledger.rows("trial = ?", result.trial)), None)
+                if row is None:
+                    raise InputError(f"trial {result.trial} was never asked for; nothing was recorded")
                 if self._is_news(row, result):
-                    settled[result.trial] = self._design.settle(totals, row, result)  # type: ignore[arg-type]
+                    settled[result.trial] = self._design.settle(totals, row, result)
             if settled:
                 self._design.judge(totals, memory, before)
                 self._ledger.write(settled.values(), totals, memory)
         return len(settled)
 
-    def _is_news(self, row: Row | None, result: Result) -> bool:
-        if row is None:
-            raise InputError(f"trial {result.trial} was never asked for; nothing was recorded")
+    def _is_news(self, row: Row, result: Result) -> bool:
         name = self.problem.names[row.arm]
         if result.name is not None and result.name.split() != name.split():
             raise InputError(f"trial {row.trial} is of {name!r}, not of {result.name!r}; nothing was recorded")
@@ -209,3 +242,7 @@ class Experiment:
             old = "was cancelled" if row.reward is None else f"already has the reward {row.reward}"
             raise InputError(f"trial {row.trial} {old}, at a cost of {row.cost}, which conflicts; nothing was recorded")
         return row.status == "pending"
+
+
+def _number(trial: Trial | int) -> int:
+    return trial.number if isinstance(trial, Trial) else trial

@@ -7,12 +7,13 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cajax._base.checks import InputError
+from cajax._base.errors import InputError
+from cajax._base.types import ArrayInput, FilePath, Record
 
 FORMAT = 1
 APPLICATION = int.from_bytes(b"cajx")
@@ -60,14 +61,14 @@ class Row(NamedTuple):
     trial: int
     arm: int
     status: str
-    reward: Any
+    reward: ArrayInput | None
     cost: float
 
 
 class Ledger:
     """Everything but `close` is for use inside `transaction`."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, create: bool) -> None:
+    def __init__(self, path: FilePath | None, create: bool) -> None:
         self.title, self._lock = "the experiment" if path is None else str(path), threading.RLock()
         if path is not None and not create and not os.path.isfile(path):
             raise InputError(f"there is no experiment at {path}; start one with cajax experiment new")
@@ -82,37 +83,37 @@ class Ledger:
             self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield
 
-    def create(self, definition: dict[str, Any], memory: dict[str, Any], totals: Totals) -> None:
+    def create(self, definition: Record, names: Iterable[str], memory: Record, totals: Totals) -> None:
         if self._one("SELECT count(*) FROM sqlite_master"):
             raise InputError(f"{self.title} already holds data; open it, or choose another file")
         for statement in _SCHEMA:
             self._db.execute(statement)
         self._db.execute("INSERT INTO experiment VALUES (?, ?)", (json.dumps(definition), json.dumps(memory)))
-        arms = [(arm, name, totals.to_text()) for arm, name in enumerate(definition["problem"]["names"])]
+        arms = [(arm, name, totals.to_text()) for arm, name in enumerate(names)]
         self._db.executemany("INSERT INTO arms VALUES (?, ?, ?)", arms)
 
-    def definition(self) -> dict[str, Any]:
+    def definition(self) -> Record:
         if self._one("PRAGMA application_id") != APPLICATION:
             raise InputError(f"{self.title} is not a cajax experiment")
         if (version := self._one("PRAGMA user_version")) > FORMAT:
             raise InputError(f"{self.title} has format {version}, newer than this cajax reads; upgrade cajax")
         return json.loads(self._one("SELECT definition FROM experiment"))
 
-    def memory(self) -> dict[str, Any]:
+    def memory(self) -> Record:
         return json.loads(self._one("SELECT memory FROM experiment"))
 
     def totals(self) -> list[Totals]:
         return [Totals.from_text(text) for (text,) in self._db.execute("SELECT totals FROM arms ORDER BY arm")]
 
-    def rows(self, where: str = "1", *values: Any) -> list[Row]:
+    def rows(self, where: str = "1", *values: object) -> list[Row]:
         found = self._db.execute(f"SELECT * FROM trials WHERE {where} ORDER BY trial", values)
-        return [row._replace(reward=row.reward and json.loads(row.reward)) for row in map(Row._make, found)]
+        return [Row(trial, arm, status, text and json.loads(text), cost) for trial, arm, status, text, cost in found]
 
-    def write(self, rows: Iterable[Row], totals: list[Totals], memory: dict[str, Any]) -> None:
+    def write(self, rows: Collection[Row], totals: list[Totals], memory: Record) -> None:
         """Store new or changed trials, the totals of their arms, and the learner's memory."""
-        stored = [row._replace(reward=None if row.reward is None else json.dumps(row.reward)) for row in rows]
+        stored = [(*row[:3], None if row.reward is None else json.dumps(row.reward), row.cost) for row in rows]
         self._db.executemany("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", stored)
-        changed = [(totals[arm].to_text(), arm) for arm in {row.arm for row in stored}]
+        changed = [(totals[arm].to_text(), arm) for arm in {row.arm for row in rows}]
         self._db.executemany("UPDATE arms SET totals = ? WHERE arm = ?", changed)
         self._db.execute("UPDATE experiment SET memory = ?", (json.dumps(memory),))
 

@@ -1,10 +1,8 @@
 """Results reported as a table."""
 
-from typing import Any
-
 import numpy as np
 
-from cajax._base.checks import InputError
+from cajax._base.errors import InputError
 from cajax._experiment.results import Result, reward_columns
 from cajax._files.sheets import Source, read_sheet
 from cajax._problem.problem import Problem
@@ -18,8 +16,8 @@ def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:
     for heading in ("trial", *reward_columns(problem)):
         if sheet.find(heading) is None:
             raise InputError(f"{sheet.title} has no column {heading!r}, only: {', '.join(sheet.cells):.400}")
-    columns: Any = map(sheet.find, ("trial", "cost", "name", "status", *reward_columns(problem)))
-    trial, cost, name, status, *rewards = columns
+    trial, *rewards = (str(sheet.find(heading)) for heading in ("trial", *reward_columns(problem)))
+    cost, name, status = map(sheet.find, ("cost", "name", "status"))
     failed = sheet.cells[rewards[0]].str.lower().isin(FAILURES)
     sheet.cells.loc[failed, rewards] = ""
     if status:
@@ -31,7 +29,7 @@ def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:
     costs = sheet.numbers(cost) if cost else trials * np.nan
     sheet.raise_complaints()
     names = sheet.names(name) if name else [None] * len(trials)
-    vector, results = problem.model.variances.ndim == 2, []
+    vector, results = bool(problem.model.reward_shape), []
     for number_, row, price, arm, cancelled in zip(trials, values, costs, names, failed, strict=True):
         if cancelled or not np.isnan(row).all():
             reward = None if cancelled else row if vector else row[0]

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
+from cajax._base.types import NamedAnswer, Record
 from cajax._base.writing import amount
 from cajax._problem.queries import in_words
 
@@ -20,21 +21,31 @@ class Status:
     Attributes:
         verdict: "running"; "decided", which is final; or "inconclusive", once the budget cannot buy the next trial.
         answer: a name, a list of names or a boolean; None before any result. Only a decided one has a guarantee.
+        stop: the stopping rule's name.
+        delta: its error level, if it has one.
+        decided_by: the name of the stopping rule that decided, or of the sampling rule that ended its own run.
+        proven: whether it is decided, and by a test that is proven to err at most `delta` of the time.
         contenders: the arms whose place in the answer is still in doubt.
-        evidence, threshold: the GLR statistic, and what it has to pass.
+        evidence: the GLR statistic.
+        threshold: what it has to pass, if the stopping rule has a threshold.
+        budget: the cap.
+        spent: on the trials that are done or cancelled.
+        reserved: for those that are pending.
     """
 
     verdict: str
-    answer: Any
+    answer: NamedAnswer | None
     stop: str
     delta: float | None
+    decided_by: str | None
+    proven: bool
     contenders: list[str]
     evidence: float
     threshold: float | None
     budget: float
     spent: float
     reserved: float
-    _arms: list[dict[str, Any]]
+    _arms: list[Record]
 
     @functools.cached_property
     def arms(self) -> "pd.DataFrame":
@@ -44,14 +55,18 @@ class Status:
         table = pd.DataFrame(self._arms).set_index("name")
         return table.astype(dict.fromkeys(table.filter(like="mean"), float))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Record:
+        """The fields as JSON data."""
         return {name.lstrip("_"): value for name, value in dataclasses.asdict(self).items()}
 
     def __repr__(self) -> str:
         words = in_words(self.answer)
         if self.verdict == "decided":
-            proof = "" if self.stop == "glr" else ", by an unproven threshold"
-            lines = [f"decided at delta {self.delta:g}{proof}", f"answer: {words}"]
+            if self.delta is None or self.decided_by != self.stop:
+                heading = f"decided by {self.decided_by}, with no guarantee"
+            else:
+                heading = f"decided at delta {self.delta:g}" + ", by an unproven threshold" * (not self.proven)
+            lines = [heading, f"answer: {words}"]
         else:
             lines = [self.verdict, f"answer so far, with no guarantee: {words}"]
             lines.append(f"in contention: {', '.join(self.contenders)}")

@@ -3,11 +3,12 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from cajax._base.checks import InputError, blaming, choice
+from cajax._base.checks import choice
+from cajax._base.errors import InputError, blaming
+from cajax._base.types import FilePath, Record
 from cajax._files.problems import parse_instance, parse_problem
 from cajax._files.sheets import Source
 from cajax._files.tables import read_table
@@ -19,31 +20,47 @@ from cajax.instances import BY_NAME
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 
 
-def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_toml(path: FilePath) -> Record:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
-def load_instance(source: Source, **options: Any) -> Instance:
-    """The instance in a TOML problem file, a CSV file or a DataFrame, or the built-in one of that name.
+def load_instance(source: Source, **options: object) -> Instance:
+    """Read a problem and its truth.
 
-    `options` say how to read a table; docs/problems.md lists them.
+    Args:
+        source: a TOML problem file, a CSV file, a DataFrame, or a built-in name such as "paper-hard".
+        **options: how to read a table; see [Tables](../problems.md#tables).
+
+    Returns:
+        The instance, checked.
+
+    Raises:
+        InputError: with every fault of a table, by row.
     """
     table = _read(source, True, options)
     with blaming(_title(source)):
         return table if isinstance(table, Instance) else parse_instance(table)
 
 
-def load_problem(source: Source, **options: Any) -> Problem:
-    """As `load_instance`, for a real experiment: means are not needed, and not used."""
+def load_problem(source: Source, **options: object) -> Problem:
+    """Read a problem for a real experiment: means are not needed, and not used.
+
+    Args:
+        source: as for `load_instance`.
+        **options: likewise.
+
+    Returns:
+        The problem, checked.
+    """
     table = _read(source, False, options)
     with blaming(_title(source)):
         return table.problem if isinstance(table, Instance) else parse_problem(table)
 
 
-def _read(source: Source, needs_means: bool, options: dict[str, Any]) -> dict[str, Any] | Instance:
+def _read(source: Source, needs_means: bool, options: Record) -> Record | Instance:
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise InputError(f"a problem must be a file's path, a DataFrame or a built-in name, got {source!r:.60}")
     if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in TABLE_SUFFIXES:
@@ -57,5 +74,5 @@ def _read(source: Source, needs_means: bool, options: dict[str, Any]) -> dict[st
     return choice("problem (neither a file nor a built-in name)", source, BY_NAME)()
 
 
-def _title(source: Source) -> Any:
+def _title(source: Source) -> object:
     return "the table" if isinstance(source, pd.DataFrame) else source

@@ -1,24 +1,27 @@
 """Problems to and from plain data, with the keys of a problem file."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from cajax._base.checks import InputError, known_keys
+import jax
+import numpy as np
+
+from cajax._base.checks import known_keys
+from cajax._base.errors import InputError
+from cajax._base.types import Record
 from cajax._files.parts import configure, table_of
 from cajax._problem.families import FAMILIES
 from cajax._problem.instance import Instance, make_instance, shape_of
-from cajax._problem.models.links import LINKS
-from cajax._problem.models.unknown_variance import UnknownVariance
-from cajax._problem.problem import Problem
+from cajax._problem.problem import Problem, priced
 from cajax._problem.queries import QUERIES
 
+MOST_RECORDED = 100_000  # numbers of an instance that is kept with its results
 PROBLEM_KEYS = (
     *("family", "means", "variances", "estimate_variances", "costs", "names", "query"),
     *("features", "theta", "link", "ridge", "items", "item_names"),
 )
 
 
-def _arguments(table: Mapping[str, Any], *extra: str) -> dict[str, Any]:
+def _arguments(table: Record, *extra: str) -> Record:
     known_keys("key", table, (*PROBLEM_KEYS, *extra))
     if "family" not in table:
         raise InputError("family is missing")
@@ -27,11 +30,11 @@ def _arguments(table: Mapping[str, Any], *extra: str) -> dict[str, Any]:
     return {**table, "family": family, "query": configure("query", QUERIES, table.get("query", "best-arm"))}
 
 
-def parse_instance(table: Mapping[str, Any]) -> Instance:
+def parse_instance(table: Record) -> Instance:
     return make_instance(**_arguments(table))
 
 
-def parse_problem(table: Mapping[str, Any]) -> Problem:
+def parse_problem(table: Record) -> Problem:
     """The problem alone: the truth may be left out, if `arms`, `names` or `features` gives the size."""
     arguments = _arguments(table, "arms", "objectives")
     means, _ = arguments.pop("means", None), arguments.pop("theta", None)
@@ -42,19 +45,24 @@ def parse_problem(table: Mapping[str, Any]) -> Problem:
     return Problem(**arguments)
 
 
-def problem_table(problem: Problem) -> dict[str, Any]:
+def problem_table(problem: Problem) -> Record:
     """What `parse_problem` builds this problem from, as JSON data."""
-    model: Any = problem.model
-    if problem.price_function is not None:
-        raise InputError("costs must be numbers here, not a function; tell each trial's actual cost instead")
-    table: dict[str, Any] = {"family": table_of(model.family, FAMILIES), "query": table_of(problem.query, QUERIES)}
-    table |= {"names": list(problem.names), "costs": problem.prices.tolist()}
-    if isinstance(model, UnknownVariance):
-        table["estimate_variances"] = True
-    elif model.family.name == "gaussian":
-        table["variances"] = (model.variances[0] if model.variances.ndim == 2 else model.variances).tolist()
-    if not hasattr(model, "features"):
-        return table | ({"objectives": model.variances.shape[1]} if model.variances.ndim == 2 else {})
-    table |= {"features": model.features.tolist(), "ridge": model.ridge}
-    table["link"] = LINKS.get(type(model.family), ["identity"])[0]
-    return table | ({} if model.items is None else {"items": model.items.tolist(), "item_names": problem.item_names})
+    model = problem.model
+    table = {"family": table_of(model.family, FAMILIES), "query": table_of(problem.query, QUERIES)}
+    names = {"names": list(problem.names)} | ({"item_names": list(problem.item_names)} if model.has_items else {})
+    return table | names | {"costs": np.asarray(problem.prices).tolist()} | model.arguments()
+
+
+def instance_table(instance: Instance) -> Record | None:
+    """What `parse_instance` builds this instance from, at its true costs; None if it is large or cannot be written."""
+    problem = instance.problem
+    if sum(np.size(leaf) for leaf in jax.tree.leaves(instance)) > MOST_RECORDED:
+        return None
+    try:
+        table = problem_table(priced(problem, instance.truth.costs))
+    except InputError:
+        return None
+    table.pop("objectives", None)  # the means show it
+    if table.get("estimate_variances"):
+        table["variances"] = problem.model.variances.tolist()
+    return table | {"theta" if problem.model.structured else "means": instance.theta.tolist()}

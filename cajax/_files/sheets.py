@@ -3,20 +3,20 @@
 import dataclasses
 import functools
 import io
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from cajax._base.checks import InputError
+from cajax._base.errors import InputError
+from cajax._base.types import FilePath, Record
 from cajax._base.writing import FORMULA
 from cajax._files.text import read_text
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = FilePath | pd.DataFrame
 
 MAX_COLUMNS = 1000
 MAX_CELLS = 20_000_000
@@ -28,7 +28,7 @@ _POINT = r"[+-]?(\d*\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d+)([eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})"
 
 
-def key(heading: Any) -> str:
+def key(heading: object) -> str:
     """A heading, whatever its letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", str(heading).strip().lower())
 
@@ -131,11 +131,11 @@ def _sheet(title: str, cells: pd.DataFrame) -> Sheet:
     return Sheet(title, cells)
 
 
-def _as_text(cell: Any) -> str:
+def _as_text(cell: object) -> str:
     return "" if pd.isna(cell) is True else str(int(cell) if isinstance(cell, bool | np.bool_) else cell).strip()
 
 
-def _grid(path: Any) -> pd.DataFrame:
+def _grid(path: FilePath) -> pd.DataFrame:
     text = re.sub(r"(?m)^```\w*$", "", read_text(path)).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a page
     lines = text.split("\n")
     # The separator is on every line of the table; a decimal comma is not in the header.
@@ -145,7 +145,7 @@ def _grid(path: Any) -> pd.DataFrame:
         raise InputError(f"{path} has no columns: separate them with commas, semicolons or tabs")
     if width > MAX_COLUMNS or width * len(lines) > MAX_CELLS:
         raise InputError(f"{path} is past the limits of {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells")
-    options: dict[str, Any] = {"na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+    options: Record = {"na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
     try:
         grid = pd.read_csv(io.StringIO(text), sep=separator, names=range(width), dtype=object, **options)
     except pd.errors.ParserError as error:

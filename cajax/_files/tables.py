@@ -3,15 +3,17 @@
 import dataclasses
 import re
 import shlex
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cajax._base.checks import InputError, choice, known_keys, note, number
+from cajax._base.checks import choice, known_keys, number
+from cajax._base.errors import InputError, note
+from cajax._base.types import Record
 from cajax._files.sheets import Sheet, Source, key, read_sheet
 from cajax._problem.families import Bounded, Family, Gaussian
 from cajax._problem.models.build import family_of
+from cajax._problem.queries import Query
 
 # Only for suggesting options: no column is used on a guess.
 _LOOKALIKES = {
@@ -27,8 +29,8 @@ _SUMMARIES = ["total", "totals", "grand_total", "subtotal", "sum", "average", "m
 class TableOptions:
     """How to read a table. docs/problems.md explains each."""
 
-    family: Any = None
-    query: Any = "best-arm"
+    family: str | Family | None = None
+    query: str | Record | Query = "best-arm"
     name_column: str | None = None
     mean_column: str | None = None
     reward_column: str | None = None
@@ -42,7 +44,7 @@ class TableOptions:
     repeats: str | None = None
 
 
-def read_table(source: Source, needs_means: bool, given: dict[str, Any]) -> dict[str, Any]:
+def read_table(source: Source, needs_means: bool, given: Record) -> Record:
     """The keys of the problem file that says the same. One error lists all that is wrong, and what to do."""
     known_keys("table option", given, [field.name for field in dataclasses.fields(TableOptions)])
     options = TableOptions(**given)
@@ -53,18 +55,18 @@ def read_table(source: Source, needs_means: bool, given: dict[str, Any]) -> dict
 class _Reader:
     def __init__(self, sheet: Sheet, options: TableOptions, needs_means: bool) -> None:
         self.sheet, self.options, self.needs_means = sheet, options, needs_means
-        self.fixes: dict[str, Any] = {}
+        self.fixes: dict[str, str | bool] = {}
         self.notes: list[str] = []
         self.taken: set[str | None] = set()
-        self.name = self._column("name", True)
+        self.name = self._required("name")
         self.reward = None if options.mean_column else self._column("reward", False)
-        self.cost = self._column("cost", True)
+        self.cost = self._required("cost")
         value = self.reward if options.reward_column else self._column("mean", needs_means and not self.reward)
         self.reward = None if value not in (None, self.reward) else self.reward
-        self.value: Any = value or self.reward
+        self.value = value or self.reward
         self.variance = self._column("variance", False)
 
-    def problem(self) -> dict[str, Any]:
+    def problem(self) -> Record:
         costs = self._costs()  # first, since it may leave rows out
         rows = self._without_repeats(pd.DataFrame({"name": self._names(), "cost": costs, "value": self._values()}))
         family = self._family(rows["value"].dropna())
@@ -77,7 +79,10 @@ class _Reader:
         table = {"family": family, "query": self.options.query, "names": list(arms.index), "costs": arms["cost"].values}
         return table | noise | ({"means": arms["value"].to_numpy()} if self.needs_means else {})
 
-    def _column(self, role: str, required: bool) -> Any:
+    def _required(self, role: str) -> str:
+        return str(self._column(role, True))
+
+    def _column(self, role: str, required: bool) -> str | None:
         asked, sheet = getattr(self.options, f"{role}_column"), self.sheet
         found, headings = sheet.find(asked or role), ", ".join(sheet.cells)
         if found is None and (asked or required):
@@ -95,7 +100,7 @@ class _Reader:
         patterns = _LOOKALIKES[role].split("|") if role != "count" else [_LOOKALIKES[role]]
         return next((c for pattern in patterns for c in fitting if re.search(pattern, key(c))), None)
 
-    def _suggest(self, complaint: str, option: str, value: Any) -> None:
+    def _suggest(self, complaint: str, option: str, value: str | bool) -> None:
         self.sheet.complaints.setdefault(complaint, [])
         self.fixes[option] = value
 
@@ -133,7 +138,7 @@ class _Reader:
         costs = costs[sheet.cells.index] / self._pulls_paid_for()
         return costs if unpriced in (None, "skip") else costs.mask(free, number('unpriced, or "skip",', unpriced, 0))
 
-    def _pulls_paid_for(self) -> Any:
+    def _pulls_paid_for(self) -> pd.Series | float:
         per = self.options.cost_per
         if per is None and self.fixes and "total" in key(self.cost) and (count := self._lookalike("count")):
             self._suggest(f"{self.cost} looks like the price of {count} pulls, not of one", "cost_per", count)
@@ -145,7 +150,7 @@ class _Reader:
         self.sheet.complain(~(pulls > 0), f"{column} must be a positive number", self.name)
         return pulls.where(pulls > 0)
 
-    def _values(self) -> Any:
+    def _values(self) -> pd.Series | float:
         if self.value is None:
             return np.nan
         sheet, values = self.sheet, self.sheet.rewards(self.value)
@@ -195,17 +200,17 @@ class _Reader:
         complaint = f"{self.value} must be {suits} for {family.name} rewards; {advice}"
         if scalable and (values > 1).mean() > 0.5:
             self._suggest(f"{complaint} (it goes up to {values.max():g}, in row {values.idxmax()})", "percent", True)
-        elif len(values):
+        elif len(values) and self.value:
             self.sheet.complain(~pd.Series(sound, values.index), complaint, self.value)
         return family
 
-    def _noise(self, rows: pd.DataFrame, family: Family) -> dict[str, Any]:
+    def _noise(self, rows: pd.DataFrame, family: Family) -> Record:
         options, scale = self.options, 100.0**2 if self.options.percent else 1.0
         if self.variance and options.variance is not None:
             raise InputError(f"{self.sheet.title} has a column of variances, so leave --variance out")
         if options.percent and not self.needs_means and isinstance(family, Gaussian):
             raise InputError("--percent would not scale the gaussian rewards that are told later; leave it out")
-        noise: dict[str, Any] = {"estimate_variances": options.estimate_variances}
+        noise: Record = {"estimate_variances": options.estimate_variances}
         if self.variance:
             variances = self.sheet.parse(self.variance)[rows.index]
             self.sheet.complain(~(variances > 0), f"{self.variance} must be a positive number", self.name)
@@ -225,5 +230,5 @@ class _Reader:
         return {"estimate_variances": True, "variances": by_arm.var().to_numpy()}
 
 
-def _flag(option: str, value: Any) -> str:
-    return f"--{option.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(value)}")
+def _flag(option: str, value: str | bool) -> str:
+    return f"--{option.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}")

@@ -1,14 +1,14 @@
 """Reading a file's text."""
 
-import os
 from pathlib import Path
 
-from cajax._base.checks import InputError
+from cajax._base.errors import InputError
+from cajax._base.types import FilePath
 
 MAX_BYTES = 50_000_000
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
+def read_text(path: FilePath) -> str:
     try:
         if Path(path).stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")

@@ -1,21 +1,20 @@
 """Linear algebra at full precision: a GPU's default float32 product would erase small gaps."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from cajax._base.types import Index
+from cajax._base.types import Index, Numbers
 from cajax._numerics.select import one_hot, positions
 
 UNROLL_LIMIT = 10
 BLOCK, BLOCK_LIMIT = 32, 128  # past the limit, matrix products beat a pass over the matrix for each row
 
 
-def dot(left: Any, right: Any) -> Array:
+def dot(left: Numbers, right: Numbers) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
@@ -29,7 +28,7 @@ def inverse(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
     if size > BLOCK_LIMIT:
         return _inverse_by_blocks(matrix)
 
-    def sweep(matrix: Array, k: Any) -> tuple[Array, None]:
+    def sweep(matrix: Array, k: Index | int) -> tuple[Array, None]:
         """The symmetric sweep operator, which ends at minus the inverse."""
         here = one_hot(jnp.int32(k), size)
         column = jnp.where(here, -1, matrix[k])
@@ -57,6 +56,6 @@ def _inverse_by_blocks(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
 
 
 @inverse.defjvp
-def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     result = inverse(*primals)
     return result, -dot(dot(result, tangents[0]), result)

@@ -1,12 +1,12 @@
 """The nearest point of an intersection of half-spaces."""
 
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from cajax._base.types import Scalar
+from cajax._base.types import Index, Scalar
 from cajax._numerics.linalg import dot, inverse
 from cajax._numerics.select import positions
 
@@ -40,30 +40,45 @@ def _solve(binding: Bool[Array, " n"], rows: Rows, moves: Rows, target: PerRow) 
     return dot(dot(inverse(gram), dot(packing, target)), packing)
 
 
+class _ActiveSet(NamedTuple):
+    steps: Index
+    multipliers: PerRow
+    binding: Bool[Array, " n"]
+    entering: Bool[Array, " n"]  # the row that is on its way in, if any
+    verdict: Scalar  # NaN while the search goes on
+
+
 def _binding(slacks: PerRow, rows: Rows, moves: Rows) -> tuple[Bool[Array, " n"], Scalar]:
     """The dual active-set method of Goldfarb and Idnani (1983): which rows bind; and 0, inf or NaN."""
     small, every = jnp.finfo(rows.dtype).eps ** 0.7, positions(len(slacks))
 
-    def step(carry: Any) -> Any:
-        steps, multipliers, binding, entering, _ = carry
-        left = jnp.where(binding, -jnp.inf, slacks - dot(rows, dot(multipliers, moves)))
-        entering = jnp.where(entering.any(), entering, every == jnp.argmax(left))
-        need = jnp.where(entering, left, 0).sum()
+    def step(state: _ActiveSet) -> _ActiveSet:
+        steps, multipliers, binding, entering, _ = state
+        # The most violated row enters, unless one is still on its way in.
+        violations = jnp.where(binding, -jnp.inf, slacks - dot(rows, dot(multipliers, moves)))
+        entering = jnp.where(entering.any(), entering, every == jnp.argmax(violations))
+        violation = jnp.where(entering, violations, 0).sum()
+        done = violation <= small**0.7 * jnp.maximum(slacks.max(), 0)
+
+        # As its multiplier rises, the binding rows' multipliers fall by `trade`, so that they stay tight.
         column = dot(rows, dot(entering.astype(rows.dtype), moves))
         trade = _solve(binding, rows, moves, column)
         variance = jnp.where(entering, column, 0).sum()
-        free = variance - (trade * column).sum()
-        full = jnp.where((free > small * variance) & (binding.sum() < rows.shape[1]), need / free, jnp.inf)
-        limits = jnp.where(binding & (trade > small * jnp.abs(trade).max()), multipliers / trade, jnp.inf)
-        length, done = jnp.minimum(full, limits.min()), need <= small**0.7 * jnp.maximum(slacks.max(), 0)
-        arrives = full <= length
-        after = jnp.where(arrives, binding | entering, binding & (every != jnp.argmin(limits)))
+        unexplained = variance - (trade * column).sum()
+
+        # It rises until the row is met, or until another's multiplier reaches zero and that row leaves.
+        independent = (unexplained > small * variance) & (binding.sum() < rows.shape[1])
+        to_meet = jnp.where(independent, violation / unexplained, jnp.inf)
+        to_leave = jnp.where(binding & (trade > small * jnp.abs(trade).max()), multipliers / trade, jnp.inf)
+        length = jnp.minimum(to_meet, to_leave.min())
+        arrives = to_meet <= length
+        after = jnp.where(arrives, binding | entering, binding & (every != jnp.argmin(to_leave)))
+
         verdict = jnp.where(done, 0, jnp.where(length == jnp.inf, jnp.inf, jnp.nan)).astype(rows.dtype)
         binding = jnp.where(jnp.isnan(verdict), after, binding)
-        return steps + 1, multipliers + length * (entering - trade), binding, entering & ~arrives, verdict
+        return _ActiveSet(steps + 1, multipliers + length * (entering - trade), binding, entering & ~arrives, verdict)
 
-    nothing = jnp.zeros(len(slacks), bool)
-    start = jnp.int32(0), jnp.zeros_like(slacks), nothing, nothing, jnp.full((), jnp.nan, rows.dtype)
-    most = 20 + 10 * min(rows.shape)
-    _, _, binding, _, verdict = lax.while_loop(lambda carry: jnp.isnan(carry[-1]) & (carry[0] < most), step, start)
-    return binding, verdict
+    nothing, most_steps = jnp.zeros(len(slacks), bool), 20 + 10 * min(rows.shape)
+    start = _ActiveSet(jnp.int32(0), jnp.zeros_like(slacks), nothing, nothing, jnp.full((), jnp.nan, rows.dtype))
+    end = lax.while_loop(lambda state: jnp.isnan(state.verdict) & (state.steps < most_steps), step, start)
+    return end.binding, end.verdict

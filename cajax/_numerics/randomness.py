@@ -1,7 +1,6 @@
 """Counter-based randomness: a draw depends on the seed, the replicate, the round and its purpose alone."""
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,51 +10,70 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from cajax._base.threefry import threefry
-from cajax._base.types import Index
+from cajax._base.types import Index, Shape
 
 _FORKS = 64
+_LARGEST_PRIME_IN_64_BITS = 2**64 - 59
 _traced_threefry = jax.jit(threefry)  # once for each shape, since it has over a hundred steps
 
 
 def replicate_keys(seed: int, replicates: np.ndarray) -> np.ndarray:
-    """The two key words of each replicate, shape (2, replicates)."""
+    """The data of each replicate's Threefry key, shape (2, replicates)."""
     high, low = (np.full(len(replicates), word, np.uint32) for word in divmod(seed, 2**32))
     return np.stack(threefry(high, low, np.zeros_like(low), replicates.astype(np.uint32)))
 
 
 class Dice(eqx.Module):
-    """The randomness of one replicate in one round.
+    """The randomness of one replicate in one round, as rules, families and models are handed it.
 
-    Like a JAX key, it repeats itself: use `fork(i)` for each further draw that must be independent.
+    A draw is a hash of the key, the round and the purpose. So like a JAX key, dice repeat themselves: use `fork` for
+    each further draw that must be independent.
+
+    Attributes:
+        key_data: the replicate's Threefry key.
+        round: the round, which in a simulation is the number of pulls so far.
+        purpose: which fork this is.
+
+    Examples:
+        >>> dice = Dice.of(jax.random.key(0))
+        >>> bool(dice.uniform() == dice.uniform()), bool(dice.uniform() == dice.fork(0).uniform())
+        (True, False)
     """
 
-    words: UInt32[Array, " 2"]
+    key_data: UInt32[Array, " 2"]
     round: Index
     purpose: int = eqx.field(static=True, default=0)
 
+    @classmethod
+    def of(cls, key: PRNGKeyArray) -> "Dice":
+        """Dice from a JAX key of any kind."""
+        return cls(jax.random.bits(key, (2,), jnp.uint32), jnp.int32(0))
+
     def fork(self, i: int) -> "Dice":
-        """Independent dice, for i from 0 to 62."""
+        """Independent dice, for `i` from 0 to 62. Forks may nest to any depth."""
         if not 0 <= i < _FORKS - 1:
             raise ValueError(f"fork takes 0 to {_FORKS - 2}, got {i}")
-        return Dice(self.words, self.round, self.purpose * _FORKS + i + 1)
+        return Dice(self.key_data, self.round, self.purpose * _FORKS + i + 1)
 
     def later(self, rounds: Index) -> "Dice":
         """The dice for the same purpose some rounds on, for the steps within a block."""
-        return Dice(self.words, self.round + rounds, self.purpose)
+        return Dice(self.key_data, self.round + rounds, self.purpose)
 
-    def bits(self, shape: tuple[int, ...] = ()) -> Array:
-        """Random 32-bit words."""
+    def bits(self, shape: Shape = ()) -> Array:
+        """Random 32-bit words. A single one serves as `luck`, to break ties."""
         entry = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
-        key1 = self.words[1] + np.uint32(self.purpose)
-        return _traced_threefry(self.words[0], key1, self.round.astype(jnp.uint32), entry)[0]
+        # Five forks fill a word. Deeper ones spill into the key's other word.
+        high, low = divmod(self.purpose % _LARGEST_PRIME_IN_64_BITS, 2**32)
+        key = self.key_data[0] + np.uint32(high), self.key_data[1] + np.uint32(low)
+        return _traced_threefry(*key, self.round.astype(jnp.uint32), entry)[0]
 
-    def uniform(self, shape: tuple[int, ...] = ()) -> Array:
+    def uniform(self, shape: Shape = ()) -> Array:
         """Uniform draws strictly between 0 and 1."""
         return _uniform(self.bits(shape), jnp.result_type(float))
 
-    def normal(self, shape: tuple[int, ...] = ()) -> Array:
-        """Standard normal draws; they have float32 resolution, so both precisions see the same noise."""
-        uniform = _uniform(self.bits(shape), jnp.float32)
+    def normal(self, shape: Shape = ()) -> Array:
+        """Standard normal draws. They have float32 resolution, so both precisions see the same noise."""
+        uniform = _uniform(self.bits(shape), np.dtype("float32"))
         return (math.sqrt(2) * lax.erf_inv(2 * uniform - 1)).astype(jnp.result_type(float))
 
     def key(self) -> PRNGKeyArray:
@@ -63,6 +81,6 @@ class Dice(eqx.Module):
         return jax.random.wrap_key_data(self.bits((2,)), impl="threefry2x32")
 
 
-def _uniform(bits: Array, dtype: Any) -> Array:
+def _uniform(bits: Array, dtype: np.dtype) -> Array:
     kept = min(31, jnp.finfo(dtype).nmant)
     return ((bits >> 32 - kept).astype(jnp.int32).astype(dtype) + 0.5) * 2.0**-kept

@@ -2,17 +2,27 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
+
+from cajax._base.types import Flag, Index
 
 MAX_STEPS = 80
 
 
-def _newton(function: Callable[..., Array], x: Array, given: Any) -> tuple[Array, Array]:
+class _Search(NamedTuple):
+    steps: Index
+    x: Array
+    low: Array
+    high: Array
+    moving: Flag
+
+
+def _newton(function: Callable[..., Array], x: Array, given: PyTree) -> tuple[Array, Array]:
     return jax.jvp(lambda x: function(x, given), (x,), (jnp.ones_like(x),))
 
 
@@ -22,7 +32,7 @@ def _tolerance(x: Array, width: Array) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def increasing_root(function: Callable[..., Array], low: Array, high: Array, guess: Any, given: Any) -> Array:
+def increasing_root(function: Callable[..., Array], low: Array, high: Array, guess: Array, given: PyTree) -> Array:
     """Where the elementwise `function(x, given)` rises through zero, or the nearer end of the interval.
 
     Newton's method in a shrinking bracket. It starts from `guess` if that is inside, or else from the middle.
@@ -30,22 +40,23 @@ def increasing_root(function: Callable[..., Array], low: Array, high: Array, gue
     """
     width = high - low
 
-    def step(carry: Any) -> Any:
-        steps, x, low, high, _ = carry
+    def step(search: _Search) -> _Search:
+        steps, x, low, high, _ = search
         value, slope = _newton(function, x, given)
         low, high = jnp.where(value < 0, x, low), jnp.where(value > 0, x, high)
         guess, edge = x - value / slope, (high - low) / 16
         # A guess past an end suggests that the answer is that end; close in on it faster than by halves.
         inside = jnp.where(guess <= low, low + edge, jnp.where(guess >= high, high - edge, guess))
         moved = jnp.where(guess == x, x, jnp.where((slope > 0) & jnp.isfinite(guess), inside, low + 8 * edge))
-        return steps + 1, moved, low, high, (jnp.abs(moved - x) > _tolerance(x, width)).any()
+        return _Search(steps + 1, moved, low, high, (jnp.abs(moved - x) > _tolerance(x, width)).any())
 
-    start = jnp.int32(0), jnp.where((low < guess) & (guess < high), guess, low + width / 2), low, high, jnp.bool_(True)
-    return lax.while_loop(lambda carry: carry[-1] & (carry[0] < MAX_STEPS), step, start)[1]
+    first = jnp.where((low < guess) & (guess < high), guess, low + width / 2)
+    start = _Search(jnp.int32(0), first, low, high, jnp.bool_(True))
+    return lax.while_loop(lambda search: search.moving & (search.steps < MAX_STEPS), step, start).x
 
 
 @increasing_root.defjvp
-def _root_jvp(function: Callable[..., Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _root_jvp(function: Callable[..., Array], primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
     low, high, guess, given = primals
     x = increasing_root(function, low, high, guess, given)
     value, slope = _newton(function, x, given)

@@ -1,15 +1,17 @@
 """Choosing among entries: indexing, random tie-breaks, and draws from weights."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from cajax._base.types import Flag, Index, Luck, Scalar
+from cajax._base.types import Flag, Index, Luck, Numbers, Scalar
 
+T = TypeVar("T")
 PAIRWISE_RANKS = 32  # up to here, comparing all pairs beats sorting
 
 
@@ -22,36 +24,36 @@ def one_hot(index: Index, size: int) -> Bool[Array, " size"]:
     return positions(size) == index
 
 
-def take(array: Any, index: Any) -> Array:
+def take(array: ArrayLike, index: ArrayLike) -> Array:
     """`array[index]`, at no cost when `index` is NumPy's `arange` over the whole axis."""
     array = jnp.asarray(array)
     if _is_every(index, len(array)):
-        return array.reshape(index.shape + array.shape[1:])
+        return array.reshape(np.shape(index) + array.shape[1:])
     if jnp.ndim(index) == 0:
         return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
     return array[index]
 
 
-def _entry(index: Any, position: Index) -> Index:
+def _entry(index: Numbers, position: Index) -> Index:
     """`index[position]`, at no cost when `index` is NumPy's `arange`."""
     return position if _is_every(index, len(index)) else take(index, position)
 
 
-def _is_every(index: Any, size: int) -> bool:
+def _is_every(index: ArrayLike, size: int) -> bool:
     return isinstance(index, np.ndarray) and np.array_equal(index.ravel(), np.arange(size))
 
 
-def add_at(array: Array, index: Index, amount: Any) -> Array:
+def add_at(array: Array, index: Index, amount: ArrayLike) -> Array:
     """The array with an amount added to one row; unchanged if the index is out of range."""
     return array.at[index].add(amount, mode="drop", wrap_negative_indices=False)
 
 
-def set_at(array: Array, index: Index, value: Any) -> Array:
+def set_at(array: Array, index: Index, value: ArrayLike) -> Array:
     """The array with one row replaced; unchanged if the index is out of range."""
     return array.at[index].set(value, mode="drop", wrap_negative_indices=False)
 
 
-def gather_back(values: Array, index: Any, size: int) -> Array:
+def gather_back(values: Array, index: ArrayLike, size: int) -> Array:
     """The transpose of `take`: for each position, the sum of the values at that index."""
     if _is_every(index, size) and values.size == size:
         return values.ravel()
@@ -64,19 +66,39 @@ def first_true(mask: Bool[Array, " size"], count: int) -> Int[Array, " count"]:
     return (jnp.cumsum(mask, dtype=jnp.int32)[:, None] <= positions(count)).sum(0, dtype=jnp.int32)
 
 
-def pad_axes(array: Any, count: int) -> Any:
-    """`array` with `count` more axes of length 1 at the end."""
-    return array.reshape(*array.shape, *[1] * count) if jnp.ndim(array) else array
+def pad_axes(array: T, count: int) -> T:
+    """`array` with `count` more axes of length 1 at the end. A scalar broadcasts as it is."""
+    return jax.tree.map(lambda x: x.reshape(*x.shape, *[1] * count) if jnp.ndim(x) else x, array)
 
 
-def where_tree(condition: Any, new: Any, old: Any) -> Any:
+def where_tree(condition: Flag | bool, new: T, old: T) -> T:
+    """`jnp.where` on each leaf, in the types of `old`."""
     return jax.tree.map(lambda new, old: jnp.where(condition, new, old).astype(old.dtype), new, old)
 
 
-def either(condition: Flag, then: Any, otherwise: Any) -> Any:
+def either(condition: Flag, then: T | int, otherwise: T) -> T:
     """As `where_tree`. But the compiled engine skips what only one side needs, when no replicate takes it."""
     then = jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), then, otherwise)
     return lax.cond(condition, lambda: then, lambda: otherwise)
+
+
+def seldom(condition: Flag, change: Callable[[T], T], tree: T) -> T:
+    """`change(tree)` if the condition holds. Unlike `lax.cond` under `vmap`, it is skipped while no replicate asks."""
+    return lax.cond(_in_any_replicate(condition), lambda: where_tree(condition, change(tree), tree), lambda: tree)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_replicate(flag: Flag) -> Flag:
+    return flag
+
+
+@_in_any_replicate.def_vmap
+def _in_any_of_a_batch(size: int, batched: list[bool], flags: Bool[Array, " size"]) -> tuple[Flag, bool]:
+    return _in_any_replicate(flags.any()), False
+
+
+def normalise(weights: Float[Array, " size"]) -> Float[Array, " size"]:
+    return weights / weights.sum()
 
 
 def _priorities(size: int, luck: Luck | None) -> Int[Array, " size"]:
@@ -147,7 +169,7 @@ def draw(weights: Float[Array, " size"], uniform: Scalar) -> Index:
     return jnp.where((total > 0) & (total < jnp.inf), jnp.where(reached, positions(len(weights)), -1).max(), -1)
 
 
-def draw_among(arms: Any, weights: Float[Array, " size"], uniform: Scalar) -> Index:
+def draw_among(arms: Numbers, weights: Float[Array, " size"], uniform: Scalar) -> Index:
     """As `draw`, giving the entry of `arms` at that position."""
     position = draw(weights, uniform)
     return jnp.where(position >= 0, _entry(arms, position), -1)

@@ -14,16 +14,17 @@ from jaxtyping import Array, Float
 from cajax._base.types import Scalar
 
 
-def floats(*values: Any) -> list[Array]:
+def floats(*values: object) -> list[Array]:
     """The values as arrays of one shape and one floating-point type."""
     arrays = [jnp.asarray(value) for value in values]
     dtype = jnp.result_type(float, *arrays)
     return jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays))
 
 
-def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:
+def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
     """Lowest power first."""
-    return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients[::-1])
+    *lower, second, highest = coefficients
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, lower[::-1], highest * x + second)
 
 
 @functools.cache

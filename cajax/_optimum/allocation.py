@@ -1,23 +1,25 @@
-"""The optimal allocation, equation (2), with a certificate."""
+"""The optimal allocation, equation (2), with a certificate and a gradient."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
 
 from cajax._base.checks import number
-from cajax._base.types import Answer, Flag, PerArm, PerPitfall, Scalar, Theta
+from cajax._base.tracing import held_fixed, is_traced
+from cajax._base.types import Answer, Flag, Index, PerArm, PerPitfall, Real, Scalar, Theta
 from cajax._compiler.host import on_host
-from cajax._numerics.select import positions, take, where_tree
+from cajax._numerics.select import normalise, positions, where_tree
 from cajax._numerics.special import floats
 from cajax._problem.instance import Instance
-from cajax._problem.problem import Problem, unnamed
-from cajax._problem.view import View, normalise
+from cajax._problem.problem import Problem, priced, unnamed
+from cajax._problem.view import View
 
+T = TypeVar("T")
 TOLERANCE = 1e-4
 MAX_STEPS = 100_000
 STEP = 0.4  # the log-gradients below change at most twice as fast as the log-shares
@@ -25,7 +27,16 @@ WASTE = 1e-6  # the spend that keeps every share positive
 
 
 class Allocation(eqx.Module):
-    """Shares that attain `rate` in certifying `answer`. No allocation attains more than `rate_upper`."""
+    """The best way to split a budget, and how fast it gathers evidence.
+
+    Attributes:
+        rate: the information for each unit of cost that the shares attain, the paper's Gamma*. In the long run an
+            error level delta costs log(1 / delta) / rate.
+        rate_upper: no allocation attains more.
+        pull_shares: each arm's share of the pulls, the paper's p.
+        spend_shares: each arm's share of the spend, the paper's w.
+        answer: the answer that they certify.
+    """
 
     rate: Scalar
     rate_upper: Scalar
@@ -34,49 +45,138 @@ class Allocation(eqx.Module):
     answer: Answer
 
 
-def solve(problem: Problem, theta: Theta, tolerance: Any = TOLERANCE) -> Allocation:
-    """The optimal allocation at `theta`, in the caller's precision; it jits and vmaps.
+class Saddle(NamedTuple):
+    """Near a saddle point of the game between spend shares and a mixture of pitfalls."""
 
-    It ends when `rate_upper <= rate * (1 + tolerance)`, or after `MAX_STEPS` with the best bounds found.
-    Where several answers are right, it is that of the cheapest to certify.
+    spend: PerArm
+    mixture: PerPitfall
+    lower: Scalar  # the least rate under these shares
+    upper: Scalar  # the most that any shares could get against this mixture
+
+
+def optimal_allocation(instance: Instance, tolerance: float = TOLERANCE) -> Allocation:
+    """The allocation that makes the posterior error fall fastest for each unit spent: equation (2).
+
+        rate = the most, over spend shares w, of the least, over pitfalls x, of D_x(w / costs)
+
+    It computes in float64 and gives NumPy. If any of the instance is traced it is `kernels.optimal_allocation`, in the
+    caller's precision, and the rate has a gradient.
+
+    Args:
+        instance: the problem and the truth. Where several answers are right, the cheapest to certify is taken.
+        tolerance: the search ends when `rate_upper <= rate * (1 + tolerance)`, or else after 100,000 steps.
+
+    Returns:
+        The shares, their rate, and a bound on every other allocation's.
+
+    Examples:
+        >>> from cajax import make_instance
+        >>> def best(costs):
+        ...     return optimal_allocation(make_instance("gaussian", means=[1, 0], variances=1, costs=costs))
+        >>> best([1, 4]).pull_shares.round(2), round(1 / float(best([1, 4]).rate))
+        (array([0.67, 0.33]), 18)
+        >>> [round(slope, 3) for slope in jax.grad(lambda costs: best(costs).rate)(jnp.array([1.0, 4.0])).tolist()]
+        [-0.019, -0.009]
     """
+    tolerance = number("tolerance", tolerance, 0, 1)
+    if is_traced(instance):
+        return solve(instance.problem, jnp.asarray(instance.theta), tolerance)
+    return _solve_on_host(unnamed(instance.problem), instance.theta, tolerance)
+
+
+def solve(problem: Problem, theta: Theta, tolerance: Real = TOLERANCE) -> Allocation:
+    """The optimal allocation at `theta`, equation (2), for your own `jit`, `vmap` and `grad`.
+
+    The rate has a gradient in theta and in the problem's costs, variances, features and items. By the envelope
+    theorem, with w the optimal spend shares and q the optimal mixture of pitfalls, both held fixed,
+
+        gradient of the rate = sum over x of q_x * gradient of D_x(w / costs)
+
+    so nothing is unrolled. The shares carry no gradient, and second derivatives would miss how they move.
+
+    Args:
+        problem: the problem.
+        theta: the parameter to take for the truth.
+        tolerance: as for `cajax.optimal_allocation`. A smaller one also sharpens the gradient.
+
+    Returns:
+        The allocation, in the caller's precision.
+    """
+    truth = _truth_view(problem, theta)
+    fixed = held_fixed(dataclasses.replace(truth, problem=priced(problem, truth.costs)))
+    answer, saddle = best_answer(fixed, tolerance, MAX_STEPS)
+    rates = truth.defending(answer).under(saddle.spend / truth.costs).rates
+    mixed = (saddle.mixture * jnp.where(saddle.mixture > 0, rates, 0)).sum()
+    only_gradient = jnp.where(jnp.isfinite(mixed), mixed - lax.stop_gradient(mixed), 0)
+    saddle = saddle._replace(lower=saddle.lower + only_gradient, upper=saddle.upper + only_gradient)
+    return _allocation(fixed, answer, saddle)
+
+
+@on_host
+def _solve_on_host(problem: Problem, theta: Theta, tolerance: Real) -> Allocation:
+    truth = _truth_view(problem, theta)
+    return _allocation(truth, *best_answer(truth, tolerance, MAX_STEPS))
+
+
+def _truth_view(problem: Problem, theta: Theta) -> View:
     (theta,) = floats(theta)
-    return best_allocation(View.at(problem, theta, 1 / problem.costs(theta)), tolerance, MAX_STEPS)
+    return View.at(problem, theta, 1 / problem.costs(theta))
 
 
-def best_allocation(view: View, tolerance: Any, steps: Any) -> Allocation:
-    """As `solve`, at the view's estimate, in at most `steps` for each right answer."""
-    acceptable = view.problem.query.acceptable(view.values)
-    if acceptable is None:
-        return _certify(view, tolerance, steps, 0.0)
+def _allocation(view: View, answer: Answer, saddle: Saddle) -> Allocation:
+    return Allocation(saddle.lower, saddle.upper, normalise(saddle.spend / view.costs), saddle.spend, answer)
 
-    def consider(best: Allocation, answer: Answer) -> tuple[Allocation, None]:
-        rival = view.defending(answer)
-        worth_trying = take(acceptable, answer) & (rival.rates.min() > 0)
-        found = _certify(rival, tolerance, jnp.where(worth_trying, steps, 0), best.rate)
-        upper = jnp.maximum(best.rate_upper, jnp.where(worth_trying, found.rate_upper, 0))
-        return dataclasses.replace(where_tree(found.rate > best.rate, found, best), rate_upper=upper), None
+
+def over_candidates(view: View, measure: Callable[[View], T]) -> T:
+    """`measure` of the view as it defends each answer that may be right, stacked along a first axis."""
+    query = view.problem.query
+    if not (candidates := query.count_candidates(view.values)):
+        return jax.tree.map(lambda result: result[None], measure(view))
+    return lax.map(lambda i: measure(view.defending(query.candidate_at(view.values, i))), positions(candidates))
+
+
+def best_answer(view: View, tolerance: Real, steps: Index | int) -> tuple[Answer, Saddle]:
+    """The right answer that is cheapest to certify at the view's estimate, in at most `steps` for each."""
+    query, values = view.problem.query, view.values
+    if not (candidates := query.count_candidates(values)):
+        return view.answer, _search(view, tolerance, steps, to_beat=0.0)
+
+    def consider(best: tuple[Answer, Saddle], number: Index) -> tuple[tuple[Answer, Saddle], None]:
+        rival, so_far = view.defending(query.candidate_at(values, number)), best[1]
+        worth_trying = query.is_right(rival.answer, values) & (rival.rates.min() > 0)
+        found = _search(rival, tolerance, jnp.where(worth_trying, steps, 0), to_beat=so_far.lower)
+        answer, saddle = where_tree(found.lower > so_far.lower, (rival.answer, found), best)
+        return (answer, saddle._replace(upper=jnp.maximum(so_far.upper, jnp.where(worth_trying, found.upper, 0)))), None
 
     even, zero = normalise(jnp.ones_like(view.weights)), jnp.zeros((), view.weights.dtype)
-    return lax.scan(consider, Allocation(zero, zero, even, even, view.answer), positions(len(acceptable)))[0]
+    nothing_yet = view.answer, Saddle(even, jnp.zeros_like(view.slacks), zero, zero)
+    return lax.scan(consider, nothing_yet, positions(candidates))[0]
 
 
-def _certify(view: View, tolerance: Any, most_steps: Any, to_beat: Any) -> Allocation:
-    """The best allocation for the view's answer; it gives up once the rate is sure not to pass `to_beat`.
+class _Play(NamedTuple):
+    steps: Index
+    spend: PerArm
+    mixture: PerPitfall
+    best: Saddle
+
+
+def _search(view: View, tolerance: Real, most_steps: Index | int, to_beat: Real) -> Saddle:
+    """The saddle point for the view's answer. It gives up once the rate is sure not to pass `to_beat`.
 
     Spend shares play against a mixture of pitfalls, by extragradient steps on their logarithms. Each side
     moves by its payoff relative to the average, so a share of 1e-8 converges as fast as one of 0.5. By
     Lemma 1 the mixture's gradient is KL per unit cost, and its largest entry bounds the optimal rate.
     """
     costs = view.costs
-    first = view.under(1 / costs).rates
-    real = first != jnp.inf
+    first_rates = view.under(1 / costs).rates
+    real = first_rates != jnp.inf
 
     def payoffs(spend: PerArm, mixture: PerPitfall) -> tuple[PerArm, PerPitfall]:
+        """What each arm gains against the mixture, and each pitfall's rate under the shares."""
         rates, pull_back = jax.vjp(lambda spend: jnp.where(real, view.under(spend / costs).rates, 0), spend)
         return pull_back(mixture)[0], rates
 
-    def move(spend: PerArm, mixture: PerPitfall, gains: PerArm, rates: PerPitfall) -> tuple[Array, Array]:
+    def move(spend: PerArm, mixture: PerPitfall, gains: PerArm, rates: PerPitfall) -> tuple[PerArm, PerPitfall]:
         value = (mixture * rates).sum()
         spend = normalise(spend * jnp.clip(gains / value, 0.1, 10) ** STEP)
         mixture = normalise(mixture * jnp.clip(rates / value, 0.1, 10) ** -STEP)
@@ -84,39 +184,25 @@ def _certify(view: View, tolerance: Any, most_steps: Any, to_beat: Any) -> Alloc
         least = jnp.where(real, WASTE**2 * jnp.minimum(value / rates, 1), 0)
         return normalise(jnp.maximum(spend, WASTE / len(spend))), normalise(jnp.maximum(mixture, least))
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        steps, spend, mixture, best, lower, upper = carry
+    def step(play: _Play) -> _Play:
+        steps, spend, mixture, best = play
         gains, rates = payoffs(spend, mixture)
-        rate = jnp.where(real, rates, jnp.inf).min()
-        moved = move(spend, mixture, *payoffs(*move(spend, mixture, gains, rates)))
-        best = jnp.where(rate > lower, spend, best)
-        return steps + 1, *moved, best, jnp.fmax(lower, rate), jnp.fmin(upper, gains.max())
-
-    def unfinished(carry: tuple[Array, ...]) -> Flag:
-        steps, spend, _, _, lower, upper = carry
-        return (
-            (steps < most_steps) & (upper > jnp.maximum(lower * (1 + tolerance), to_beat)) & jnp.isfinite(spend.sum())
+        lower, upper = jnp.where(real, rates, jnp.inf).min(), gains.max()
+        best = Saddle(
+            spend=jnp.where(lower > best.lower, spend, best.spend),
+            mixture=jnp.where(upper < best.upper, mixture, best.mixture),
+            lower=jnp.fmax(best.lower, lower),
+            upper=jnp.fmin(best.upper, upper),
         )
+        # Both sides look one move ahead, and then move from here by the payoffs that they saw there.
+        ahead = move(spend, mixture, gains, rates)
+        return _Play(steps + 1, *move(spend, mixture, *payoffs(*ahead)), best)
 
-    spend, mixture = normalise(jnp.ones_like(view.weights)), normalise(jnp.where(real, 1 / first, 0))
-    start = jnp.int32(0), spend, mixture, spend, *floats(jnp.zeros((), spend.dtype), jnp.inf)
-    *_, spend, lower, upper = lax.while_loop(unfinished, step, start)
-    return Allocation(lower, jnp.maximum(upper, lower), normalise(spend / costs), spend, view.answer)
+    def unfinished(play: _Play) -> Flag:
+        open_gap = play.best.upper > jnp.maximum(play.best.lower * (1 + tolerance), to_beat)
+        return (play.steps < most_steps) & open_gap & jnp.isfinite(play.spend.sum())
 
-
-_solve_on_host = on_host(solve)
-
-
-def optimal_allocation(instance: Instance, tolerance: float = TOLERANCE) -> Allocation:
-    """The allocation that makes the posterior error fall fastest for each unit spent.
-
-    It computes in float64 and gives NumPy, unless it is called under `jit` or `vmap`.
-
-    >>> from cajax import make_instance
-    >>> best = optimal_allocation(make_instance("gaussian", means=[1, 0], variances=1, costs=[1, 4]))
-    >>> best.pull_shares.round(2), round(1 / float(best.rate))
-    (array([0.67, 0.33]), 18)
-    """
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(instance)):
-        return solve(instance.problem, instance.theta, tolerance)
-    return _solve_on_host(unnamed(instance.problem), instance.theta, number("tolerance", tolerance, 0, 1))
+    spend, mixture = normalise(jnp.ones_like(view.weights)), normalise(jnp.where(real, 1 / first_rates, 0))
+    no_bounds = Saddle(spend, mixture, *floats(jnp.zeros((), spend.dtype), jnp.inf))
+    best = lax.while_loop(unfinished, step, _Play(jnp.int32(0), spend, mixture, no_bounds)).best
+    return best._replace(upper=jnp.maximum(best.upper, best.lower))

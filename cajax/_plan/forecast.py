@@ -2,20 +2,19 @@
 
 import contextlib
 import dataclasses
-from typing import Any
 
-import jax
 import numpy as np
 
-from cajax._base.checks import InputError, integer, number
+from cajax._base.checks import integer, number
+from cajax._base.errors import InputError
+from cajax._base.types import Numbers, PerArm, Record, Scalar, Theta
 from cajax._compiler.host import on_host
 from cajax._files.loading import load_instance
 from cajax._files.sheets import Source
 from cajax._learning.rules import Recommended, Rule, Uniform
 from cajax._learning.rules.batched import Batched
 from cajax._learning.stops import GLR
-from cajax._numerics.select import positions
-from cajax._optimum.allocation import optimal_allocation
+from cajax._optimum.allocation import optimal_allocation, over_candidates
 from cajax._plan.report import Plan
 from cajax._plan.scenarios import deciding_gap, jittered, with_gaps_scaled
 from cajax._problem.instance import Instance
@@ -48,8 +47,15 @@ def plan(
     Args:
         instance: the guess, or what `load_instance` takes.
         budget: the sum for which to give the chance of a decision.
+        delta: the error level.
         batch: the trials asked for at a time.
+        rule: `Recommended` if left out.
         error: how far off each guessed mean may be, as a standard deviation; by default, the deciding gap.
+        replicates: the experiments to simulate in each scenario.
+        seed: it decides every draw.
+
+    Returns:
+        The forecast. Print it for advice in plain words.
     """
     instance = instance if isinstance(instance, Instance) else load_instance(instance)
     rule, stop = Recommended(delta) if rule is None else rule, GLR(delta)
@@ -73,10 +79,9 @@ def plan(
 
 
 @on_host
-def _pulls_needed(problem: Problem, theta: Any, shares: Any, stop: GLR) -> Any:
+def _pulls_needed(problem: Problem, theta: Theta, shares: PerArm, stop: GLR) -> Scalar:
     view = View.at(problem, theta, shares)
-    answers = view.answer[None] if problem.query.acceptable(view.values) is None else positions(len(view.values))
-    rate = jax.lax.map(lambda answer: view.defending(answer).rates.min(), answers).max()
+    rate = over_candidates(view, lambda rival: rival.rates.min()).max()
     return stop.threshold(view, 10 + 30 / rate) / rate
 
 
@@ -88,7 +93,7 @@ class _Forecast:
     replicates: int
     seed: int
 
-    def run(self, truth: Instance | RandomInstance, rule: Rule, like: Instance, shares: Any) -> Runs:
+    def run(self, truth: Instance | RandomInstance, rule: Rule, like: Instance, shares: Numbers) -> Runs:
         """Simulate exactly what a live experiment does, or in growing blocks if that would take minutes.
 
         Its length is guessed from a run on `like` with these pull shares.
@@ -100,7 +105,7 @@ class _Forecast:
             pulls = cap / float(costs.min()) / 3
         pace = 1 if self.batch == 1 else BATCHED_WORK + BLOCK_WORK / self.batch
         work = self.replicates * pulls * (problem.arms + 10) * pace
-        options: dict[str, Any] = {"replicates": self.replicates, "seed": self.seed, "max_budget": costs.min()}
+        options: Record = {"replicates": self.replicates, "seed": self.seed, "max_budget": costs.min()}
         inner = rule
         if work > MOST_WORK and rule.defines("propensities", "select_block") and problem.model.family.has_blocks:
             options |= {"block_size": self.batch, "block_growth": GROWTH}

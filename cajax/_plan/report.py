@@ -2,24 +2,40 @@
 
 import dataclasses
 import textwrap
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from cajax import plot
+from cajax._base.types import Record
 from cajax._base.writing import amount
 from cajax._optimum.allocation import Allocation
 from cajax._problem.instance import Instance
 from cajax._problem.queries import in_words, named
 from cajax._results.runs import Runs
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 MOST_ROWS = 12
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Plan:
-    """Print it, or use `to_dict` and `plot`. `guessed`, `equal_split` and the `scenarios` are the simulations."""
+    """What `plan` gives. Print it, or use `to_dict` and `plot`.
+
+    Attributes:
+        instance: the guess.
+        optimum: its optimal allocation.
+        delta: the error level.
+        batch: the trials asked for at a time.
+        budget: the sum for which the chance of a decision is given, if any.
+        guessed: the simulated experiments, if the guess is right.
+        equal_split: the same with equal numbers of pulls.
+        scenarios: those in which the guess is off, by name.
+    """
 
     instance: Instance
     optimum: Allocation
@@ -30,8 +46,8 @@ class Plan:
     equal_split: Runs
     scenarios: dict[str, Runs]
 
-    def to_dict(self) -> dict[str, Any]:
-        """A cost is None where it lies past the simulation's `max_budget`."""
+    def to_dict(self) -> Record:
+        """The figures as JSON data. A cost is None where it lies past the simulation's `max_budget`."""
         problem, summary = self.instance.problem, self.guessed.summary()
         ours, equal = self._costs(self.guessed), self._costs(self.equal_split)
         known = ours["median_cost"] and equal["median_cost"]
@@ -52,12 +68,12 @@ class Plan:
             "scenarios": {name: self._costs(runs) for name, runs in self.scenarios.items()},
         }
 
-    def plot(self, axes: Any = None) -> Any:
+    def plot(self, axes: "Sequence[Axes] | None" = None) -> "Sequence[Axes]":
         """The chance of a decision against the budget, and the split of the spend, on a pair of axes."""
         import matplotlib.pyplot as plt  # slow, and most programs never plot
 
         left, right = axes = plt.subplots(1, 2, figsize=(13, 5), layout="constrained")[1] if axes is None else axes
-        plot.budgets([dataclasses.replace(runs, rule=name) for name, runs in self._cases().items()], left)
+        plot.budgets(self._cases(), left)
         if self.budget is not None:
             left.axvline(self.budget, color="black", linestyle=":")
         left.set(ylabel="chance of a decision", title="What a decision costs")
@@ -85,7 +101,7 @@ class Plan:
     def _cases(self) -> dict[str, Runs]:
         return {"as guessed": self.guessed, **self.scenarios, "as guessed, with an equal split": self.equal_split}
 
-    def _costs(self, runs: Runs) -> dict[str, Any]:
+    def _costs(self, runs: Runs) -> Record:
         summary, blocks = runs.summary(), runs.settings["blocks"]
         within = (
             None if self.budget is None else float(((runs.status == "stopped") & (runs.budget <= self.budget)).mean())
@@ -102,7 +118,7 @@ class Plan:
             "approximate": bool(blocks and blocks["growth"]),
         }
 
-    def _split(self, facts: dict[str, Any]) -> str:
+    def _split(self, facts: Record) -> str:
         table = pd.DataFrame({"pulls": facts["pull_shares"], "spend": facts["spend_shares"]}, facts["names"])
         table = table.sort_values("spend", ascending=False, kind="stable")
         if len(table) > MOST_ROWS + 1:
@@ -125,11 +141,11 @@ class Plan:
         return heading + table + footnote * any(name.endswith("*") for name in rows)
 
 
-def _cost(costs: dict[str, Any], key: str) -> str:
+def _cost(costs: Record, key: str) -> str:
     return f"over {amount(costs['max_budget'], 2)}" if costs[key] is None else amount(costs[key], 3)
 
 
-def _chance(costs: dict[str, Any]) -> str:
+def _chance(costs: Record) -> str:
     """No simulation shows a chance of 0 or 1; the rule of three says how near it is."""
     chance, margin = costs["chance_within_budget"], min(3 / costs["replicates"], 1)
     return {0: f"under {margin:.1%}", 1: f"over {1 - margin:.1%}"}.get(chance, f"{chance:.0%}")

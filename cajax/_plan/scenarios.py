@@ -3,10 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
-from cajax._base.checks import InputError
+from cajax._base.errors import InputError
 from cajax._compiler.host import on_host
 from cajax._problem.instance import Instance
-from cajax._problem.models.independent import Independent
 from cajax._problem.problem import unnamed
 from cajax._problem.random_instance import RandomInstance
 from cajax._problem.view import View
@@ -22,10 +21,10 @@ def deciding_gap(instance: Instance) -> float:
 def with_gaps_scaled(instance: Instance, factor: float) -> Instance:
     """The means drawn in towards the query's level or else the best of them, or pushed out from it."""
     problem, theta = instance.problem, instance.theta
-    if not isinstance(problem.model, Independent):
+    if problem.model.structured:
         return Instance(problem, factor * theta)
-    sign, (low, high) = problem.query.sign, problem.model.family.means
-    centre = getattr(problem.query, "level", sign * (sign * theta).max(0))
+    low, high = problem.model.family.means
+    centre = problem.query.gap_origin(np.asarray(theta))
     # A mean goes at most halfway to an edge of the family, so none meet there.
     return Instance(problem, np.clip(centre + factor * (theta - centre), (theta + low) / 2, (theta + high) / 2))
 
@@ -35,7 +34,7 @@ def jittered(instance: Instance, error: float) -> RandomInstance:
     import scipy.stats  # slow, and only plans need it
 
     problem, means = instance.problem, instance.theta
-    if not isinstance(problem.model, Independent):
+    if problem.model.structured:
         raise InputError("only independent means can be off each on its own")
     low, high = ((edge - means) / error for edge in problem.model.family.means)
     return RandomInstance(problem, scipy.stats.truncnorm(low, high, means, error))

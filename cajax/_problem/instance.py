@@ -1,81 +1,126 @@
 """An `Instance` is a problem and the truth."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool
 
-from cajax._base.checks import InputError, number_array, positive_per_arm, require
-from cajax._base.types import Answer, Flag, PerArm, Theta, Values
+from cajax._base.checks import number_array, positive_per_arm, require
+from cajax._base.errors import InputError
+from cajax._base.tracing import changed, is_traced
+from cajax._base.types import Answer, ArrayInput, Flag, Numbers, PerArm, PlainAnswer, Record, Theta, Values
 from cajax._compiler.host import on_host
-from cajax._numerics.select import take
 from cajax._problem.families import Family
-from cajax._problem.pitfalls import Cross, Pitfalls, parts_of
+from cajax._problem.models.base import Model
+from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.problem import Problem, unnamed
-from cajax._problem.queries import plain
+from cajax._problem.queries import Query, plain
 from cajax._problem.view import View
 
 TIE = 1e-13  # means this close, relative to their size, differ by rounding alone
 
 
 class Truth(eqx.Module):
-    """What the simulator knows and the learner does not. `acceptable` is as in `Query.acceptable`."""
+    """What the simulator knows and the learner does not.
+
+    Attributes:
+        theta: the true parameter.
+        means: each arm's true mean.
+        values: the true means that the query is about.
+        costs: each arm's true price.
+        answer: a right answer.
+    """
 
     theta: Theta
     means: PerArm
     values: Values
     costs: PerArm
     answer: Answer
-    acceptable: Any
+    query: Query
 
     @classmethod
     def at(cls, problem: Problem, theta: Theta) -> "Truth":
+        """The truth of a problem whose parameter is `theta`."""
         means, values = problem.model.means(theta), problem.model.values(theta)
-        return cls(theta, means, values, problem.costs(theta), problem.answer(theta), problem.query.acceptable(values))
+        return cls(theta, means, values, problem.costs(theta), problem.answer(theta), problem.query)
+
+    @property
+    def acceptable(self) -> Bool[Array, " items"] | None:
+        """As `Query.acceptable`, at the true means."""
+        return self.query.acceptable(self.values)
 
     def accepts(self, answer: Answer) -> Flag:
-        return (answer == self.answer).all() if self.acceptable is None else take(self.acceptable, answer)
+        """Whether an answer is right."""
+        several = self.query.count_candidates(self.values)
+        return self.query.is_right(answer, self.values) if several else (answer == self.answer).all()
 
 
 class Instance(eqx.Module):
-    """A problem and its true parameter `theta`, which for independent arms is the means."""
+    """A problem and its true parameter: all that a simulation or an optimal allocation needs.
+
+    `make_instance` builds both in one call. It is a pytree, and `theta` may be traced.
+
+    Args:
+        problem: the `Problem`.
+        theta: the true parameter, which for independent arms is the means.
+
+    Raises:
+        InputError: if `theta` is outside the model, or its answer is not unique or not in doubt.
+    """
 
     problem: Problem
-    theta: Any
+    theta: Numbers
 
-    def __init__(self, problem: Problem, theta: Any) -> None:
+    def __init__(self, problem: Problem, theta: ArrayInput) -> None:
         self.problem, self.theta = problem, problem.model.check(theta)
         _check_truth(problem, self.theta)
 
     @property
     def truth(self) -> Truth:
+        """The true means, costs and answer."""
         return _truth(unnamed(self.problem), self.theta)
 
     @property
-    def answer(self) -> Any:
-        """A right answer: an index, a list of indices, or a boolean."""
+    def answer(self) -> PlainAnswer:
+        """A right answer, as Python data: an index, a list of indices, or a boolean."""
         return plain(self.truth.answer)
 
 
-def make_instance(family: str | Family, *, means: Any = None, theta: Any = None, **problem: Any) -> Instance:
-    """An instance from the keys of a problem file: `means`, or `features` and `theta`; see `Problem`.
+def make_instance(
+    family: str | Family | Model, *, means: ArrayInput | None = None, theta: ArrayInput | None = None, **problem: Any
+) -> Instance:
+    """An instance, from the keys of a problem file. Any of the numbers may be traced.
 
-    >>> make_instance("bernoulli", means=[0.4, 0.6], costs=[1, 5]).answer
-    1
+    Args:
+        family: as for `Problem`.
+        means: the true means of independent arms: an entry for each, or a row for vector rewards.
+        theta: in place of `means`, the true parameter of a problem with `features`, or of your own model.
+        **problem: the other arguments of `Problem`.
+
+    Returns:
+        The instance, checked.
+
+    Examples:
+        >>> make_instance("bernoulli", means=[0.4, 0.6], costs=[1, 5]).answer
+        1
     """
-    linear = problem.get("features") is not None
-    if (means is not None, theta is not None) != (not linear, linear):
-        raise InputError("give either means, or both features and theta")
-    if linear:
+    structured = isinstance(family, Model) or problem.get("features") is not None
+    if structured and theta is not None and means is None:
         return Instance(Problem(family, **problem), theta)
-    return Instance(Problem(family, **shape_of(means), **problem), means)
+    if not structured and means is not None and theta is None:
+        return Instance(Problem(family, **shape_of(means), **problem), means)
+    raise InputError("give either means, or both features and theta; with a model of your own, give theta")
 
 
-def shape_of(means: Any) -> dict[str, Any]:
+def shape_of(means: ArrayInput) -> Record:
     """The arguments `arms` and `objectives` of the problem that has these means."""
-    vector = np.iterable(means) and any(isinstance(row, list | tuple | np.ndarray) for row in means)
-    return dict(zip(("arms", "objectives"), number_array("means", means, 2 if vector else 1).shape, strict=False))
+    has_rows = isinstance(means, list | tuple) and any(isinstance(row, list | tuple) or np.ndim(row) for row in means)
+    shape = number_array("means", means, 2 if has_rows or getattr(means, "ndim", 1) == 2 else 1).shape
+    return dict(zip(("arms", "objectives"), shape, strict=False))
 
 
 _truth = on_host(Truth.at)
@@ -84,39 +129,53 @@ _truth = on_host(Truth.at)
 def nearest_pitfall(problem: Problem, truth: Truth) -> tuple[Pitfalls, Flag]:
     """The pitfall with the least slack, and whether the truth touches it."""
     pitfalls = problem.pitfalls(truth.answer, truth.theta)
-    slack = pitfalls.flat(lambda kind: kind.slack(truth.values), jnp.inf)
-    return pitfalls.pick(jnp.argmin(slack)), slack.min() <= TIE * jnp.abs(truth.values).max()
+    slacks = pitfalls.slacks(truth.values)
+    return pitfalls.pick(jnp.argmin(slacks)), slacks.min() <= TIE * jnp.abs(truth.values).max()
+
+
+class _Doubts(NamedTuple):
+    touching: Flag  # whether the truth touches a pitfall
+    tied: Bool[Array, " items"]  # the items in that tie
+    certain: Flag | bool  # whether no pitfall can be reached
 
 
 @on_host
-def _doubts(problem: Problem, truth: Truth) -> tuple[Any, ...]:
-    """Whether there is a tie, the two means in it, and whether no pitfall can be reached."""
-
-    def tied(pitfall: Pitfalls) -> Any:
-        parts: Any = parts_of(pitfall)
-        tightest = parts.pick(jnp.argmax(parts.flat(lambda kind: kind.slack(truth.values), -jnp.inf)))
-        pair = (tightest.arm, -1) if isinstance(tightest, Cross) else (tightest.leader, tightest.challenger)
-        return jnp.array(pair)
+def _doubts(problem: Problem, truth: Truth) -> _Doubts:
+    def tied_means(pitfall: Pitfalls) -> Array:
+        slack, size = pitfall.slack(truth.values), truth.values.size
+        tight = (each.marked(each.valid & (each.slack(truth.values) >= slack), size) for each in pitfall.comparisons)
+        return functools.reduce(jnp.logical_or, tight)
 
     pitfall, touching = nearest_pitfall(problem, truth)
-    # Only features can rule a pitfall out, and projecting is slow to compile.
-    featured = hasattr(problem.model, "features")
-    certain = featured and jnp.isinf(View.at(problem, truth.theta, jnp.ones(problem.arms)).rates).all()
-    return touching, pitfall.apply(tied) // (truth.values.size // len(truth.values)), certain
+    tied = pitfall.apply(tied_means).reshape(len(truth.values), -1).any(1)
+    # Only structure can rule a pitfall out, and projecting is slow to compile.
+    certain = problem.model.structured and jnp.isinf(View.at(problem, truth.theta, jnp.ones(problem.arms)).rates).all()
+    return _Doubts(touching, tied, certain)
 
 
-def _check_truth(problem: Problem, theta: np.ndarray) -> None:
+def _check_truth(problem: Problem, theta: Numbers) -> None:
     """Refuse a truth whose costs are not positive, or whose answer is not unique or not in doubt."""
+    names, problem = problem.item_names, _with_concrete_scales(unnamed(problem))
     if np.isnan(problem.model.variances).any():
         raise InputError("variances is missing: a simulation needs the true ones, even if the learner estimates them")
-    truth = _truth(unnamed(problem), theta)
+    if is_traced((problem, theta)):
+        return
+    truth = _truth(problem, theta)
     positive_per_arm("costs", np.atleast_1d(truth.costs), problem.arms)
     require("means", np.asarray(truth.values), np.isfinite(truth.values), "finite")
     problem.query.check_means(np.asarray(truth.values))
-    touching, (first, second), certain = _doubts(unnamed(problem), truth)
-    if touching:
-        one, other = problem.item_names[first], problem.item_names[second]
-        tie = f"arm {one} lies on the level" if second < 0 else f"arms {one} and {other} tie"
+    doubts = _doubts(problem, truth)
+    if doubts.touching:
+        tied = [names[item] for item in np.flatnonzero(doubts.tied)]
+        tie = f"arms {tied[0]} and {tied[1]} tie" if len(tied) > 1 else f"arm {''.join(tied)} lies on the level"
         raise InputError(f"the means have no unique answer: {tie}; {problem.query.tie_advice}")
-    if certain:
+    if doubts.certain:
         raise InputError("with these features no theta gives another answer, so there is nothing to find out")
+
+
+def _with_concrete_scales(problem: Problem) -> Problem:
+    """Ones in place of traced prices and variances. The answer does not depend on them, so it can still be checked."""
+    prices, variances = jax.tree.map(
+        lambda scales: np.ones(scales.shape) if is_traced(scales) else scales, (problem.prices, problem.model.variances)
+    )
+    return changed(problem, prices=prices, model=changed(problem.model, variances=variances))

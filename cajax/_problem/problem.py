@@ -1,31 +1,36 @@
 """A `Problem` is what a learner knows."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import ArrayLike
 
-from cajax._base.checks import InputError, number, positive_per_arm
-from cajax._base.types import Answer, Luck, PerArm, Theta
+from cajax._base.checks import positive_per_arm
+from cajax._base.errors import InputError
+from cajax._base.tracing import changed, is_traced
+from cajax._base.types import Answer, ArrayInput, Luck, Numbers, PerArm, Theta, Values
 from cajax._compiler.host import on_host
 from cajax._problem.families import Family
 from cajax._problem.models.base import Model
 from cajax._problem.models.build import family_of, featured_model, independent_model
-from cajax._problem.pitfalls import Cross, Overtake, Pitfalls, parts_of
+from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.queries import BestArm, Query
 
 
 class Problem(eqx.Module):
-    """The arms, their prices and the question.
+    """What a learner knows: the arms, their prices and the question.
+
+    It is a pytree. Costs, variances, features and items may be traced by `jit`, `vmap` or `grad`; the checks that
+    need their values are then skipped.
 
     Args:
-        family: "gaussian", "bernoulli", "poisson", "exponential", "bounded", or a `NaturalFamily`.
-        arms: the number of independent arms; or
-        features: one row for each arm of a linear or generalised linear model.
+        family: "gaussian", "bernoulli", "poisson", "exponential", "bounded", or a `Family`. A `Model` of your own
+            stands for the family and for all the arguments that describe the arms.
+        arms: the number of independent arms.
+        features: in place of `arms`, a row for each arm of a linear or generalised linear model.
         variances: for Gaussian rewards, one number, or one for each arm; or for each of the `objectives`.
         costs: the price of a pull: one number, one for each arm, or a JAX function of theta.
         query: `BestArm()` if left out.
@@ -34,52 +39,73 @@ class Problem(eqx.Module):
         estimate_variances: the learner is not told the variances of independent Gaussian arms.
         link: with features, "logit" for Bernoulli rewards and "log" for Poisson or exponential ones.
         ridge: with features, the precision of a prior on theta. If left out, the stopping rule chooses it.
-        items, item_names: with features, the rows that the query is about, if they are not the arms.
+        items: with features, the rows that the query is about, if they are not the arms.
+        item_names: one for each item.
+
+    Attributes:
+        model: the `Model` that those arguments describe.
+        prices: the costs, or None if they are a function.
+
+    Raises:
+        InputError: if the arguments do not fit together, or the arms cannot identify the answer.
+
+    Examples:
+        >>> Problem("bernoulli", arms=3, costs=[1, 2, 5]).prices
+        array([1., 2., 5.])
     """
 
     model: Model
     query: Query
-    prices: Any
-    price_function: Callable[[Theta], Any] | None = eqx.field(static=True)
+    prices: Numbers | None
+    price_function: Callable[[Theta], ArrayLike] | None = eqx.field(static=True)
     names: tuple[str, ...] = eqx.field(static=True)
     item_names: tuple[str, ...] = eqx.field(static=True)
 
     def __init__(
         self,
-        family: str | Family,
+        family: str | Family | Model,
         *,
         arms: int | None = None,
-        features: Any = None,
-        variances: Any = None,
-        costs: Any = 1.0,
+        features: ArrayInput | None = None,
+        variances: ArrayInput | None = None,
+        costs: ArrayInput | Callable[[Theta], ArrayLike] = 1.0,
         query: Query | None = None,
         names: Sequence[str] | None = None,
         objectives: int | None = None,
         estimate_variances: bool = False,
         link: str | None = None,
         ridge: float | None = None,
-        items: Any = None,
+        items: ArrayInput | None = None,
         item_names: Sequence[str] | None = None,
     ) -> None:
-        if (arms is None) == (features is None):
+        of_features = {"link": link, "ridge": ridge, "items": items}
+        of_arms = {"objectives": objectives, "estimate_variances": estimate_variances or None}
+        if isinstance(family, Model):
+            sizes = {"arms": arms, "features": features, "variances": variances}
+            _refuse(sizes | of_features | of_arms, "the built-in models; your own model holds all that itself")
+            self.model = family
+        elif (arms is None) == (features is None):
             raise InputError("give either arms or features")
-        if features is None:
-            _refuse({"link": link, "ridge": ridge, "items": items}, "linear problems, which have features and theta")
+        elif features is None:
+            _refuse(of_features, "linear problems, which have features and theta")
             self.model = independent_model(family_of(family), arms, objectives, variances, estimate_variances)
         else:
-            _refuse({"objectives": objectives, "estimate_variances": estimate_variances or None}, "independent arms")
+            _refuse(of_arms, "independent arms")
             self.model = featured_model(family_of(family), features, items, variances, link, ridge)
-        if items is None:
-            _refuse({"item_names": item_names}, "problems with items")
         self.query = BestArm() if query is None else query
         _check_query(self.model, self.query)
         self.price_function = costs if callable(costs) else None
         self.prices = None if callable(costs) else positive_per_arm("costs", costs, self.model.arms)
         self.names = _names("names", names, self.model.arms)
-        self.item_names = self.names if items is None else _names("item_names", item_names, len(items))
+        if self.model.has_items:
+            self.item_names = _names("item_names", item_names, self.model.values_shape[0])
+        else:
+            _refuse({"item_names": item_names}, "problems with items")
+            self.item_names = self.names
 
     @property
     def arms(self) -> int:
+        """The number of arms."""
         return self.model.arms
 
     def costs(self, theta: Theta) -> PerArm:
@@ -87,41 +113,36 @@ class Problem(eqx.Module):
         return jnp.asarray(self.prices if self.price_function is None else self.price_function(theta))
 
     def answer(self, theta: Theta, luck: Luck | None = None) -> Answer:
+        """The query's answer, were the parameter `theta`. `luck` breaks ties; without it the first wins."""
         return self.query.answer(self.model.values(theta), luck)
 
     def pitfalls(self, answer: Answer, theta: Theta) -> Pitfalls:
+        """The ways in which `answer` could be wrong, as they look from the estimate `theta`."""
         return self.query.pitfalls(answer, self.model.standardised(self.model.values(theta)))
 
     def some_pitfalls(self) -> Pitfalls:
-        """An example on the host, which has the kinds and shapes of them all."""
+        """An example on the host, which has the kinds and shapes of them all. It is for `Rule.check`."""
         return _some_pitfalls(self.query, np.zeros(self.model.values_shape))
 
 
 def unnamed(problem: Problem) -> Problem:
     """The problem without its names, which are static and would each be compiled for."""
-    return _changed(problem, names=(), item_names=())
+    return changed(problem, names=(), item_names=())
 
 
-def priced(problem: Problem, prices: Any) -> Problem:
-    """The problem at other prices, which may be traced."""
-    return _changed(problem, prices=prices, price_function=None)
+def priced(problem: Problem, prices: Numbers) -> Problem:
+    """The problem at other prices, which are not checked."""
+    return changed(problem, prices=prices, price_function=None)
 
 
-def _changed(problem: Problem, **fields: Any) -> Problem:
-    copy = jax.tree.map(lambda leaf: leaf, problem)
-    for name, value in fields.items():
-        object.__setattr__(copy, name, value)
-    return copy
-
-
-def _refuse(arguments: dict[str, Any], purpose: str) -> None:
+def _refuse(arguments: Mapping[str, object], purpose: str) -> None:
     for key, value in arguments.items():
         if value is not None:
             raise InputError(f"{key} is for {purpose}")
 
 
 @on_host
-def _some_pitfalls(query: Query, means: Any) -> Pitfalls:
+def _some_pitfalls(query: Query, means: Values) -> Pitfalls:
     return query.pitfalls(query.answer(means, None), means)
 
 
@@ -134,17 +155,14 @@ def _check_query(model: Model, query: Query) -> None:
     if not query.vector and isinstance(query.direction, tuple):
         raise InputError(f'query {query.name} takes one direction, "max" or "min"')
     query.check(model.values_shape)
-    pitfalls, (low, high) = _some_pitfalls(query, np.zeros(model.values_shape)), model.family.means
-    for parts in map(parts_of, pitfalls.kinds):
-        if isinstance(parts, Cross):
-            for level in (np.min(parts.level), np.max(parts.level)):
-                number(f"level, for {model.family.name} rewards,", level, low, high)
-        elif isinstance(parts, Overtake) and parts.margin is not None:
-            number(f"epsilon, for {model.family.name} rewards,", np.abs(parts.margin).max(), -np.inf, high - low)
+    pitfalls = _some_pitfalls(query, np.zeros(model.values_shape))
+    if not is_traced(pitfalls):
+        for comparison in pitfalls.comparisons:
+            comparison.check(model.family.name, *model.family.means)
     model.check_pitfalls(pitfalls)
 
 
-def _names(field: str, names: Any, size: int) -> tuple[str, ...]:
+def _names(field: str, names: Sequence[str] | None, size: int) -> tuple[str, ...]:
     if names is None:
         return tuple(map(str, range(size)))
     if isinstance(names, str) or not np.iterable(names) or not all(isinstance(name, str) for name in names):

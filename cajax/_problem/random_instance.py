@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import jax
 import numpy as np
 
-from cajax._base.checks import InputError, blaming
+from cajax._base.errors import InputError, blaming
 from cajax._base.threefry import threefry
-from cajax._base.types import Flag, PerArm, Theta
+from cajax._base.types import ArrayInput, Flag, Numbers, PerArm, Shape, Theta
 from cajax._compiler.host import each_on_host
 from cajax._numerics.randomness import replicate_keys
 from cajax._problem.instance import Instance, Truth, nearest_pitfall
@@ -19,19 +19,33 @@ from cajax._problem.problem import Problem, priced, unnamed
 _THETA, _COSTS = 2**32 - 1, 2**32 - 2  # in place of a round number, which never gets this high
 
 
+@runtime_checkable
+class Law(Protocol):
+    """A distribution with a quantile function, as SciPy's frozen ones are."""
+
+    def ppf(self, probabilities: np.ndarray, /) -> np.ndarray: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class RandomInstance:
     """A problem for which each replicate draws its own truth, from the seed and its number alone.
 
     Args:
+        problem: the `Problem`.
         theta: a frozen `scipy.stats` distribution for the entries of theta (for independent arms, the
             means), or fixed values.
         costs: likewise for the costs; if left out, the problem's own.
+
+    Examples:
+        >>> import scipy.stats
+        >>> random = RandomInstance(Problem("bernoulli", arms=3), theta=scipy.stats.uniform(0.1, 0.8))
+        >>> random.instance(seed=0, replicate=7).theta.shape
+        (3,)
     """
 
     problem: Problem
-    theta: Any
-    costs: Any = None
+    theta: Law | ArrayInput
+    costs: Law | ArrayInput | None = None
 
     def __post_init__(self) -> None:
         if self.costs is not None and self.problem.price_function is not None:
@@ -58,12 +72,12 @@ class RandomInstance:
     def _draw(self, seed: int, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         model, keys = self.problem.model, replicate_keys(seed, replicates)[..., None]
 
-        def entries(field: str, law: Any, shape: tuple[int, ...], purpose: int) -> np.ndarray:
+        def entries(field: str, law: Law | ArrayInput, shape: Shape, purpose: int) -> np.ndarray:
             size = math.prod(shape)
             bits, _ = threefry(keys[0], keys[1], np.uint32(purpose), np.arange(size, dtype=np.uint32))
             try:
                 uniforms = ((bits + 0.5) / 2**32).reshape(-1, *shape)
-                values = law.ppf(uniforms) if hasattr(law, "ppf") else np.asarray(law, float)
+                values = law.ppf(uniforms) if isinstance(law, Law) else np.asarray(law, float)
                 return np.broadcast_to(values, uniforms.shape)
             except (TypeError, ValueError):
                 raise InputError(f"{field} must be a scipy.stats distribution for {size} entries") from None
@@ -72,7 +86,7 @@ class RandomInstance:
         return entries("theta", self.theta, model.theta_shape, _THETA), prices
 
 
-def _priced(problem: Problem, prices: Any) -> Problem:
+def _priced(problem: Problem, prices: Numbers | None) -> Problem:
     return problem if prices is None else priced(problem, prices)
 
 

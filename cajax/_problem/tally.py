@@ -9,10 +9,13 @@ from cajax._numerics.select import add_at
 
 
 class Tally(eqx.Module):
-    """Each arm's pulls, and the sum of its rewards' statistics.
+    """The data so far: each arm's number of pulls, and the sum of its rewards' statistics.
 
-    New rewards gather in `recent` until `settle` moves them, so that a large float32 sum does not
-    swallow small rewards.
+    Read `counts`, `weights` and `sums`. A sum is kept in two parts, so that a large float32 total does not swallow
+    small rewards: they gather in `recent` until `settle` moves them.
+
+    Attributes:
+        counts: each arm's pulls, as integers.
     """
 
     counts: Counts
@@ -21,17 +24,30 @@ class Tally(eqx.Module):
 
     @classmethod
     def of(cls, counts: Counts, sums: Sums) -> "Tally":
+        """The tally with these totals."""
         return cls(counts, sums, jnp.zeros_like(sums))
 
     @property
     def sums(self) -> Sums:
+        """Each arm's sum of `Model.statistics`, which for most models is the sum of its rewards."""
         return self.settled + self.recent
 
     @property
     def weights(self) -> PerArm:
+        """The counts as floats."""
         return self.counts.astype(self.settled.dtype)
 
+    @property
+    def pulls(self) -> Index:
+        """The total of the counts."""
+        return self.counts.sum(dtype=jnp.int32)
+
+    def since(self, earlier: "Tally") -> "Tally":
+        """The data that came after an earlier tally, for a rule that fits each phase on its own."""
+        return Tally.of(self.counts - earlier.counts, self.sums - earlier.sums)
+
     def add(self, counts: Counts, sums: Sums) -> "Tally":
+        """The tally after a block of pulls."""
         return Tally(self.counts + counts, self.settled, self.recent + sums)
 
     def add_one(self, arm: Index, statistics: Array) -> "Tally":

@@ -1,11 +1,12 @@
 """The paper's theory at work: Appendices F.1 and F.2, and Theorems 1 and 2."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from cajax import instances, kernels, plot
+from cajax._base.types import Numbers
 from cajax._compiler.host import on_host
 from cajax._learning.rules import PAN, TTTS, CostBlind, Uniform
 from cajax._learning.stops import FixedBudget
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _least_rate = on_host(kernels.glr)
 
 
-def _value(instance: Instance, pull_shares: Any) -> float:
+def _value(instance: Instance, pull_shares: Numbers | list[float]) -> float:
     weights = np.asarray(pull_shares) / np.dot(pull_shares, instance.truth.costs)
     return float(_least_rate(instance.problem, instance.theta, weights))
 
@@ -69,9 +70,10 @@ def exponents(figure: "Figure", replicates: int = 100, seed: int = 0) -> pd.Data
         instance = instances.BY_NAME[name]()
         best = optimal_allocation(instance)
         for rule in (PAN(), CostBlind(PAN()), Uniform()):
-            runs: Any = simulate(
+            runs = simulate(
                 instance, rule, FixedBudget(), replicates=replicates, max_budget=budget, seed=seed, checkpoints=100
             )
+            assert runs.curves is not None
             whole = np.isfinite(runs.curves.budget).all(0)
             spent = np.median(runs.curves.budget[:, whole], axis=0)
             exponent = np.median((-runs.curves.log_posterior_error / runs.curves.budget)[:, whole], axis=0)

@@ -1,20 +1,29 @@
 """The replicates of one simulation."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from cajax._base.types import FilePath, Record
 from cajax._problem.queries import plain
+from cajax._results.storage import make_table, read_table, unflatten, write_table
 from cajax._results.summary import Summary, mean_interval, median_interval, quantile, share_at_most
 
 
 @dataclasses.dataclass(frozen=True)
 class Curves:
-    """Each replicate at each checkpoint; NaN once it has ended.
+    """Each replicate at each checkpoint. The arrays are replicates by checkpoints.
 
-    `rate` is the true information for each unit spent so far, which the optimal rate bounds.
+    Attributes:
+        checkpoints: the numbers of pulls.
+        budget: the spend so far. Like the next three, it is NaN once the replicate has ended.
+        rate: the true information for each unit spent so far, which the optimal rate bounds.
+        log_posterior_error: the log of the posterior mass on the true answer's being wrong.
+        pull_shares: with a last axis for the arms.
+        answers: the answer that the replicate would give; once it has ended, its final one. None in files from 0.1.
+        correct: whether that answer is right. None in files from 0.1.
     """
 
     checkpoints: np.ndarray
@@ -22,17 +31,27 @@ class Curves:
     rate: np.ndarray
     log_posterior_error: np.ndarray
     pull_shares: np.ndarray
+    answers: np.ndarray | None = None
+    correct: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Runs:
-    """One entry for each replicate, along the first axis.
+    """What `simulate` gives. Each array has the replicates along its first axis.
 
     Attributes:
+        rule: the sampling rule's name, with the settings that are not its defaults.
+        names: the arms'.
+        replicate: each replicate's number.
         status: "stopped", "censored" at the budget cap, or "failed" with a number that is not finite.
-        counts, costs: each arm's pulls and price.
-        answers: the estimate's answer at the end; `correct` says whether it is the true one.
+        counts: each arm's pulls.
+        costs: each arm's price.
+        answers: the answer at the end.
+        correct: whether it is right.
         settings: what was run, with what versions, on what engine and device, and for how long.
+        curves: the checkpoints, if any were asked for.
+        definition: the instance, with the keys of a problem file, from which plots find the optimum. It is None for a
+            random instance, a model of your own, or one of over 100,000 numbers.
     """
 
     rule: str
@@ -43,11 +62,13 @@ class Runs:
     costs: np.ndarray
     answers: np.ndarray
     correct: np.ndarray
-    settings: dict[str, Any]
+    settings: Record
     curves: Curves | None = None
+    definition: Record | None = None
 
     @property
     def pulls(self) -> np.ndarray:
+        """Each replicate's total."""
         return self.counts.sum(1, dtype=np.int64)
 
     @property
@@ -69,6 +90,7 @@ class Runs:
         return pd.concat([pd.DataFrame(columns), counts], axis=1)
 
     def summary(self) -> Summary:
+        """Budgets, errors and shares over all replicates, with intervals. Print it for a table."""
         sound, size = self.status != "failed", len(self.status)
         budgets, spent = self.budget_to_stop, self.budget[sound]
         errors = int(((self.status == "stopped") & ~self.correct).sum())
@@ -93,14 +115,68 @@ class Runs:
             engine=self.settings.get("engine", "xla"),  # 0.1 had no other
         )
 
-    def save(self, path: Any) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a Parquet file, which `cajax.load_runs` and any Parquet reader can open."""
-        from cajax._results.storage import runs_table, write_table  # which imports this module
-
         write_table(runs_table(self), path)
 
     def __repr__(self) -> str:
         return f"<Runs: {len(self.status):,} replicates of {self.rule} on {len(self.names):,} arms>"
+
+
+def runs_table(runs: Runs) -> pa.Table:
+    columns = {"replicate": runs.replicate, "status": runs.status, "budget": runs.budget, "pulls": runs.pulls}
+    columns |= {"correct": runs.correct, "answer": runs.answers[..., None].astype(np.int32)}
+    columns |= {"counts": runs.counts, "costs": runs.costs}
+    header: Record = {"rule": runs.rule, "names": runs.names, "settings": runs.settings, "definition": runs.definition}
+    header |= {"answer_type": runs.answers.dtype.name, "answer_shape": runs.answers.shape[1:]}
+    if runs.curves is not None:
+        arrays = vars(runs.curves).copy()
+        header["checkpoints"] = arrays.pop("checkpoints").tolist()
+        if arrays["answers"] is not None:
+            arrays["answers"] = arrays["answers"].astype(np.int32)
+        columns |= {f"curve_{name}": array for name, array in arrays.items() if array is not None}
+    return make_table(columns, header)
+
+
+def load_runs(path: FilePath) -> Runs:
+    """Read the runs that `Runs.save` wrote, or one shard of a sweep.
+
+    Args:
+        path: a Parquet file, from this release of cajax or an earlier one.
+
+    Returns:
+        The runs as they were saved.
+    """
+    table, header = read_table(path)
+
+    def answers(column: str, *outer: int) -> np.ndarray:
+        return unflatten(table, column, *outer, *header["answer_shape"]).astype(header["answer_type"])
+
+    curves = None
+    if "checkpoints" in header:
+        size, has_answers = len(header["checkpoints"]), "curve_answers" in table.column_names
+        curves = Curves(
+            checkpoints=np.array(header["checkpoints"]),
+            budget=unflatten(table, "curve_budget", size),
+            rate=unflatten(table, "curve_rate", size),
+            log_posterior_error=unflatten(table, "curve_log_posterior_error", size),
+            pull_shares=unflatten(table, "curve_pull_shares", size, -1),
+            answers=answers("curve_answers", size) if has_answers else None,
+            correct=unflatten(table, "curve_correct", size) if has_answers else None,
+        )
+    return Runs(
+        rule=header["rule"],
+        names=tuple(header["names"]),
+        replicate=table["replicate"].to_numpy(),
+        status=table["status"].to_numpy().astype("U8"),
+        counts=unflatten(table, "counts", -1),
+        costs=unflatten(table, "costs", -1),
+        answers=answers("answer"),
+        correct=table["correct"].to_numpy(),
+        settings=header["settings"],
+        curves=curves,
+        definition=header.get("definition"),
+    )
 
 
 def _mean_shares(amounts: np.ndarray) -> list[float]:

@@ -3,12 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.special
 
+from cajax._base.types import Record
 from cajax._base.writing import amount
 
 LEVEL = 0.95
@@ -50,10 +50,27 @@ def _finite(value: float) -> float | None:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Summary:
-    """Intervals are at 95%. A quantile that falls among the censored runs is None.
+    """What `Runs.summary` gives. Intervals are at 95%, and budgets and shares leave out failed runs.
 
-    Budgets and shares leave out failed runs. `mean_budget` counts censored runs at what they spent, so it
-    is a lower bound if there are any. `error_share` is wrong stops over all replicates.
+    Attributes:
+        rule: the sampling rule's name.
+        replicates: their number.
+        max_budget: the cap.
+        median_budget: None if it falls among the censored runs, as are the next two.
+        median_interval: from order statistics.
+        p90_budget: the 90th percentile.
+        mean_budget: it counts censored runs at what they spent, so it is a lower bound if there are any.
+        mean_interval: Student's.
+        censored_share: the share of runs that reached the cap.
+        failed_share: the share that met a number that is not finite.
+        error_share: wrong stops over all replicates.
+        error_share_upper: its one-sided Clopper-Pearson bound.
+        pull_shares: each arm's mean final share of the pulls.
+        spend_shares: and of the spend.
+        total_pulls: over all replicates.
+        compile_seconds: the time to compile.
+        run_seconds: the time to run.
+        engine: the one that ran.
     """
 
     rule: str
@@ -75,7 +92,8 @@ class Summary:
     run_seconds: float
     engine: str = "xla"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Record:
+        """The fields as JSON data."""
         return dataclasses.asdict(self)
 
     def _cells(self) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""The simulator: replicates in lockstep, in chunks, on every core or device."""
+"""The simulator: the life of one replicate, and the two engines that run many of them in lockstep."""

@@ -4,15 +4,15 @@ import ctypes
 import dataclasses
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from cajax._compiler import MOST_LANES, Kernel, UnsupportedError
 from cajax._simulation.programs import SPAN, Engine, Signature, remembered
-from cajax._simulation.rounds import Setting, Status
+from cajax._simulation.rounds import RunStatus, Setting
 from cajax._simulation.stages import Progress, Span, advance
 from cajax._simulation.waves import Stage, Wave, money_left
 
@@ -39,10 +39,10 @@ class Compiled(Engine):
         return WAVE_ENTRIES // self.signature.lane.progress.tally.counts.size
 
     def launch(
-        self, own: Setting, words: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
+        self, own: Setting, key_data: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
     ) -> Wave:
-        lanes = jax.tree.map(lambda x: np.zeros((*x.shape, words.shape[-1]), x.dtype), self.signature.lane)
-        lanes = dataclasses.replace(lanes, own=jax.tree.map(np.ascontiguousarray, own), words=words)
+        lanes = jax.tree.map(lambda x: np.zeros((*x.shape, key_data.shape[-1]), x.dtype), self.signature.lane)
+        lanes = dataclasses.replace(lanes, own=jax.tree.map(np.ascontiguousarray, own), key_data=key_data)
         return _Wave(self, lanes, costs, max_budget, interrupt)
 
 
@@ -71,7 +71,7 @@ class _Wave(Wave):
     """The kernels read and write the `live` columns of `lanes` in place."""
 
     def __init__(
-        self, engine: Compiled, lanes: Any, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
+        self, engine: Compiled, lanes: PyTree, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
     ) -> None:
         self.lanes, self.costs, self.max_budget = lanes, costs, max_budget
         self.live, self.span = np.arange(len(lanes.left)), Span(np.zeros((), np.int32), np.zeros((), np.int32))
@@ -83,13 +83,13 @@ class _Wave(Wave):
         self.kernels[stage](self.live)
         return int(self.lanes.progress.pulls[self.live].max())
 
-    def reckon(self) -> None:
+    def update_balances(self) -> None:
         counts, costs = self.lanes.progress.tally.counts[:, self.live], self.costs[:, self.live]
         self.lanes.left[self.live] = money_left(counts, costs, self.max_budget, self.lanes.left.dtype)
 
     def pack(self) -> int:
-        self.live = self.live[self.lanes.progress.status[self.live] == Status.RUNNING]
+        self.live = self.live[self.lanes.progress.status[self.live] == RunStatus.RUNNING]
         return len(self.live)
 
-    def read(self, part: Callable[[Progress], Any]) -> Any:
+    def read(self, part: Callable[[Progress], PyTree]) -> PyTree:
         return part(self.lanes.progress)

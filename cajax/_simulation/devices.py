@@ -1,17 +1,19 @@
 """The devices that the `xla` engine runs on, and how arrays are shared out among them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
+Devices: TypeAlias = tuple[jax.Device, ...]
 AXIS = "replicates"
 CPU_BYTES = 2**26  # a CPU reports no limit, and gains nothing from more
 
 
-def local_devices() -> tuple[Any, ...]:
+def local_devices() -> Devices:
     """The device that `jax.default_device` chose, or else all the local ones."""
     chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
@@ -19,29 +21,29 @@ def local_devices() -> tuple[Any, ...]:
     return (chosen,)
 
 
-def free_bytes(devices: tuple[Any, ...]) -> int:
+def free_bytes(devices: Devices) -> int:
     """What JAX may still allocate on the fullest of them."""
     reports = [device.memory_stats() or {} for device in devices]
     return min(report.get("bytes_limit", CPU_BYTES) - report.get("bytes_in_use", 0) for report in reports)
 
 
-def everywhere(devices: tuple[Any, ...]) -> NamedSharding:
+def everywhere(devices: Devices) -> NamedSharding:
     """A whole copy on each device."""
     return NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec())
 
 
-def split(devices: tuple[Any, ...], tree: Any) -> Any:
+def split(devices: Devices, tree: PyTree) -> PyTree:
     """For each leaf, an equal part of its last axis on each device."""
     mesh = everywhere(devices).mesh
     return jax.tree.map(lambda leaf: NamedSharding(mesh, _last_axis(leaf)), tree)
 
 
-def on_each(devices: tuple[Any, ...], function: Callable[..., Any]) -> Callable[..., Any]:
+def on_each(devices: Devices, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """`function(shared, *parts)`, run by each device on its own parts, so that nothing passes between devices."""
     if len(devices) == 1:
         return function
 
-    def run(shared: Any, *parts: Any) -> Any:
+    def run(shared: PyTree, *parts: PyTree) -> PyTree:
         inputs = PartitionSpec(), *jax.tree.map(_last_axis, parts)
         outputs = jax.tree.map(_last_axis, jax.eval_shape(function, shared, *parts))
         mesh = everywhere(devices).mesh
@@ -50,5 +52,5 @@ def on_each(devices: tuple[Any, ...], function: Callable[..., Any]) -> Callable[
     return run
 
 
-def _last_axis(leaf: Any) -> PartitionSpec:
+def _last_axis(leaf: PyTree) -> PartitionSpec:
     return PartitionSpec(*[None] * (leaf.ndim - 1), AXIS)

@@ -4,16 +4,17 @@ import abc
 import ctypes
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar, cast
+from collections.abc import Callable, Hashable
+from typing import ClassVar, TypeVar, cast
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from cajax._base.tracing import shapes_of
 from cajax._simulation.rounds import Setting
-from cajax._simulation.stages import Lane, Progress, Span, advance, begin, review
+from cajax._simulation.stages import Lane, Progress, Span, advance, begin, choose_candidate
 from cajax._simulation.waves import Stage, Wave
 
 T = TypeVar("T")
@@ -24,8 +25,8 @@ SPAN = Span(*[jax.ShapeDtypeStruct((), np.int32)] * 2)
 class Signature:
     """All that a program depends on: structure, shapes and precision. New numbers have the same signature."""
 
-    leaves: tuple[Any, ...]
-    tree: Any
+    leaves: tuple[Hashable, ...]
+    tree: jax.tree_util.PyTreeDef
     x64: bool
 
     @classmethod
@@ -47,12 +48,17 @@ class Signature:
         own = jax.tree.unflatten(self.tree, self.leaves)[2]
         with jax.enable_x64(self.x64):
             blank = jax.eval_shape(lambda *parts: Progress.blank(self.setting(eqx.combine(*parts))), own, self.numbers)
-        words, money = np.zeros(2, np.uint32), np.zeros((), blank.tally.settled.dtype)
-        return shapes_of(Lane(blank, own, *cast(Any, (words, money))))
+        key_data, money = cast(Array, np.zeros(2, np.uint32)), cast(Array, np.zeros((), blank.tally.settled.dtype))
+        return shapes_of(Lane(blank, own, key_data, money))
+
+    @property
+    def has_candidates(self) -> bool:
+        """Whether several answers may be right."""
+        return self.lane.progress.memory.candidate is not None
 
     @property
     def stages(self) -> list[Stage]:
-        return [advance, begin] + [review] * (self.lane.progress.favourite is not None)
+        return [advance, begin] + [choose_candidate] * self.has_candidates
 
     def setting(self, numbers: Setting) -> Setting:
         return eqx.combine(numbers, jax.tree.unflatten(self.tree, self.leaves)[0])
@@ -83,13 +89,13 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def launch(
-        self, own: Setting, words: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
+        self, own: Setting, key_data: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
     ) -> Wave:
         """A wave of replicates that have not begun. Once `interrupt` is set, its results no longer matter."""
 
 
 @functools.lru_cache(maxsize=256)
-def remembered(build: Callable[..., T], *arguments: Any) -> T:
+def remembered(build: Callable[..., T], *arguments: Hashable) -> T:
     """`build(*arguments)`, for the programs of either engine."""
     return build(*arguments)
 

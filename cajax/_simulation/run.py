@@ -5,14 +5,14 @@ import dataclasses
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTree
 from tqdm import tqdm
 
-from cajax._base.checks import InputError, note
+from cajax._base.errors import InputError, note
 from cajax._compiler import UnsupportedError
 from cajax._numerics.randomness import replicate_keys
 from cajax._simulation.compiled import Compiled
@@ -20,12 +20,12 @@ from cajax._simulation.devices import local_devices
 from cajax._simulation.job import Job
 from cajax._simulation.programs import Engine
 from cajax._simulation.rounds import Setting
-from cajax._simulation.waves import Outcome, run_wave
+from cajax._simulation.waves import Outcome, joined, run_wave
 from cajax._simulation.xla import Xla
 
 
 @dataclasses.dataclass(frozen=True)
-class Record:
+class Execution:
     """How a job was run."""
 
     engine: str
@@ -39,7 +39,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Record]:
+def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Execution]:
     x64, size = job.precision == "float64", len(job.replicates)
     shared, own = in_precision(job)
     began = time.perf_counter()
@@ -55,11 +55,11 @@ def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Record]:
     def run_part(part: slice) -> Outcome:
         report(0)
         replicates = job.replicates[part]
-        words = replicate_keys(job.seed, np.arange(replicates.start, replicates.stop))
+        key_data = replicate_keys(job.seed, np.arange(replicates.start, replicates.stop))
         mine = jax.tree.map(lambda x: x[..., part], own)
         with jax.enable_x64(x64):
-            wave = engine.launch(mine, words, job.costs[:, part], job.max_budget, interrupt)
-            return run_wave(wave, len(replicates), engine.signature.lane.progress, job, report)
+            wave = engine.launch(mine, key_data, job.costs[:, part], job.max_budget, interrupt)
+            return run_wave(wave, len(replicates), engine.signature.has_candidates, job, report)
 
     # Even a lone worker has a thread of its own, which leaves this one free to hear Ctrl-C.
     with ThreadPoolExecutor(engine.workers) as pool:
@@ -67,14 +67,14 @@ def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Record]:
             outcomes = list(pool.map(run_part, _parts(size, engine)))
         finally:
             interrupt.value = True
-    outcome = Outcome(*(np.concatenate(parts, -1) for parts in zip(*outcomes, strict=True)))
-    return outcome, Record(engine.name, *engine.hardware, compiled - began, time.perf_counter() - compiled)
+    outcome = joined(outcomes, job.checkpoints, engine.signature.lane.progress.tally)
+    return outcome, Execution(engine.name, *engine.hardware, compiled - began, time.perf_counter() - compiled)
 
 
 def in_precision(job: Job) -> tuple[Setting, Setting]:
     """The job's shared and own settings, with their arrays in the types of the run."""
 
-    def cast(leaf: Any) -> Any:
+    def cast(leaf: PyTree) -> PyTree:
         return np.asarray(leaf, {"f": job.precision, "i": "int32"}.get(leaf.dtype.kind)) if eqx.is_array(leaf) else leaf
 
     return jax.tree.map(cast, (job.shared, job.own))

@@ -9,17 +9,18 @@ import numpy as np
 from tqdm import tqdm
 
 from cajax._base.checks import integer
-from cajax._base.tracing import describe, label
-from cajax._learning.rules import Recommended, Rule
-from cajax._learning.stops import GLR, FixedBudget, Stop
+from cajax._base.describing import describe, label
+from cajax._files.problems import instance_table
+from cajax._learning.rules import Rule
+from cajax._learning.stops import Stop
+from cajax._learning.strategy import with_defaults
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import RandomInstance
-from cajax._results.runs import Curves, Runs
-from cajax._simulation.curves import measure
+from cajax._results.runs import Runs
+from cajax._simulation.checkpoints import curves
 from cajax._simulation.job import Job, make_job
-from cajax._simulation.rounds import Status
+from cajax._simulation.rounds import RunStatus
 from cajax._simulation.run import cores, run
-from cajax._simulation.waves import Outcome
 from cajax._version import __version__
 
 DEFAULT_REPLICATES = 200
@@ -44,22 +45,33 @@ def simulate(
     """Run a sampling rule on an instance many times.
 
     Args:
+        instance: the problem and its truth, or a law from which each replicate draws its own.
         rule: `Recommended`, at the stopping rule's delta, if left out.
         stop: `GLR(delta=0.01)` if left out.
         replicates: how many, or a range of their numbers. Replicate r is the same in any company.
         max_budget: the cap on each replicate's spending. By default, a million pulls of the dearest arm;
             under `FixedBudget`, ten thousand at the mean cost.
+        seed: with a replicate's number, it decides every draw.
         precision: "float64" or "float32". Blocks, links and estimated variances always compute in float64.
         block_growth: commit blocks of this share of the pulls so far. It is far faster, and spends more.
         block_size: commit blocks of this many pulls; with `block_growth`, of at least this many.
-        checkpoints: numbers of pulls at which to record `Runs.curves`, or how many to space evenly in log.
+        checkpoints: numbers of pulls at which to record `Runs.curves`; or how many to record, evenly in log from
+            the opening to the end of the longest run.
         threads: CPU threads; by default one for each core.
         progress: show a bar, if standard error is a terminal.
         engine: "compiled", cajax's own machine code for CPUs; "xla", for accelerators and as the reference;
             or "auto", which is the first wherever it can be.
+
+    Returns:
+        Each replicate's pulls, answer and status, in NumPy.
+
+    Examples:
+        >>> import cajax as cx
+        >>> runs = simulate(cx.instances.kanarios(), cx.PAN(), cx.GLR(0.01), replicates=20)
+        >>> runs.counts.shape, bool(runs.correct.all())
+        ((20, 3), True)
     """
-    stop = GLR() if stop is None else stop
-    rule = Recommended(getattr(stop, "delta", 0.01)) if rule is None else rule
+    rule, stop = with_defaults(rule, stop)
     job = make_job(
         instance,
         rule,
@@ -73,7 +85,8 @@ def simulate(
         checkpoints=checkpoints,
         engine=engine,
     )
-    return run_job(job, rule, stop, instance.problem.names, threads, progress)
+    runs = run_job(job, rule, stop, instance.problem.names, threads, progress)
+    return dataclasses.replace(runs, definition=instance_table(instance) if isinstance(instance, Instance) else None)
 
 
 def run_job(
@@ -81,14 +94,15 @@ def run_job(
 ) -> Runs:
     threads = cores() if threads is None else integer("threads", threads, 1, 4096)
     with tqdm(total=len(job.replicates), desc=rule.name, unit="run", leave=False, disable=not progress or None) as bar:
-        outcome, record = run(job, threads, bar)
+        outcome, how = run(job, threads, bar)
 
     settings = {"rule": describe(rule), "stop": {"name": stop.name} | describe(stop), "seed": job.seed}
     settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(job.shared.blocks)}
     settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
-    statuses = np.array([status.name.lower() for status in Status])
-    if isinstance(stop, FixedBudget):
-        statuses[Status.CENSORED] = "stopped"
+    statuses = np.array([status.name.lower() for status in RunStatus])
+    if stop.ends_at_cap:
+        statuses[RunStatus.CENSORED] = "stopped"
+    marks, readings = list(outcome.readings), list(outcome.readings.values())
     return Runs(
         rule=label(rule),
         names=names,
@@ -97,15 +111,7 @@ def run_job(
         counts=outcome.counts.T,
         costs=job.costs.T,
         answers=np.moveaxis(outcome.answers, -1, 0),
-        correct=outcome.correct & (outcome.status != Status.FAILED),
-        settings=settings | dataclasses.asdict(record),
-        curves=_curves(job, outcome) if job.checkpoints else None,
+        correct=outcome.correct,
+        settings=settings | dataclasses.asdict(how),
+        curves=curves(job.shared, job.own, job.costs, marks, readings) if marks else None,
     )
-
-
-def _curves(job: Job, outcome: Outcome) -> Curves:
-    counts = np.moveaxis(outcome.counts_at, -1, 0).astype(float)
-    counts[~counts.any(-1)] = np.nan
-    rate, error = measure(job.shared, job.own, outcome.counts_at, outcome.sums_at)
-    budget = np.einsum("rca,ar->rc", counts, job.costs)
-    return Curves(np.array(job.checkpoints), budget, rate, error, counts / counts.sum(-1, keepdims=True))

@@ -1,19 +1,18 @@
 """The stages of a replicate's life, each from its lane to its progress. Engines apply them to many lanes at once."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, UInt32
+from jaxtyping import Array, PyTree, UInt32
 
 from cajax._base.types import Answer, Flag, Index, Scalar
-from cajax._learning.learner import Learner, no_favourite
-from cajax._numerics.select import where_tree
+from cajax._learning.strategy import Memory
 from cajax._problem.tally import Tally
-from cajax._simulation.rounds import Purse, Replicate, Setting, Standing, Status
+from cajax._simulation.rounds import Balance, Replicate, RoundState, RunStatus, Setting
 
 
 class Progress(eqx.Module):
@@ -23,8 +22,7 @@ class Progress(eqx.Module):
     """
 
     tally: Tally
-    state: Any
-    favourite: Answer | None
+    memory: Memory
     status: Index
     pulls: Index
     answer: Answer
@@ -33,9 +31,8 @@ class Progress(eqx.Module):
     @classmethod
     def blank(cls, setting: Setting) -> "Progress":
         problem, zero = setting.problem, jnp.int32(0)
-        state = jax.tree.map(jnp.asarray, setting.rule.init(problem))
-        answer = jax.eval_shape(lambda: problem.answer(setting.truth.theta))
-        return cls(problem.model.no_data(), state, no_favourite(problem), zero, zero, jnp.zeros_like(answer), zero > 0)
+        answer = jnp.zeros_like(jax.eval_shape(lambda: problem.answer(setting.truth.theta)))
+        return cls(problem.model.no_data(), setting.strategy.first_memory(), zero, zero, answer, jnp.bool_(False))
 
 
 class Lane(eqx.Module):
@@ -43,63 +40,60 @@ class Lane(eqx.Module):
 
     Attributes:
         own: the leaves of the setting that differ between replicates, and None elsewhere.
-        words: its random key.
+        key_data: its random key.
         left: the money that it has left.
     """
 
     progress: Progress
     own: Setting
-    words: UInt32[Array, " 2"]
+    key_data: UInt32[Array, " 2"]
     left: Scalar
 
     def replicate(self, shared: Setting) -> Replicate:
-        return Replicate(eqx.combine(self.own, shared), self.words)
+        return Replicate(eqx.combine(self.own, shared), self.key_data)
 
 
 class Span(NamedTuple):
-    """The pulls at which a chunk starts and ends."""
+    """The pulls at which a chunk starts and ends: as numbers, as arrays, or only as their shapes."""
 
-    start: Any
-    end: Any
+    start: PyTree
+    end: PyTree
 
 
 def begin(shared: Setting, lane: Lane, span: Span) -> Progress:
     """Make the opening pulls."""
     replicate = lane.replicate(shared)
-    tally, state, status = replicate.open(lane.left)
-    favourite, pulls = no_favourite(replicate.setting.problem), tally.counts.sum(dtype=jnp.int32)
-    state = where_tree(True, state, lane.progress.state)  # in the types that `init` gave
-    return dataclasses.replace(lane.progress, tally=tally, state=state, favourite=favourite, status=status, pulls=pulls)
+    (tally, status), memory = replicate.open(lane.left), replicate.setting.strategy.first_memory()
+    return dataclasses.replace(lane.progress, tally=tally, memory=memory, status=status, pulls=tally.pulls)
 
 
-def review(shared: Setting, lane: Lane, span: Span) -> Progress:
+def choose_candidate(shared: Setting, lane: Lane, span: Span) -> Progress:
     """Choose again which of several right answers to defend."""
-    learner = resume(shared, lane).learner.review(lane.replicate(shared).setting.problem, span.start)
-    return dataclasses.replace(lane.progress, favourite=learner.favourite)
+    memory = lane.replicate(shared).setting.strategy.choose_candidate(resume(shared, lane).known, span.start)
+    return dataclasses.replace(lane.progress, memory=memory)
 
 
 def advance(shared: Setting, lane: Lane, span: Span) -> Progress:
     """Run a chunk, or as much of it as the replicate lasts."""
 
-    def unfinished(carry: tuple[Index, Standing]) -> Flag:
-        pulls, standing = carry
-        return (pulls < span.end) & (standing.status == Status.RUNNING)
+    def unfinished(carry: tuple[Index, RoundState]) -> Flag:
+        pulls, state = carry
+        return (pulls < span.end) & (state.status == RunStatus.RUNNING)
 
-    def step(carry: tuple[Index, Standing]) -> tuple[Index, Standing]:
-        pulls, standing = carry
-        return shared.after(pulls), lane.replicate(shared).step(standing, pulls)
+    def step(carry: tuple[Index, RoundState]) -> tuple[Index, RoundState]:
+        pulls, state = carry
+        return shared.after(pulls), lane.replicate(shared).step(state, pulls)
 
     return suspend(shared, lane, *lax.while_loop(unfinished, step, (span.start, resume(shared, lane))))
 
 
-def resume(shared: Setting, lane: Lane) -> Standing:
+def resume(shared: Setting, lane: Lane) -> RoundState:
     """The start of a chunk."""
-    progress, problem = lane.progress, lane.replicate(shared).setting.problem
-    learner = Learner.of(problem, progress.tally, progress.state, progress.favourite)
-    return Standing(learner, Purse(lane.left, jnp.zeros_like(lane.left)), progress.status)
+    known = lane.replicate(shared).setting.strategy.fit(lane.progress.tally, lane.progress.memory)
+    return RoundState(known, Balance(lane.left, jnp.zeros_like(lane.left)), lane.progress.status)
 
 
-def suspend(shared: Setting, lane: Lane, pulls: Index, standing: Standing) -> Progress:
+def suspend(shared: Setting, lane: Lane, pulls: Index, state: RoundState) -> Progress:
     """The end of a chunk."""
-    learner, (status, answer, correct) = standing.learner, lane.replicate(shared).close(standing)
-    return Progress(learner.tally, learner.state, learner.favourite, status, pulls, answer, correct)
+    status, answer, correct = lane.replicate(shared).close(state)
+    return Progress(state.known.tally, state.known.memory, status, pulls, answer, correct)

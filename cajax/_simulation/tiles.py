@@ -2,24 +2,23 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, PyTree
 
 from cajax._base.types import Flag, Index
 from cajax._simulation.accelerator import entrywise, unattended
-from cajax._simulation.devices import everywhere, on_each, split
+from cajax._simulation.devices import Devices, everywhere, on_each, split
 from cajax._simulation.programs import SPAN, Signature, remembered
-from cajax._simulation.rounds import Replicate, Setting, Standing, Status
+from cajax._simulation.rounds import Replicate, RoundState, RunStatus, Setting
 from cajax._simulation.stages import Lane, Progress, Span, advance, resume, suspend
 from cajax._simulation.waves import STRIDE, Stage
 
 Needed = Int[Array, " lanes"]  # the most steps that a loop within a round took; see `unattended`
-Carry = tuple[Index, Standing, Needed]  # the first is the pulls
+Carry = tuple[Index, RoundState, Needed]  # the first is the pulls
 
 CPU_WIDTHS = 16, 2**10  # least and most
 ACCELERATOR_WIDTHS = 2**9, 2**18
@@ -32,7 +31,7 @@ class Tiles:
     """The programs for one signature on some devices, which need not be present."""
 
     signature: Signature
-    devices: tuple[Any, ...]
+    devices: Devices
 
     @property
     def on_accelerator(self) -> bool:
@@ -44,7 +43,8 @@ class Tiles:
 
     def bytes(self, stage: Stage, width: int) -> int:
         """The memory that a program takes on each device, by XLA's own account."""
-        use: Any = self.program(stage, width).memory_analysis()
+        use = self.program(stage, width).memory_analysis()
+        assert use is not None
         return use.temp_size_in_bytes + use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
 
     def widths(self, replicates: int, room: int) -> list[int]:
@@ -76,7 +76,7 @@ def _compile(tiles: Tiles, stage: Stage, width: int, effort: int | None) -> jax.
     tile = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*x.shape, width * len(devices)), x.dtype), signature.lane)
     inputs, outputs = (everywhere(devices), split(devices, tile)), split(devices, (tile.progress, tile.left))
 
-    def donating(shared: Any, progress: Progress, rest: Lane) -> Any:
+    def donating(shared: PyTree, progress: Progress, rest: Lane) -> PyTree:
         return on_each(devices, run)(shared, dataclasses.replace(rest, progress=progress))
 
     with jax.enable_x64(signature.x64):
@@ -93,19 +93,19 @@ def apart(lanes: Lane) -> tuple[Progress, Lane]:
 def _advance(shared: Setting, tile: Lane, span: Span, effort: int | None) -> tuple[Progress, Needed]:
     """As `advance` under `vmap`, but with one count of pulls for all lanes, and a test only after each stride."""
 
-    def stride(lane: Lane, *carry: Any) -> Carry:
+    def stride(lane: Lane, *carry: PyTree) -> Carry:
         rounds = functools.partial(
             lax.scan, functools.partial(_step, lane.replicate(shared), span, effort), carry, length=STRIDE
         )
         return (rounds() if effort is None else entrywise(rounds))[0]
 
     def unfinished(carry: Carry) -> Flag:
-        return (carry[0] < span.end) & (carry[1].status == Status.RUNNING).any()
+        return (carry[0] < span.end) & (carry[1].status == RunStatus.RUNNING).any()
 
     strides = jax.vmap(stride, (-1, None, -1, -1), (None, -1, -1))
     start = span.start, jax.vmap(resume, (None, -1), -1)(shared, tile), jnp.zeros_like(tile.progress.status)
-    pulls, standings, needed = lax.while_loop(unfinished, lambda carry: strides(tile, *carry), start)
-    return jax.vmap(suspend, (None, -1, None, -1), -1)(shared, tile, pulls, standings), needed
+    pulls, states, needed = lax.while_loop(unfinished, lambda carry: strides(tile, *carry), start)
+    return jax.vmap(suspend, (None, -1, None, -1), -1)(shared, tile, pulls, states), needed
 
 
 def _step(replicate: Replicate, span: Span, effort: int | None, carry: Carry, _: None) -> tuple[Carry, None]:
@@ -115,5 +115,5 @@ def _step(replicate: Replicate, span: Span, effort: int | None, carry: Carry, _:
         after = replicate.step(before, pulls, due)
     else:
         after, steps = unattended(lambda: replicate.step(before, pulls, due), effort)
-        needed = jnp.maximum(needed, jnp.where(due & (before.status == Status.RUNNING), steps, 0))
+        needed = jnp.maximum(needed, jnp.where(due & (before.status == RunStatus.RUNNING), steps, 0))
     return (jnp.where(due, replicate.setting.after(pulls), pulls), after, needed), None

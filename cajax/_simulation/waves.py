@@ -2,28 +2,32 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
+import jax
 import numpy as np
+from jaxtyping import PyTree
 
+from cajax._base.types import Numbers, Real
+from cajax._problem.tally import Tally
+from cajax._simulation.checkpoints import Checkpoints, Reading
 from cajax._simulation.job import Job
-from cajax._simulation.rounds import MAX_PULLS, Blocks, Setting, Status
-from cajax._simulation.stages import Lane, Progress, Span, advance, begin, review
+from cajax._simulation.rounds import MAX_PULLS, Blocks, RunStatus, Setting
+from cajax._simulation.stages import Lane, Progress, Span, advance, begin, choose_candidate
 
-STRIDE = 16  # steps; a chunk is a whole number of strides, unless a checkpoint or a review cuts it short
+STRIDE = 16  # steps; a chunk is a whole number of strides, unless a checkpoint or a choice of candidate cuts it short
 SHORTEST_CHUNK, LONGEST_CHUNK = 4 * STRIDE, 256 * STRIDE
 Stage: TypeAlias = Callable[[Setting, Lane, Span], Progress]
 
 
 class Outcome(NamedTuple):
-    """How replicates ended, along the last axis; and their tallies at the checkpoints, zero once ended."""
+    """How replicates ended, along the last axis; and their `readings` at each mark that any of them reached."""
 
     status: np.ndarray
     counts: np.ndarray
     answers: np.ndarray
     correct: np.ndarray
-    counts_at: np.ndarray
-    sums_at: np.ndarray
+    readings: dict[int, Reading]
 
 
 class Wave(abc.ABC):
@@ -34,7 +38,7 @@ class Wave(abc.ABC):
         """Take the live replicates through a stage, and give the most pulls that any has reached."""
 
     @abc.abstractmethod
-    def reckon(self) -> None:
+    def update_balances(self) -> None:
         """Work out afresh what money each live replicate has left."""
 
     @abc.abstractmethod
@@ -42,53 +46,72 @@ class Wave(abc.ABC):
         """Put away the replicates that have ended, and give the number that are still live."""
 
     @abc.abstractmethod
-    def read(self, part: Callable[[Progress], Any]) -> Any:
+    def read(self, part: Callable[[Progress], PyTree]) -> PyTree:
         """Some of every replicate's progress, in NumPy."""
 
 
-def money_left(counts: Any, costs: Any, max_budget: Any, dtype: Any) -> Any:
+def money_left(counts: Numbers, costs: Numbers, max_budget: Real, dtype: np.dtype) -> Numbers:
     """From arms by replicates, in NumPy or JAX, with the costs in float64."""
     spent = costs.__array_namespace__().einsum("ar,ar->r", counts, costs)
     # The slack lets three pulls at 0.1 fit a cap of 0.3.
     return ((max_budget * (1 + 1e-14) - spent) * (1 + 2 * float(np.finfo(dtype).eps))).astype(dtype)
 
 
-def run_wave(wave: Wave, size: int, blank: Progress, job: Job, report: Callable[[int], None]) -> Outcome:
+def run_wave(wave: Wave, size: int, has_candidates: bool, job: Job, report: Callable[[int], None]) -> Outcome:
     """`report` hears how many replicates each chunk finished."""
-    marks, reviews = np.array(job.checkpoints, int), blank.favourite is not None
-    counts_at, sums_at = (
-        np.zeros((len(marks), *x.shape, size), x.dtype) for x in (blank.tally.counts, blank.tally.settled)
-    )
-    wave.reckon()
+    marks = np.array(job.checkpoints.marks, int)
+    readings: dict[int, Reading] = {}
+    wave.update_balances()
     opened = wave.apply(begin, Span(0, 0))
     live, start, pulls = size, 0, 0
     while live and pulls < MAX_PULLS:
         doubled = pulls >= SHORTEST_CHUNK and pulls.bit_length() > start.bit_length()
-        planned = _chunk_end(pulls, job.shared.problem.arms, job.shared.blocks, reviews)
+        planned = _chunk_end(pulls, job.shared.problem.arms, job.shared.blocks, has_candidates)
         start, end = pulls, min([planned, *marks[marks > pulls][:1]])
         span = Span(max(start, opened), end)
-        if reviews and doubled:
-            wave.apply(review, span)
-        wave.reckon()
+        if has_candidates and doubled:
+            wave.apply(choose_candidate, span)
+        wave.update_balances()
         pulls = int(max(end, wave.apply(advance, span)))
         before, live = live, wave.pack()
         report(before - live)
-        if (passed := (start < marks) & (marks <= pulls)).any():
-            status, tally = wave.read(lambda progress: (progress.status, progress.tally))
-            running = status == Status.RUNNING
-            counts_at[passed], sums_at[passed] = np.where(running, tally.counts, 0), np.where(running, tally.sums, 0)
-    status, *rest = wave.read(
+        if live and (passed := marks[(start < marks) & (marks <= pulls)].tolist()):
+            readings |= dict.fromkeys(passed, _reading(wave))
+    status, counts, answers, correct = wave.read(
         lambda progress: (progress.status, progress.tally.counts, progress.answer, progress.correct)
     )
-    status = np.where(status == Status.RUNNING, Status.CENSORED, status)  # these have filled the counters
-    return Outcome._make([status, *rest, counts_at, sums_at])
+    status = np.where(status == RunStatus.RUNNING, RunStatus.CENSORED, status)  # these have filled the counters
+    return Outcome(status, counts, answers, correct & (status != RunStatus.FAILED), readings)
 
 
-def _chunk_end(pulls: int, arms: int, blocks: Blocks | None, reviews: bool) -> int:
+def _reading(wave: Wave) -> Reading:
+    status, tally, answers, correct = wave.read(
+        lambda progress: (progress.status, progress.tally, progress.answer, progress.correct)
+    )
+    counts, sums = (np.where(status == RunStatus.RUNNING, totals, 0) for totals in (tally.counts, tally.sums))
+    return Reading(counts, sums, answers.copy(), correct & (status != RunStatus.FAILED))
+
+
+def joined(outcomes: list[Outcome], checkpoints: Checkpoints, blank: Tally) -> Outcome:
+    """The waves' outcomes end to end, with the readings that are to be kept. `blank` gives the shapes of a tally."""
+
+    def after_the_end(outcome: Outcome) -> Reading:
+        zeros = (np.zeros((*x.shape, len(outcome.status)), x.dtype) for x in (blank.counts, blank.settled))
+        return Reading(next(zeros), next(zeros), outcome.answers, outcome.correct)
+
+    marks = checkpoints.kept({mark for outcome in outcomes for mark in outcome.readings})
+    filled = [
+        outcome._replace(readings={mark: outcome.readings.get(mark) or after_the_end(outcome) for mark in marks})
+        for outcome in outcomes
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts, -1), *filled)
+
+
+def _chunk_end(pulls: int, arms: int, blocks: Blocks | None, has_candidates: bool) -> int:
     """It depends on the pulls alone, so no result depends on how replicates are grouped."""
     steps = min(max(pulls // 8 // STRIDE * STRIDE, SHORTEST_CHUNK), LONGEST_CHUNK)
     end = max(pulls, arms)
-    last = min(1 << end.bit_length(), MAX_PULLS) if reviews else MAX_PULLS  # a review is due at each doubling
+    last = min(1 << end.bit_length(), MAX_PULLS) if has_candidates else MAX_PULLS  # they are chosen at each doubling
     if blocks is None:
         return min(end + steps, last)
     for _ in range(min(steps, SHORTEST_CHUNK) if blocks.growth else steps):

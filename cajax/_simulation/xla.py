@@ -10,18 +10,18 @@ import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PyTree
 
-from cajax._simulation.devices import everywhere, free_bytes, on_each, split
+from cajax._simulation.devices import Devices, everywhere, free_bytes, on_each, split
 from cajax._simulation.programs import Engine, Signature
-from cajax._simulation.rounds import Setting, Status
+from cajax._simulation.rounds import RunStatus, Setting
 from cajax._simulation.stages import Lane, Progress, Span, advance
 from cajax._simulation.tiles import FIRST_EFFORT, MORE_EFFORT, Needed, Tiles, apart
 from cajax._simulation.waves import Stage, Wave, money_left
@@ -35,7 +35,7 @@ class Xla(Engine):
     name = "xla"
     workers = 1
 
-    def __init__(self, shared: Setting, own: Setting, replicates: int, devices: tuple[Any, ...]) -> None:
+    def __init__(self, shared: Setting, own: Setting, replicates: int, devices: Devices) -> None:
         self.signature, self.devices, self._free = Signature.of(shared, own), devices, free_bytes(devices)
         self.tiles, self.hardware = Tiles(self.signature, devices), (devices[0].device_kind, len(devices))
         self.numbers = jax.device_put(eqx.filter(shared, eqx.is_array), everywhere(devices))
@@ -48,9 +48,9 @@ class Xla(Engine):
         return most_lanes(self.signature, self._free) * len(self.devices)
 
     def launch(
-        self, own: Setting, words: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
+        self, own: Setting, key_data: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
     ) -> Wave:
-        return _Wave(self, own, words, costs, max_budget, interrupt)
+        return _Wave(self, own, key_data, costs, max_budget, interrupt)
 
     def width_for(self, stage: Stage, lanes: int) -> int:
         """The widest tile that would be over a quarter full, or else the narrowest. Rare stages have just one."""
@@ -86,19 +86,19 @@ class _Wave(Wave):
         self,
         engine: Xla,
         own: Setting,
-        words: np.ndarray,
+        key_data: np.ndarray,
         costs: np.ndarray,
         max_budget: float,
         interrupt: ctypes.c_bool,
     ) -> None:
-        self.engine, self.max_budget, self.interrupt, self.size = engine, max_budget, interrupt, words.shape[-1]
+        self.engine, self.max_budget, self.interrupt, self.size = engine, max_budget, interrupt, key_data.shape[-1]
         devices = len(engine.devices)
         each = 1 << (-(-self.size // devices) - 1).bit_length()  # few sizes, so that few programs are compiled
         self.dealt = np.arange(each * devices).reshape(each, devices).T.ravel()
-        dealt = jax.tree.map(lambda x: x.take(self.dealt, -1, mode="clip"), (own, words, costs))
+        dealt = jax.tree.map(lambda x: x.take(self.dealt, -1, mode="clip"), (own, key_data, costs))
         with jax.enable_x64(True):
-            own, words, self.costs, self.live = self._put((*dealt, self.dealt < self.size))
-        self.lanes, self.needed = self._each(_blank, engine.signature)((), own, words)
+            own, key_data, self.costs, self.live = self._put((*dealt, self.dealt < self.size))
+        self.lanes, self.needed = self._each(_blank, engine.signature)((), own, key_data)
         self.effort = FIRST_EFFORT
 
     def apply(self, stage: Stage, span: Span) -> int:
@@ -113,29 +113,29 @@ class _Wave(Wave):
             if self.interrupt:
                 raise KeyboardInterrupt
             effort, (queue, counts) = effort * MORE_EFFORT, self._each(_line_up)((), queue.waiting)
-        pulls, needed = jax.device_get(self._each(_review)((), self.lanes.progress.pulls, self.needed, self.live))
+        pulls, needed = jax.device_get(self._each(_totals)((), self.lanes.progress.pulls, self.needed, self.live))
         if stage is advance:  # the next chunk starts with what this one mostly needed
             self.effort = FIRST_EFFORT
             while self.effort < needed.max():
                 self.effort *= MORE_EFFORT
         return int(pulls.max())
 
-    def reckon(self) -> None:
+    def update_balances(self) -> None:
         with jax.enable_x64(True):
             budget = jax.device_put(np.float64(self.max_budget), everywhere(self.engine.devices))
-            left = self._each(_reckon)(budget, self.lanes.progress.tally.counts, self.costs, self.lanes.left)
+            left = self._each(_balances)(budget, self.lanes.progress.tally.counts, self.costs, self.lanes.left)
         self.lanes = dataclasses.replace(self.lanes, left=left)
 
     def pack(self) -> int:
         self.live, counts = self._each(_still_running)((), self.live, self.lanes.progress.status)
         return int(jax.device_get(counts).sum())
 
-    def read(self, part: Callable[[Progress], Any]) -> Any:
+    def read(self, part: Callable[[Progress], PyTree]) -> PyTree:
         places = np.argsort(self.dealt)[: self.size]
         return jax.tree.map(lambda x: x[..., places], jax.device_get(part(self.lanes.progress)))
 
     def _run_tile(
-        self, stage: Stage, shared: Any, queue: _Queue, offset: int, width: int, effort: int
+        self, stage: Stage, shared: PyTree, queue: _Queue, offset: int, width: int, effort: int
     ) -> tuple[_Queue, bool]:
         """The queue without the lanes that are now through the stage, and whether the tile fitted in memory."""
         numbers = jax.device_put((np.int32(offset), np.int32(effort)), everywhere(self.engine.devices))
@@ -155,27 +155,31 @@ class _Wave(Wave):
         self.lanes = dataclasses.replace(self.lanes, progress=progress)
         return queue, True
 
-    def _put(self, tree: Any) -> Any:
+    def _put(self, tree: PyTree) -> PyTree:
         return jax.device_put(tree, split(self.engine.devices, tree))
 
-    def _each(self, function: Callable[..., Any], *static: Any, donate: tuple[int, ...] = ()) -> Callable[..., Any]:
+    def _each(
+        self, function: Callable[..., PyTree], *static: object, donate: tuple[int, ...] = ()
+    ) -> Callable[..., PyTree]:
         return _jitted(self.engine.devices, function, static, donate)
 
 
 @functools.lru_cache(maxsize=256)
-def _jitted(devices: tuple[Any, ...], function: Callable[..., Any], static: tuple[Any, ...], donate: Any) -> Any:
+def _jitted(
+    devices: Devices, function: Callable[..., PyTree], static: tuple[object, ...], donate: tuple[int, ...]
+) -> Callable[..., PyTree]:
     return jax.jit(on_each(devices, functools.partial(function, *static)), donate_argnums=donate)
 
 
 # Each device runs these on its own lanes. A total has an axis of one entry, so that the host gets one from each.
 
 
-def _blank(signature: Signature, _: Any, own: Setting, words: Array) -> tuple[Lane, Needed]:
-    lanes = jax.tree.map(lambda x: jnp.zeros((*x.shape, words.shape[-1]), x.dtype), signature.lane)
-    return dataclasses.replace(lanes, own=own, words=words), lanes.progress.status
+def _blank(signature: Signature, _: object, own: Setting, key_data: Array) -> tuple[Lane, Needed]:
+    lanes = jax.tree.map(lambda x: jnp.zeros((*x.shape, key_data.shape[-1]), x.dtype), signature.lane)
+    return dataclasses.replace(lanes, own=own, key_data=key_data), lanes.progress.status
 
 
-def _line_up(_: Any, waiting: Array) -> tuple[_Queue, Array]:
+def _line_up(_: object, waiting: Array) -> tuple[_Queue, Array]:
     positions = jnp.flatnonzero(waiting, size=len(waiting), fill_value=len(waiting)).astype(jnp.int32)
     return _Queue(waiting, positions), waiting.sum(keepdims=True)
 
@@ -189,12 +193,12 @@ def _gather(width: int, numbers: tuple[Array, Array], lanes: Lane, queue: _Queue
     positions = _next(queue, numbers[0], width)
     real = positions < len(queue.positions)
     tile = jax.tree.map(lambda x: x.take(jnp.where(real, positions, positions[0]), -1, mode="clip"), lanes)
-    return eqx.tree_at(lambda t: t.progress.status, tile, jnp.where(real, tile.progress.status, int(Status.STOPPED)))
+    return eqx.tree_at(lambda t: t.progress.status, tile, jnp.where(real, tile.progress.status, int(RunStatus.STOPPED)))
 
 
 def _put_back(
-    numbers: tuple[Array, Array], old: Any, queue: _Queue, new: tuple[Progress, Needed]
-) -> tuple[Any, _Queue]:
+    numbers: tuple[Array, Array], old: PyTree, queue: _Queue, new: tuple[Progress, Needed]
+) -> tuple[PyTree, _Queue]:
     """A lane that needed more effort stays as it was, and goes on waiting."""
     (offset, effort), needed = numbers, new[1]
     positions = jnp.where(needed <= effort, _next(queue, offset, len(needed)), len(queue.positions))
@@ -202,16 +206,16 @@ def _put_back(
     return merged, _Queue(queue.waiting.at[positions].set(False, mode="drop"), queue.positions)
 
 
-def _review(_: Any, pulls: Array, needed: Needed, live: Array) -> tuple[Array, Array]:
+def _totals(_: object, pulls: Array, needed: Needed, live: Array) -> tuple[Array, Array]:
     """The most pulls reached, and the mean effort needed."""
     mean = needed.sum(dtype=jnp.float32, where=live, keepdims=True) / jnp.maximum(live.sum(), 1)
     return pulls.max(where=live, initial=0, keepdims=True), mean
 
 
-def _reckon(max_budget: Array, counts: Array, costs: Array, left: Array) -> Array:
-    return money_left(counts, costs, max_budget, left.dtype)
+def _balances(max_budget: Array, counts: Array, costs: Array, left: Array) -> Array:
+    return jnp.asarray(money_left(counts, costs, max_budget, left.dtype))
 
 
-def _still_running(_: Any, live: Array, status: Array) -> tuple[Array, Array]:
-    live &= status == Status.RUNNING
+def _still_running(_: object, live: Array, status: Array) -> tuple[Array, Array]:
+    live &= status == RunStatus.RUNNING
     return live, live.sum(keepdims=True)

@@ -10,11 +10,18 @@ SETTING = ["problem", "stop", "delta"]
 
 
 def compare(table: pd.DataFrame, baseline: str | None = None) -> pd.DataFrame:
-    """A row for each cell of a sweep's table, with its mean budget less the `baseline` rule's.
+    """Compare each rule of a sweep with a baseline.
 
-    Replicates with one number share their random numbers, so the difference is paired; `low` and `high` are
-    its 95% interval. Censored runs count at what they spent, and pairs with a failed run are left out.
-    The baseline is the first rule unless one is named.
+    Replicates with one number share their random numbers, so differences are paired. Censored runs count at what they
+    spent, and pairs with a failed run are left out.
+
+    Args:
+        table: what `Sweep.run` gives.
+        baseline: a rule's name; by default, the first.
+
+    Returns:
+        A row for each cell, with its median and mean budget, and its shares of censored, failed and wrong runs.
+            `difference` is its mean budget less the baseline's, and `low` and `high` are a 95% interval for that.
     """
     baseline = table["rule"].iloc[0] if baseline is None else baseline
     known_keys("baseline", [baseline], list(table["rule"].unique()))

@@ -5,28 +5,36 @@ import dataclasses
 import functools
 import itertools
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from cajax._base.checks import InputError, blaming, choice, integer, known_keys, number
-from cajax._base.tracing import label
+from cajax._base.checks import choice, integer, known_keys, number
+from cajax._base.describing import label
+from cajax._base.errors import InputError, blaming
+from cajax._base.types import ArrayInput, FilePath, Record
 from cajax._files.loading import load_instance, read_toml
 from cajax._files.parts import configure
 from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem
 from cajax._learning.rules import RULES, Rule
 from cajax._learning.stops import STOPS, Stop
+from cajax._learning.stops.base import DEFAULT_DELTA
 from cajax._problem.instance import Instance
-from cajax._problem.random_instance import RandomInstance
-from cajax._sweep.grid import Sweep, refuse_repeats
+from cajax._problem.random_instance import Law, RandomInstance
+from cajax._sweep.grid import RuleMaker, Sweep, refuse_repeats
 
 KEYS = [field.name for field in dataclasses.fields(Sweep)] + ["deltas"]
 MAX_VARIANTS = 10_000
 
 
-def load_sweep(path: str | os.PathLike[str]) -> Sweep:
-    """The sweep in a TOML file. Problem files that it names are found beside it."""
+def load_sweep(path: FilePath) -> Sweep:
+    """Read a sweep's definition.
+
+    Args:
+        path: a TOML file, as in [Sweeps](../sweeps.md). Problem files that it names are found beside it.
+
+    Returns:
+        The sweep, ready to `run`.
+    """
     table = read_toml(path)
     with blaming(path):
         known_keys("key", table, KEYS)
@@ -36,36 +44,36 @@ def load_sweep(path: str | os.PathLike[str]) -> Sweep:
         refuse_repeats("problems", [name for name, _ in problems])
         refuse_repeats("rules", [name for name, _ in rules])
         grid = itertools.product(
-            _listed(table.pop("stops", "glr"), "stops"), _listed(table.pop("deltas", 0.01), "deltas")
+            _listed(table.pop("stops", "glr"), "stops"), _listed(table.pop("deltas", DEFAULT_DELTA), "deltas")
         )
         stops = [configure("stop", STOPS, name, delta=delta) for name, delta in grid]
         return Sweep(dict(problems), dict(rules), list({label(stop): stop for stop in stops}.values()), **table)
 
 
-def _listed(value: Any, field: str) -> list[Any]:
+def _listed(value: object, field: str) -> list:
     if value is None or value == []:
         raise InputError(f"{field} is missing or empty")
     return value if isinstance(value, list) else [value]
 
 
-def _variants(choices: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _variants(choices: Record) -> Iterator[Record]:
     """Every way of taking one value for each key."""
     values = [_listed(value, key) for key, value in choices.items()]
     integer("the number of variants", math.prod(map(len, values)), 1, MAX_VARIANTS)
     return (dict(zip(choices, taken, strict=True)) for taken in itertools.product(*values))
 
 
-def _rules(entry: Any) -> Iterator[tuple[str, Any]]:
+def _rules(entry: str | Record) -> Iterator[tuple[str, RuleMaker]]:
     for settings in _variants(entry) if isinstance(entry, dict) else [entry]:
         yield label(configure("rule", RULES, settings)), functools.partial(_rule_for, settings)
 
 
-def _rule_for(settings: Any, stop: Stop) -> Rule:
+def _rule_for(settings: str | Record, stop: Stop) -> Rule:
     """A rule that takes a delta and was given none gets the stopping rule's."""
-    return configure("rule", RULES, settings, delta=getattr(stop, "delta", 0.01))
+    return configure("rule", RULES, settings, delta=stop.error_level or DEFAULT_DELTA)
 
 
-def _problems(entry: Any, folder: Path) -> Iterator[tuple[str, Instance | RandomInstance]]:
+def _problems(entry: str | Record, folder: Path) -> Iterator[tuple[str, Instance | RandomInstance]]:
     if not isinstance(entry, dict):
         name = str(entry)
         is_file = (folder / name).is_file() or Path(name).suffix
@@ -87,7 +95,7 @@ def _problems(entry: Any, folder: Path) -> Iterator[tuple[str, Instance | Random
         yield f"{name}({suffix})" if changes else name, _instance(table)
 
 
-def _assign(table: Any, place: str, value: Any) -> None:
+def _assign(table: dict, place: str, value: object) -> None:
     """Set an entry such as `costs.2` or `query.level`."""
     try:
         *parents, last = (int(part) if part.isdigit() else part for part in place.split("."))
@@ -96,7 +104,7 @@ def _assign(table: Any, place: str, value: Any) -> None:
         raise InputError(f"vary names {place!r}, which the problem does not have") from None
 
 
-def _instance(table: dict[str, Any]) -> Instance | RandomInstance:
+def _instance(table: Record) -> Instance | RandomInstance:
     if not any(isinstance(table.get(key), dict) for key in ("means", "theta", "costs")):
         return parse_instance(table)
     known_keys("key of a problem:", table, [*PROBLEM_KEYS, "arms", "objectives"])
@@ -110,12 +118,12 @@ def _instance(table: dict[str, Any]) -> Instance | RandomInstance:
     return RandomInstance(parse_problem(table), theta, costs)
 
 
-def _law(field: str, table: Any) -> Any:
+def _law(field: str, table: Record | ArrayInput) -> Law | ArrayInput:
     if not isinstance(table, dict):
         return table
     import scipy.stats  # slow, and only random problems need it
 
-    laws: dict[str, Any] = {
+    laws: Record = {
         "normal": (("mean", "sd"), scipy.stats.norm),
         "uniform": (("low", "high"), lambda low, high: scipy.stats.uniform(low, high - low)),
         "log-uniform": (("low", "high"), scipy.stats.loguniform),

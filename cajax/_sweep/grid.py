@@ -4,27 +4,32 @@ import dataclasses
 import hashlib
 import itertools
 import json
-import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import pandas as pd
 import pyarrow as pa
 from tqdm import tqdm
 
-from cajax._base.checks import InputError, blaming, integer
-from cajax._base.tracing import describe, label
+from cajax._base.checks import integer
+from cajax._base.describing import describe, label
+from cajax._base.errors import InputError, blaming
+from cajax._base.types import FilePath, Record
 from cajax._learning.rules import Rule
 from cajax._learning.stops import GLR, Stop
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import RandomInstance
-from cajax._results.storage import runs_table
+from cajax._results.runs import runs_table
 from cajax._simulation.job import MAX_REPLICATES, make_job
 from cajax._simulation.simulate import DEFAULT_REPLICATES, simulate
 from cajax._sweep.store import Store
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 MAX_SHARDS = 1_000_000
+RuleMaker: TypeAlias = Rule | Callable[[Stop], Rule]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +39,8 @@ class Cell:
     instance: Instance | RandomInstance
     rule: Rule
     stop: Stop
-    options: dict[str, Any]
-    columns: dict[str, Any]
+    options: Record
+    columns: Record
 
     def shard(self, replicates: range, threads: int | None) -> pa.Table:
         runs = simulate(
@@ -55,13 +60,20 @@ class Sweep:
     Args:
         problems: instances by name.
         rules: a list, or rules by name. A function of the stopping rule may stand for a rule.
+        stops: stopping rules, such as one for each delta.
+        replicates: how many of each cell.
         shard: the replicates in one file, which is also one Dask task and the most that a crash loses.
-
-    The other arguments are those of `simulate`.
+        max_budget: as for `simulate`, like the arguments that follow.
+        seed: all cells share it.
+        precision: "float64" or "float32".
+        block_growth: blocks of this share of the pulls so far.
+        block_size: blocks of at least this many pulls.
+        checkpoints: for the figures over time. Given a count, each shard covers its own runs.
+        engine: "auto", "compiled" or "xla".
     """
 
     problems: Mapping[str, Instance | RandomInstance]
-    rules: Sequence[Rule] | Mapping[str, Any]
+    rules: Sequence[Rule] | Mapping[str, RuleMaker]
     stops: Sequence[Stop] = (GLR(),)
     _: dataclasses.KW_ONLY
     replicates: int = DEFAULT_REPLICATES
@@ -71,12 +83,20 @@ class Sweep:
     precision: str = "float64"
     block_growth: float | None = None
     block_size: int | None = None
+    checkpoints: int | Sequence[int] | None = None
     engine: str = "auto"
 
-    def run(self, out: str | os.PathLike[str], client: Any = None, *, progress: bool = True) -> pd.DataFrame:
-        """Compute the shards that the folder `out` lacks, and give a row for each cell and replicate.
+    def run(self, out: FilePath, client: "Client | None" = None, *, progress: bool = True) -> pd.DataFrame:
+        """Compute the shards that a folder lacks.
 
-        `client` is a `distributed.Client`. Only this process writes, so workers need no shared disk.
+        Args:
+            out: the folder. If it holds part of this sweep, that is kept.
+            client: a Dask client to run on. Only this process writes, so workers need no shared disk.
+            progress: show a bar, if standard error is a terminal.
+
+        Returns:
+            A row for each cell and replicate, for `compare` and the plots: `problem`, `stop`, `delta`, `rule`,
+                `replicate`, `status`, `budget`, `pulls` and `correct`; and with checkpoints, lists for the curves.
         """
         size = integer("replicates", self.replicates, 1, MAX_REPLICATES)
         step = integer("shard", self.shard, 1, MAX_REPLICATES)
@@ -94,12 +114,13 @@ class Sweep:
             for shard, table in _in_process(cells, missing) if client is None else _on_dask(client, cells, missing):
                 store.write(*shard, table)
                 bar.update()
-        return store.read(shards)
+        return store.read(shards, with_curves=self.checkpoints is not None)
 
-    def _options(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("max_budget", "seed", "precision", "block_growth", "block_size")}
+    def _options(self) -> Record:
+        keys = "max_budget", "seed", "precision", "block_growth", "block_size", "checkpoints"
+        return {key: getattr(self, key) for key in keys}
 
-    def _named_rules(self) -> dict[str, Any]:
+    def _named_rules(self) -> dict[str, RuleMaker]:
         if isinstance(self.rules, Mapping):
             return dict(self.rules)
         if not all(isinstance(rule, Rule) for rule in self.rules):
@@ -111,13 +132,15 @@ class Sweep:
         if not isinstance(self.problems, Mapping) or not all(isinstance(stop, Stop) for stop in self.stops):
             raise InputError("problems must be a dictionary of instances, and stops a list of stopping rules")
         refuse_repeats("stops", [label(stop) for stop in self.stops])
+        alike = Counter((stop.name, stop.error_level) for stop in self.stops)
         grid = itertools.product(self.problems.items(), self.stops, self._named_rules().items())
         for (problem, instance), stop, (name, rule) in grid:
-            columns = {"problem": str(problem), "stop": stop.name, "delta": getattr(stop, "delta", None)}
+            stop_name = label(stop, without="delta") if alike[stop.name, stop.error_level] > 1 else stop.name
+            columns = {"problem": str(problem), "stop": stop_name, "delta": stop.error_level}
             options = self._options() | {"engine": self.engine}
             yield Cell(instance, _made(rule, stop), stop, options, columns | {"rule": str(name)})
 
-    def _definition(self) -> dict[str, Any]:
+    def _definition(self) -> Record:
         """All that decides the results, which is all but the number of replicates and the engine."""
         problems = [[str(name), _digest(instance)] for name, instance in self.problems.items()]
         rules = [[str(name), [_made(rule, stop) for stop in self.stops]] for name, rule in self._named_rules().items()]
@@ -131,8 +154,8 @@ def refuse_repeats(field: str, labels: Sequence[str]) -> None:
             raise InputError(f"{field} has {name} {times} times")
 
 
-def _made(rule: Any, stop: Stop) -> Rule:
-    return rule(stop) if callable(rule) and not isinstance(rule, Rule | type) else rule
+def _made(rule: RuleMaker, stop: Stop) -> Rule:
+    return rule(stop) if callable(rule) and not isinstance(rule, Rule | type) else cast(Rule, rule)
 
 
 def _digest(instance: Instance | RandomInstance) -> str:
@@ -150,7 +173,7 @@ def _in_process(cells: list[Cell], shards: list[Shard]) -> Iterator[tuple[Shard,
         yield (cell, replicates), cells[cell].shard(replicates, None)
 
 
-def _on_dask(client: Any, cells: list[Cell], shards: list[Shard]) -> Iterator[tuple[Shard, pa.Table]]:
+def _on_dask(client: "Client", cells: list[Cell], shards: list[Shard]) -> Iterator[tuple[Shard, pa.Table]]:
     from distributed import as_completed  # an optional extra
 
     # One thread a task, since Dask runs a task on each of a worker's threads.

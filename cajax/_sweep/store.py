@@ -2,21 +2,20 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cajax._base.checks import InputError
+from cajax._base.errors import InputError
+from cajax._base.types import FilePath, Record
 from cajax._base.writing import atomically
-from cajax._results.storage import FORMAT, check_format, write_table
+from cajax._results.shards import MANIFEST, read_shards
+from cajax._results.storage import check_format, write_table
 
-MANIFEST = "_sweep.json"  # Parquet readers skip names that start with _ or .
-COLUMNS = ["problem", "stop", "delta", "rule", "replicate", "status", "budget", "pulls", "correct"]
+FORMAT = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Store:
     folder: Path
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str], definition: dict[str, Any]) -> "Store":
+    def open(cls, folder: FilePath, definition: Record) -> "Store":
         """Start a sweep in the folder, or make sure that it holds this one."""
         folder = Path(folder)
         if not (folder / MANIFEST).exists():
@@ -36,7 +35,7 @@ class Store:
             manifest = json.loads((folder / MANIFEST).read_bytes())
         except (OSError, ValueError) as error:
             raise InputError(f"cannot read {folder / MANIFEST}: {error}") from None
-        check_format(manifest, folder)
+        check_format(manifest, FORMAT, folder)
         if changed := [key for key, value in definition.items() if manifest["definition"].get(key) != value]:
             raise InputError(
                 f"{folder} holds a sweep with other {' and '.join(changed)}; "
@@ -54,9 +53,8 @@ class Store:
     def write(self, cell: int, replicates: range, table: pa.Table) -> None:
         write_table(table, self._path(cell, replicates))
 
-    def read(self, shards: Sequence[tuple[int, range]]) -> pd.DataFrame:
-        tables = [pq.ParquetFile(self._path(*shard)).read(COLUMNS)[: len(shard[1])] for shard in shards]
-        return pa.concat_tables(tables).to_pandas()
+    def read(self, shards: Sequence[tuple[int, range]], with_curves: bool) -> pd.DataFrame:
+        return read_shards(((self._path(cell, part), len(part)) for cell, part in shards), with_curves)
 
     def _path(self, cell: int, replicates: range) -> Path:
         return self.folder / f"cell-{cell:06}-from-{replicates.start:09}.parquet"

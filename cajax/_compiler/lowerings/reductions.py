@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,14 +13,14 @@ from cajax._compiler.nodes import Node
 from cajax._compiler.values import Value, maximum, minimum, multiply_add, where
 
 
-def _limits(dtype: np.dtype) -> tuple[Any, Any]:
+def _limits(dtype: np.dtype) -> tuple[float, float]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
 
 
 # How to combine an entry with a total, and the total of no entries.
-_KINDS: dict[str, tuple[Callable[[Value, Value], Value], Callable[[np.dtype], Any]]] = {
+_KINDS: dict[str, tuple[Callable[[Value, Value], Value], Callable[[np.dtype], float]]] = {
     "sum": (operator.add, lambda _: 0),
     "prod": (operator.mul, lambda _: 1),
     "max": (maximum, lambda dtype: _limits(dtype)[0]),
@@ -54,7 +53,7 @@ def _along(
     return emitter.code.fold([shape[a] for a in axes], start, lambda i, totals: step(merged(outer, i, axes), totals))
 
 
-def _number(emitter: Emitter, number: Any, dtype: np.dtype, node: Node) -> Value:
+def _number(emitter: Emitter, number: float, dtype: np.dtype, node: Node) -> Value:
     return emitter.code.literal(number, dtype).spread(node.varying)
 
 

@@ -3,8 +3,9 @@
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.best_challenger import BestChallenger
 from cajax._learning.rules.cost_blind import CostBlind
-from cajax._learning.rules.elimination import ODLinBAI, SequentialHalving
+from cajax._learning.rules.doubling import ODLinBAI, SequentialHalving
 from cajax._learning.rules.fixed import FixedShares, Oracle
+from cajax._learning.rules.fixed_horizon import ODLinBAIFixed, SequentialHalvingFixed, SuccessiveRejects
 from cajax._learning.rules.frank_wolfe import FrankWolfe
 from cajax._learning.rules.kl_lucb import KLLUCB
 from cajax._learning.rules.lingape import LinGapE
@@ -19,6 +20,7 @@ from cajax._learning.rules.uniform import Uniform
 _ALL: tuple[type[Rule], ...] = (
     *(Recommended, PAN, TrackAndStop, TrackAndStopPaper, BestChallenger, FrankWolfe, Game, MirrorAscent),
     *(TopTwo, TTTS, T3C, EBTCI, TSKKT, KLLUCB, LinGapE, ODLinBAI, SequentialHalving),
+    *(ODLinBAIFixed, SequentialHalvingFixed, SuccessiveRejects),
     *(Uniform, FixedShares, Oracle, CostBlind),
 )
 RULES = {rule.name: rule for rule in _ALL}

@@ -1,28 +1,34 @@
 """What every sampling rule provides."""
 
 import dataclasses
-from typing import Any
+from typing import Generic, TypeVar, cast
 
 import equinox as eqx
 from jaxtyping import Array, Int
 
-from cajax._base.checks import InputError, flag
+from cajax._base.checks import flag, integer
+from cajax._base.errors import InputError
 from cajax._base.named import Named
-from cajax._base.types import Counts, Index, PerArm, Theta
+from cajax._base.types import Answer, Counts, Flag, Index, PerArm, Theta
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import apportion, draw, positions
-from cajax._problem.models.independent import Independent
-from cajax._problem.models.linear import Linear
-from cajax._problem.pitfalls import Overtake
 from cajax._problem.problem import Problem
-from cajax._problem.queries import Query
 from cajax._problem.view import Snapshot
 
+State = TypeVar("State")
 
-class Rule(Named):
-    """A sampling rule, written for one replicate. It is first asked after the pulls of its `opening`.
 
-    Define `propensities` for a rule without memory, which then works in blocks too; or `init` and `select`.
+class Rule(Named, Generic[State]):
+    """A sampling rule, written for one replicate. Engines batch it.
+
+    For a rule without memory, define `propensities`; it then works in blocks too. For one with memory, define `init`
+    and `select`; the class is generic in that state. After the pulls of its `opening`, each round goes:
+
+    1. `on_data` takes in the last result.
+    2. The run ends if the stopping rule certifies what the rule would `recommend`, or if the rule `is_finished`.
+    3. `select` chooses the next arm.
+
+    Float fields are traced, so changing them compiles nothing. [A rule](../extending.md#a-rule) has examples.
     """
 
     def propensities(self, view: Snapshot, dice: Dice) -> PerArm:
@@ -33,34 +39,55 @@ class Rule(Named):
         """The first pulls, of distinct arms that between them identify theta: by default, of every arm."""
         return positions(problem.arms)
 
-    def init(self, problem: Problem) -> Any:
-        """The rule's first state, a pytree of arrays."""
-        return None
+    def init(self, problem: Problem) -> State:
+        """The rule's first state, a pytree of arrays; by default, None."""
+        return cast(State, None)
 
-    def start(self, problem: Problem, truth: Theta) -> Any:
+    def start(self, problem: Problem, truth: Theta) -> State:
         """The first state in a simulation. Only an oracle overrides it, to see the truth."""
         return self.init(problem)
 
-    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
-        """The next arm, and the next state. An arm out of range fails the replicate."""
+    def on_data(self, view: Snapshot, state: State) -> State:
+        """The state after new results: one, or a block of them. This is where to eliminate arms."""
+        return state
+
+    def recommend(self, view: Snapshot, state: State) -> Answer:
+        """The rule's own answer; by default, the estimate's. It is what the stopping rule tests, and a run reports."""
+        return view.answer
+
+    def is_finished(self, view: Snapshot, state: State) -> Flag | bool:
+        """Whether the rule ends its own run. The stopping rule's guarantee says nothing about such an end."""
+        return False
+
+    def select(self, view: Snapshot, state: State, dice: Dice) -> tuple[Index, State]:
+        """Choose the next pull.
+
+        Args:
+            view: the data so far.
+            state: from `init` or the last round.
+            dice: this round's randomness.
+
+        Returns:
+            The arm, and the next state, with the shapes of the first. An arm out of range fails the replicate.
+        """
         return draw(self.propensities(view, dice.fork(0)), dice.uniform()), state
 
-    def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
-        """How to split the next `size` pulls, and the next state."""
+    def select_block(self, view: Snapshot, state: State, dice: Dice, size: Index) -> tuple[Counts, State]:
+        """As `select`, giving each arm's number of the next `size` pulls."""
         return apportion(size, self.propensities(view, dice.fork(0)), dice.uniform()), state
 
     def check(self, problem: Problem) -> None:
-        """Raise `InputError` for a problem that the rule does not support."""
-
-    def defines(self, *methods: str) -> bool:
-        """Whether the rule has its own version of any of these methods."""
-        return any(getattr(type(self), method) is not getattr(Rule, method) for method in methods)
+        """Raise an `InputError` that names the rule, for a problem that it does not support."""
 
 
-class Wrapper(Rule):
+class Wrapper(Rule[State]):
     """A rule that does as `rule` does, for subclasses to change in part."""
 
-    rule: Rule
+    rule: Rule[State]
+
+    def shown(self, problem: Problem) -> Problem:
+        """The problem as the inner rule sees it."""
+        return problem
 
     def check(self, problem: Problem) -> None:
         check_pairing(self.rule, problem, in_blocks=False)
@@ -68,24 +95,32 @@ class Wrapper(Rule):
     def opening(self, problem: Problem) -> Int[Array, " pulls"]:
         return self.rule.opening(self.shown(problem))
 
-    def init(self, problem: Problem) -> Any:
+    def init(self, problem: Problem) -> State:
         return self.rule.init(self.shown(problem))
 
-    def start(self, problem: Problem, truth: Theta) -> Any:
+    def start(self, problem: Problem, truth: Theta) -> State:
         return self.rule.start(self.shown(problem), truth)
 
-    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
-        return self.rule.select(dataclasses.replace(view, problem=self.shown(view.problem)), state, dice)
+    def on_data(self, view: Snapshot, state: State) -> State:
+        return self.rule.on_data(self._inner(view), state)
 
-    def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
-        return self.rule.select_block(dataclasses.replace(view, problem=self.shown(view.problem)), state, dice, size)
+    def recommend(self, view: Snapshot, state: State) -> Answer:
+        return self.rule.recommend(self._inner(view), state)
+
+    def is_finished(self, view: Snapshot, state: State) -> Flag | bool:
+        return self.rule.is_finished(self._inner(view), state)
+
+    def select(self, view: Snapshot, state: State, dice: Dice) -> tuple[Index, State]:
+        return self.rule.select(self._inner(view), state, dice)
+
+    def select_block(self, view: Snapshot, state: State, dice: Dice, size: Index) -> tuple[Counts, State]:
+        return self.rule.select_block(self._inner(view), state, dice, size)
 
     def defines(self, *methods: str) -> bool:
         return not isinstance(self.rule, Rule) or self.rule.defines(*methods)
 
-    def shown(self, problem: Problem) -> Problem:
-        """The problem as the inner rule sees it."""
-        return problem
+    def _inner(self, view: Snapshot) -> Snapshot:
+        return dataclasses.replace(view, problem=self.shown(view.problem))
 
 
 def check_pairing(rule: Rule, problem: Problem, in_blocks: bool) -> None:
@@ -98,27 +133,9 @@ def check_pairing(rule: Rule, problem: Problem, in_blocks: bool) -> None:
     rule.check(problem)
 
 
-def flag_field(field: str) -> Any:
+def flag_field(field: str) -> bool:
     return eqx.field(static=True, default=False, converter=lambda value: flag(field, value))
 
 
-def require_linear(rule: Rule, problem: Problem) -> None:
-    if not isinstance(problem.model, Linear):
-        raise InputError(f"rule {rule.name} needs a linear gaussian problem, with features and theta")
-
-
-def require_independent(rule: Rule, problem: Problem) -> None:
-    if not isinstance(problem.model, Independent):
-        raise InputError(f"rule {rule.name} needs independent arms, with means and no features")
-
-
-def require_query(rule: Rule, problem: Problem, *kinds: type[Query]) -> None:
-    if not isinstance(problem.query, kinds):
-        raise InputError(f"rule {rule.name} needs the {' or '.join(kind.name for kind in kinds)} query")
-
-
-def require_pairs(rule: Rule, problem: Problem) -> None:
-    if getattr(problem.model, "items", None) is not None:
-        raise InputError(f"rule {rule.name} pulls the arms that it compares, so the query must not be about items")
-    if not isinstance(problem.some_pitfalls(), Overtake):
-        raise InputError(f"rule {rule.name} needs a query that compares pairs of arms: best-arm, top-m or ranking")
+def count_field(field: str, default: int, least: int, most: int) -> int:
+    return eqx.field(static=True, default=default, converter=lambda value: integer(field, value, least, most))

@@ -1,29 +1,25 @@
 """Choosing pulls while earlier ones have no result yet."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import lax
 
 from cajax._base.types import Counts, Index
-from cajax._learning.rules.base import Wrapper
+from cajax._learning.rules.base import State, Wrapper
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import one_hot
 from cajax._problem.view import Snapshot
 
 
-class Batched(Wrapper):
+class Batched(Wrapper[State]):
     """Fill a block one pull at a time, as `Experiment.ask` does. Any rule can work so."""
 
     name = "batched"
 
-    def select_after(self, view: Snapshot, pending: Counts, state: Any, dice: Dice) -> tuple[Index, Any]:
-        return self.select(view.expecting(pending, dice.bits()), state, dice.fork(0))
-
-    def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
-        def add(i: Index, carry: tuple[Counts, Any]) -> tuple[Counts, Any]:
+    def select_block(self, view: Snapshot, state: State, dice: Dice, size: Index) -> tuple[Counts, State]:
+        def add(i: Index, carry: tuple[Counts, State]) -> tuple[Counts, State]:
             pending, state = carry
-            arm, state = self.select_after(view, pending, state, dice.later(i).fork(0))
+            own = dice.later(i).fork(0)
+            arm, state = self.select(view.expecting(pending, own.bits()), state, own.fork(0))
             return pending + one_hot(arm, len(pending)), state
 
         pending, state = lax.fori_loop(jnp.int32(0), size, add, (jnp.zeros_like(view.counts), state))

@@ -1,7 +1,5 @@
 """The best-challenger rule."""
 
-from typing import Any
-
 from cajax._base.types import Index
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.forcing import starved_arm, unless_forced
@@ -10,7 +8,7 @@ from cajax._numerics.select import argmax
 from cajax._problem.view import Snapshot
 
 
-class BestChallenger(Rule):
+class BestChallenger(Rule[None]):
     """Detect, then pull the arm with most KL to the hardest instance for its cost (Garivier and Kaufmann 2016).
 
     It is greedy, and not asymptotically optimal in general.
@@ -18,5 +16,6 @@ class BestChallenger(Rule):
 
     name = "best-challenger"
 
-    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
-        return unless_forced(starved_arm(view), argmax(view.slopes(view.detect(view.luck)), view.luck)), state
+    def select(self, view: Snapshot, state: None, dice: Dice) -> tuple[Index, None]:
+        steepest = argmax(view.slopes(view.detect(view.luck)), view.luck)
+        return unless_forced(starved_arm(view), steepest), state

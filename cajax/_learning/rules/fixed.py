@@ -1,45 +1,52 @@
 """Rules that track shares settled in advance."""
 
-from typing import Any
+import abc
 
 import equinox as eqx
 import jax.numpy as jnp
 
-from cajax._base.checks import InputError, shares_of
-from cajax._base.types import Counts, Index, PerArm, Theta
-from cajax._learning.rules.base import Rule
+from cajax._base.checks import shares_of
+from cajax._base.errors import InputError
+from cajax._base.types import Counts, Index, Numbers, PerArm, Theta
+from cajax._learning.rules.base import Rule, State
 from cajax._numerics.randomness import Dice
-from cajax._numerics.select import apportion, argmax
+from cajax._numerics.select import apportion, argmax, normalise
 from cajax._optimum.allocation import solve
 from cajax._problem.problem import Problem
-from cajax._problem.view import Snapshot, normalise
+from cajax._problem.view import Snapshot
 
 
-def _shares_field(field: str) -> Any:
+def _shares_field(field: str) -> Numbers | None:
     return eqx.field(default=None, converter=lambda given: None if given is None else shares_of(field, given))
 
 
-class Tracker(Rule):
+class Tracker(Rule[State]):
     """Pull the arm that lags its share most."""
 
-    def target(self, view: Snapshot, state: Any) -> PerArm:
-        return state
+    @abc.abstractmethod
+    def target(self, view: Snapshot, state: State) -> PerArm:
+        """The pull shares to track."""
 
-    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+    def select(self, view: Snapshot, state: State, dice: Dice) -> tuple[Index, State]:
         return argmax(self.target(view, state) / (view.weights + 0.5), view.luck), state
 
-    def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
+    def select_block(self, view: Snapshot, state: State, dice: Dice, size: Index) -> tuple[Counts, State]:
         lag = self.target(view, state) * (view.pulls + size) - view.weights
         return apportion(size, jnp.maximum(lag, 0), dice.uniform()), state
 
 
-class FixedShares(Tracker):
-    """Track shares of the `pulls`, or of the `spend`, which need not sum to 1. By default, an equal spend."""
+class FixedShares(Tracker[None]):
+    """Track shares that are given in advance, by pulling the arm that lags its share most. By default, an equal spend.
+
+    Args:
+        pulls: each arm's share of the pulls. They need not sum to 1.
+        spend: in place of `pulls`, each arm's share of the spend.
+    """
 
     name = "fixed-shares"
 
-    pulls: Any = _shares_field("pulls")
-    spend: Any = _shares_field("spend")
+    pulls: Numbers | None = _shares_field("pulls")
+    spend: Numbers | None = _shares_field("spend")
 
     def check(self, problem: Problem) -> None:
         if self.pulls is not None and self.spend is not None:
@@ -48,12 +55,12 @@ class FixedShares(Tracker):
             if shares is not None and len(shares) != problem.arms:
                 raise InputError(f"rule {self.name} has {len(shares)} shares for {problem.arms} arms")
 
-    def target(self, view: Snapshot, state: Any) -> PerArm:
+    def target(self, view: Snapshot, state: None) -> PerArm:
         spend = 1 if self.spend is None else self.spend
-        return normalise(spend / view.costs if self.pulls is None else jnp.asarray(self.pulls))
+        return normalise(jnp.asarray(spend / view.costs if self.pulls is None else self.pulls))
 
 
-class Oracle(Tracker):
+class Oracle(Tracker[PerArm]):
     """Track the true optimal allocation, which only a simulation knows."""
 
     name = "oracle"
@@ -63,3 +70,6 @@ class Oracle(Tracker):
 
     def start(self, problem: Problem, truth: Theta) -> PerArm:
         return solve(problem, truth, 1e-3).pull_shares
+
+    def target(self, view: Snapshot, state: PerArm) -> PerArm:
+        return state

@@ -1,13 +1,12 @@
 """KL-LUCB."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from cajax._base.types import Index, PerArm
-from cajax._learning.rules.base import Rule, flag_field, require_independent, require_query
-from cajax._learning.stops import delta_field, heuristic_threshold
+from cajax._learning.rules.base import Rule, flag_field
+from cajax._learning.rules.requirements import pairs_of, require_independent, require_query
+from cajax._learning.stops.base import delta_field, heuristic_threshold
 from cajax._numerics.randomness import Dice
 from cajax._numerics.roots import increasing_root
 from cajax._numerics.select import argmin, one_hot, take
@@ -16,17 +15,21 @@ from cajax._problem.queries import BestArm, TopM
 from cajax._problem.view import Snapshot
 
 
-class KLLUCB(Rule):
-    """Pull both the answer's arm with the worst confidence bound and the other arm with the best
-    (Kaufmann and Kalyanakrishnan 2013). Bounds are at a KL of log((1 + log n) / delta) / count.
+class KLLUCB(Rule[Index]):
+    """KL-LUCB (Kaufmann and Kalyanakrishnan 2013), for the best arm or the top m of independent arms.
+
+    It pulls both the answer's arm with the worst confidence bound, and the other arm with the best. A bound is where
+
+        count * KL(estimate, bound) = log((1 + log n) / delta)
 
     Args:
+        delta: the level of the bounds.
         cost_aware: of those two, pull only the one whose bound moves more for the money.
     """
 
     name = "kl-lucb"
 
-    delta: Any = delta_field()
+    delta: float = delta_field()
     cost_aware: bool = flag_field("cost_aware")
 
     def check(self, problem: Problem) -> None:
@@ -34,14 +37,15 @@ class KLLUCB(Rule):
         require_query(self, problem, BestArm, TopM)
 
     def init(self, problem: Problem) -> Index:
+        """The challenger that awaits its pull, or -1."""
         return jnp.int32(-1)
 
-    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+    def select(self, view: Snapshot, state: Index, dice: Dice) -> tuple[Index, Index]:
         inside = view.answer if view.answer.ndim else one_hot(view.answer, view.problem.arms)
         towards = jnp.where(inside, -1, 1).astype(view.weights.dtype) * view.problem.query.sign
         radii = self._radii(view, towards)
-        slack = view.pitfalls.flat(lambda pairs: pairs.slack(view.means + towards * radii), jnp.inf)
-        pair: Any = view.pitfalls.pick(argmin(slack, view.luck))
+        pairs = pairs_of(view)
+        pair = pairs.pick(argmin(pairs.slacks(view.means + towards * radii), view.luck))
         if self.cost_aware:
             worth = radii / (view.weights * view.costs)
             leads = take(worth, pair.leader) >= take(worth, pair.challenger)
@@ -49,14 +53,16 @@ class KLLUCB(Rule):
         return jnp.where(state < 0, pair.leader, state), jnp.where(state < 0, pair.challenger, -1)
 
     def _radii(self, view: Snapshot, towards: PerArm) -> PerArm:
-        model: Any = view.problem.model
+        model = require_independent(self, view.problem)
         family, means, (low, high) = model.family, view.means, model.family.means
         level = heuristic_threshold(view.pulls.astype(means.dtype), self.delta)
-        kl = level / (view.weights * model.sharpness(view.belief))
+        kl = level / (view.weights * model.pull_precisions(view.belief))
         ample = 3 * (jnp.sqrt(2 * kl * family.variance(means)) + kl) * jnp.exp(jnp.minimum(kl, 10))
         reach = jnp.minimum(ample, jnp.where(towards > 0, high - means, means - low))
 
-        def excess(radius: PerArm, given: Any) -> Array:  # in roots, Newton's method sees nearly a line
+        def excess(
+            radius: PerArm, given: tuple[PerArm, PerArm, PerArm]
+        ) -> Array:  # in roots, Newton's method sees nearly a line
             means, towards, kl = given
             return jnp.sqrt(family.kl(means, means + towards * radius)) - jnp.sqrt(kl)
 

@@ -1,40 +1,43 @@
 """LinGapE."""
 
-from typing import Any, cast
-
 import jax.numpy as jnp
 
 from cajax._base.types import Index
-from cajax._learning.rules.base import Rule, flag_field, require_linear, require_query
-from cajax._learning.stops import delta_field, heuristic_threshold
+from cajax._learning.rules.base import Rule, flag_field
+from cajax._learning.rules.requirements import pairs_of, require_linear, require_query
+from cajax._learning.stops.base import delta_field, heuristic_threshold
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmax, argmin
-from cajax._problem.models.linear import Linear
-from cajax._problem.pitfalls import Overtake
 from cajax._problem.problem import Problem
 from cajax._problem.queries import BestArm
 from cajax._problem.view import Snapshot
 
 
-class LinGapE(Rule):
+class LinGapE(Rule[None]):
     """The greedy rule of Xu, Honda and Sugiyama (2018).
 
-    The challenger is the arm with the best optimistic gap to the leader, at a width of
-    sqrt(2 log((1 + log n) / delta)). The pull is the one that most reduces the variance of that gap:
-    outright, as the authors have it, or with `cost_aware` for each unit of cost.
+    The challenger is the arm with the best optimistic gap to the leader:
+
+        estimated gap + its standard deviation * sqrt(2 log((1 + log n) / delta))
+
+    The pull is the one that most reduces the variance of that gap.
+
+    Args:
+        delta: the level of the widths.
+        cost_aware: reduce the variance most for each unit of cost, and not outright as the authors do.
     """
 
     name = "lingape"
 
-    delta: Any = delta_field()
+    delta: float = delta_field()
     cost_aware: bool = flag_field("cost_aware")
 
     def check(self, problem: Problem) -> None:
         require_linear(self, problem)
         require_query(self, problem, BestArm)
 
-    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
-        model, pitfalls = cast(Linear, view.problem.model), cast(Overtake, view.pitfalls)
+    def select(self, view: Snapshot, state: None, dice: Dice) -> tuple[Index, None]:
+        model, pitfalls = require_linear(self, view.problem), pairs_of(view)
         variances = model.contrast_variances(view.belief, pitfalls)
         level = heuristic_threshold(view.pulls.astype(variances.dtype), self.delta)
         least_gaps = pitfalls.slack(view.values) - jnp.sqrt(2 * level * variances)

@@ -1,7 +1,7 @@
 """Rules in which an online learner picks the spend shares, and nature replies with a hardest instance."""
 
 import abc
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,32 +10,43 @@ from cajax._base.types import Index, PerArm, Scalar
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.tracking import follow, no_debts
 from cajax._numerics.randomness import Dice
+from cajax._numerics.select import normalise
 from cajax._problem.problem import Problem
-from cajax._problem.view import Snapshot, normalise
+from cajax._problem.view import Snapshot
 
 FLOOR = 1e-6  # keeps every share positive, and so the design invertible
 
 
-class Online(Rule):
+class Learning(NamedTuple):
+    totals: PerArm  # each arm's summed gains, less the largest
+    scale: Scalar
+    owed: PerArm  # the summed pull shares, less the pulls
+
+
+class Online(Rule[Learning]):
     """The learner plays exponential weights on its summed gains, at a temperature set by a summed `scale`.
 
     A round's gains are KL for each unit of cost, times what the round spends: so regret is in information.
     """
 
-    def init(self, problem: Problem) -> tuple[PerArm, Scalar, PerArm]:
-        return jnp.zeros(problem.arms), jnp.full((), 1e-30, float), no_debts(problem.arms)
+    def init(self, problem: Problem) -> Learning:
+        return Learning(jnp.zeros(problem.arms), jnp.full((), 1e-30, float), no_debts(problem.arms))
 
-    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+    def select(self, view: Snapshot, state: Learning, dice: Dice) -> tuple[Index, Learning]:
         totals, scale, owed = state
         pulls = view.pulls.astype(totals.dtype)
         spend = self.play(totals, scale, pulls)
         shares = normalise(jnp.maximum(spend, FLOOR / len(spend)) / view.costs)
+
+        # Nature replies with the hardest instance under those shares.
         trial = view.under(shares)
         divergences = self.feedback(trial.project(trial.detect(view.luck)).divergences, view.weights, pulls)
         gains = (shares * view.costs).sum() * divergences / view.costs
+
         arm, owed = follow(owed, shares, view.luck)
         after = totals + gains
-        return arm, (jnp.minimum(after - after.max(), 0), scale + self.growth(totals, scale, spend, gains), owed)
+        scale += self.growth(totals, scale, spend, gains)
+        return arm, Learning(jnp.minimum(after - after.max(), 0), scale, owed)
 
     @abc.abstractmethod
     def play(self, totals: PerArm, scale: Scalar, pulls: Scalar) -> PerArm:

@@ -1,17 +1,15 @@
 """The default rule."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
 from cajax._base.types import Counts, Flag, Index, PerArm
 from cajax._learning.rules.base import Rule
-from cajax._learning.stops import delta_field, heuristic_threshold
+from cajax._learning.stops.base import delta_field, heuristic_threshold
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import apportion, argmin, draw, draw_among, either, gather_back, take
-from cajax._problem.models.base import with_trace
+from cajax._problem.models.base import Support, never_quite_zero
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
@@ -21,7 +19,7 @@ USUAL_PARTS = 16  # a block is dealt in parts, since with many arms one pitfall 
 LARGEST_PART = 1 / 8  # of the mean count: an arm may be overshot by a part, so more arms need more parts
 
 
-class Recommended(Rule):
+class Recommended(Rule[None]):
     """PAN, changed wherever the start of a run is dear. The level is log((1 + log n) / delta).
 
     - It opens with cheap arms that identify theta, and forces by spend rather than by count.
@@ -30,22 +28,28 @@ class Recommended(Rule):
     - While the answer is in doubt it pulls the arm with most KL for its cost, and after that draws by (6).
 
     Once every rate is past the level, only the forcing differs from PAN.
+
+    Args:
+        delta: it sets the level. Give it the stopping rule's.
     """
 
     name = "recommended"
 
-    delta: Any = delta_field()
+    delta: float = delta_field()
 
     def opening(self, problem: Problem) -> Int[Array, " pulls"]:
-        known = problem.price_function is None
-        return problem.model.cheap_span(problem.prices) if known else super().opening(problem)
+        return (
+            super().opening(problem)
+            if problem.prices is None
+            else problem.model.cheap_span(jnp.asarray(problem.prices))
+        )
 
-    def select(self, view: Snapshot, state: Any, dice: Dice) -> tuple[Index, Any]:
+    def select(self, view: Snapshot, state: None, dice: Dice) -> tuple[Index, None]:
         starved = _shortfall(view) >= 1
         fed = draw(starved.astype(view.weights.dtype), dice.uniform())
         return either(starved.any(), fed, draw_among(*self._chances(view, True), dice.uniform())), state
 
-    def select_block(self, view: Snapshot, state: Any, dice: Dice, size: Index) -> tuple[Counts, Any]:
+    def select_block(self, view: Snapshot, state: None, dice: Dice, size: Index) -> tuple[Counts, None]:
         parts = _parts(view, size)
 
         def add(i: Index, pending: Counts) -> Counts:
@@ -62,7 +66,7 @@ class Recommended(Rule):
         free = gather_back(apportion(size - forced, chances, dice.uniform()), arms, view.problem.arms)
         return either(forced > 0, free + apportion(forced, owed, dice.fork(0).uniform()), free)
 
-    def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> tuple[Any, Array]:
+    def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> Support:
         """Some arms, and numbers proportional to their chances. No other arm has any."""
         level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
         rates, slacks, level = (x.astype(jnp.float32) for x in (view.rates, view.slacks, level))  # they only rank
@@ -71,7 +75,7 @@ class Recommended(Rule):
         depths = slacks * (1 - jnp.sqrt(jnp.maximum(level, least) / rates))
         depths = jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
         arms, weights = view.ids_support(view.pitfalls.pick(argmin(depths, view.luck)))
-        slopes = weights * (1 / with_trace(take(view.weights, arms)))
+        slopes = weights * (1 / never_quite_zero(take(view.weights, arms)))
         return arms, jnp.where(may_be_greedy & (least < SETTLED * level), slopes == slopes.max(), weights)
 
 

@@ -1,14 +1,15 @@
 """Top-two rules: a leader, a challenger, and a coin between them."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 
-from cajax._base.checks import choice, number
+from cajax._base.checks import number, one_of
 from cajax._base.types import Index, Luck, PerArm, PerPitfall, Theta
-from cajax._learning.rules.base import Rule, require_pairs
+from cajax._learning.rules.base import Rule
+from cajax._learning.rules.requirements import pairs_of, require_pairs
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmin, draw, one_hot, take
 from cajax._numerics.special import normal_tails
@@ -23,8 +24,12 @@ def _sample(view: View, dice: Dice) -> Theta:
     return view.problem.model.sample(view.belief, view.weights, dice)
 
 
-def _counts(view: View, side: str) -> PerPitfall:
-    return view.pitfalls.flat(lambda pairs: take(view.weights, getattr(pairs, side)), 1)
+def _counts(view: View) -> tuple[PerPitfall, PerPitfall]:
+    """Of each pair's leader, and of its challenger."""
+    pairs = pairs_of(view)
+    return pairs.flat(lambda p: take(view.weights, p.leader), 1), pairs.flat(
+        lambda p: take(view.weights, p.challenger), 1
+    )
 
 
 def _nearest(view: View, luck: Luck, dice: Dice) -> Index:
@@ -32,11 +37,12 @@ def _nearest(view: View, luck: Luck, dice: Dice) -> Index:
 
 
 def _penalised(view: View, luck: Luck, dice: Dice) -> Index:
-    return argmin(view.rates + jnp.log(_counts(view, "challenger")), luck)
+    return argmin(view.rates + jnp.log(_counts(view)[1]), luck)
 
 
 def _kkt(view: View, luck: Luck, dice: Dice) -> Index:
-    return argmin(view.distances - RHO * jnp.log(1 / _counts(view, "leader") + 1 / _counts(view, "challenger")), luck)
+    of_leader, of_challenger = _counts(view)
+    return argmin(view.distances - RHO * jnp.log(1 / of_leader + 1 / of_challenger), luck)
 
 
 def _resampled(view: View, luck: Luck, dice: Dice) -> Index:
@@ -46,7 +52,7 @@ def _resampled(view: View, luck: Luck, dice: Dice) -> Index:
     position = draw(normal_tails(view.scores)[0], dice.uniform())
     for attempt in range(RESAMPLES):
         values = view.problem.model.values(_sample(view, dice.fork(attempt)))
-        slack = view.pitfalls.flat(lambda pairs, values=values: pairs.slack(values), jnp.inf)  # type: ignore[misc]
+        slack = view.pitfalls.slacks(values)
         position = jnp.where(slack.min() < 0, argmin(slack, luck), position)
     return position
 
@@ -59,27 +65,34 @@ CHALLENGERS: dict[str, Callable[[View, Luck, Dice], Index]] = {
 }
 
 
-def _option(field: str, default: str, options: Any) -> Any:
-    return eqx.field(static=True, default=default, converter=lambda x: choice(field, x, {o: o for o in options}))
+def _option(field: str, default: str, options: Collection[str]) -> str:
+    return eqx.field(static=True, default=default, converter=lambda x: one_of(field, x, options))
 
 
-def _leader(default: str) -> Any:
+def _leader(default: str) -> str:
     return _option("leader", default, ("sampled", "empirical"))
 
 
-def _challenger(default: str) -> Any:
+def _challenger(default: str) -> str:
     return _option("challenger", default, CHALLENGERS)
 
 
-def _beta(default: float | str) -> Any:
-    def convert(beta: Any) -> float | str:
-        return "ids" if str(beta).lower() == "ids" else number('beta, unless it is "ids",', beta, 0, 1)
+@jax.tree_util.register_static
+class _Word(str):
+    """Text in a field that may also hold a number. It is no leaf, so the rule can be an argument of `jax.jit`."""
+
+
+def _beta(default: float | str) -> float | str:
+    def convert(beta: object) -> float | str:
+        return _Word("ids") if str(beta).lower() == "ids" else number('beta, unless it is "ids",', beta, 0, 1)
 
     return eqx.field(default=default, converter=convert)
 
 
-class TopTwo(Rule):
-    """Any pairing of the parts. Outside the Gaussian family, posterior draws are approximate.
+class TopTwo(Rule[None]):
+    """A leader, a challenger to it, and a coin between the two: any pairing of the parts.
+
+    It takes a query that compares pairs of arms. Outside the Gaussian family, posterior draws are approximate.
 
     Args:
         leader: the answer of a posterior draw ("sampled"), or of the estimate ("empirical").
@@ -92,7 +105,7 @@ class TopTwo(Rule):
 
     leader: str = _leader("empirical")
     challenger: str = _challenger("nearest")
-    beta: Any = _beta("ids")
+    beta: float | str = _beta("ids")
 
     def check(self, problem: Problem) -> None:
         require_pairs(self, problem)
@@ -101,43 +114,65 @@ class TopTwo(Rule):
         held: View = view
         if self.leader == "sampled":
             held = view.defending(view.problem.answer(_sample(view, dice.fork(0)), dice.bits()))
-        pair: Any = held.pitfalls.pick(CHALLENGERS[self.challenger](held, view.luck, dice.fork(1)))
+        pair = pairs_of(held).pick(CHALLENGERS[self.challenger](held, view.luck, dice.fork(1)))
         if isinstance(self.beta, str):
             return held.ids_weights(pair)
         arms = view.problem.arms
-        return self.beta * one_hot(pair.leader, arms) + (1 - self.beta) * one_hot(pair.challenger, arms)
+        return self.beta * one_hot(jnp.asarray(pair.leader), arms) + (1 - self.beta) * one_hot(
+            jnp.asarray(pair.challenger), arms
+        )
 
 
 class TTTS(TopTwo):
-    """Top-two Thompson sampling (Russo 2020)."""
+    """Top-two Thompson sampling (Russo 2020): the leader wins a posterior draw, and the challenger one that upsets it.
+
+    Args:
+        beta: the leader's chance of the pull, or "ids" for equation (6). The other arguments are those of `TopTwo`.
+    """
 
     name = "ttts"
 
     leader: str = _leader("sampled")
     challenger: str = _challenger("resampled")
-    beta: Any = _beta(0.5)
+    beta: float | str = _beta(0.5)
 
 
 class T3C(TopTwo):
-    """Top-two transportation cost (Shang et al. 2020)."""
+    """Top-two transportation cost (Shang et al. 2020): a sampled leader, challenged by its nearest pitfall.
+
+    Args:
+        beta: the leader's chance of the pull, or "ids" for equation (6). The other arguments are those of `TopTwo`.
+    """
 
     name = "t3c"
 
     leader: str = _leader("sampled")
-    beta: Any = _beta(0.5)
+    beta: float | str = _beta(0.5)
 
 
 class EBTCI(TopTwo):
-    """Empirical best, with the improved transportation cost (Jourdan et al. 2022)."""
+    """Empirical best, with the improved transportation cost (Jourdan et al. 2022).
+
+    The challenger has the least rate plus the log of its count.
+
+    Args:
+        beta: the leader's chance of the pull, or "ids" for equation (6). The other arguments are those of `TopTwo`.
+    """
 
     name = "eb-tci"
 
     challenger: str = _challenger("penalised")
-    beta: Any = _beta(0.5)
+    beta: float | str = _beta(0.5)
 
 
 class TSKKT(TopTwo):
-    """TS-KKT(0.5)-IDS (You, Qin, Wang and Yang 2023)."""
+    """TS-KKT(0.5)-IDS (You, Qin, Wang and Yang 2023): a sampled leader, and the challenger with the least
+
+        distance - log(1 / the leader's count + 1 / its own count) / 2
+
+    Args:
+        beta: "ids" for equation (6), or the leader's chance of the pull. The other arguments are those of `TopTwo`.
+    """
 
     name = "ts-kkt"
 

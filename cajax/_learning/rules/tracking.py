@@ -1,11 +1,11 @@
 """Turning target pull shares into pulls (Garivier and Kaufmann 2016)."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import equinox as eqx
 import jax.numpy as jnp
 
-from cajax._base.checks import choice
+from cajax._base.checks import one_of
 from cajax._base.types import Index, Luck, PerArm
 from cajax._learning.rules.forcing import starved_arm, unless_forced
 from cajax._numerics.select import argmax, one_hot
@@ -14,8 +14,8 @@ from cajax._problem.view import Snapshot
 Tracking = Literal["c", "d"]
 
 
-def tracking_field() -> Any:
-    return eqx.field(static=True, default="d", converter=lambda x: choice("tracking", x, {"c": "c", "d": "d"}))
+def tracking_field() -> Tracking:
+    return eqx.field(static=True, default="d", converter=lambda x: one_of("tracking", x, ("c", "d")))
 
 
 def repay(owed: PerArm, forced: Index, luck: Luck | None) -> tuple[Index, PerArm]:

@@ -1,7 +1,6 @@
 """The families that come built in."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +22,10 @@ def _near_gamma(shapes: Array, dice: Dice) -> Array:
 
 
 class Gaussian(Family):
-    """Normal rewards."""
+    """Normal rewards, whose variances are given to `Problem`.
+
+    KL(p, q) = (p - q)^2 / (2 variance)
+    """
 
     name = "gaussian"
 
@@ -52,15 +54,18 @@ class Gaussian(Family):
 class Bernoulli(Family):
     """Rewards of 0 or 1.
 
-    >>> round(float(Bernoulli().kl(1, 0.25)), 4)
-    1.3863
+        KL(p, q) = p log(p / q) + (1 - p) log((1 - p) / (1 - q))
+
+    Examples:
+        >>> round(float(Bernoulli().kl(1, 0.25)), 4)
+        1.3863
     """
 
     name = "bernoulli"
     means = (0, 1)
     rewards = '0 or 1 (scores in between are the family "bounded")'
 
-    def admits(self, rewards: Any) -> Any:
+    def admits(self, rewards: np.ndarray) -> np.ndarray:
         return (rewards == 0) | (rewards == 1)
 
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
@@ -95,18 +100,21 @@ class Bounded(Bernoulli):
     name = "bounded"
     rewards = "from 0 to 1"
 
-    def admits(self, rewards: Any) -> Any:
+    def admits(self, rewards: np.ndarray) -> np.ndarray:
         return Family.admits(self, rewards)
 
 
 class Poisson(Family):
-    """Counts."""
+    """Counts.
+
+    KL(p, q) = p log(p / q) - p + q
+    """
 
     name = "poisson"
     means = (0, math.inf)
     rewards = "a whole number, at least 0,"
 
-    def admits(self, rewards: Any) -> Any:
+    def admits(self, rewards: np.ndarray) -> np.ndarray:
         return (rewards >= 0) & (rewards % 1 == 0)
 
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
@@ -117,8 +125,8 @@ class Poisson(Family):
         return mean
 
     def draw(self, mean: Array, variance: Array, dice: Dice) -> Array:
-        words = dice.bits((2,))
-        return poisson(mean, lambda attempt: Dice(words, attempt).uniform(mean.shape))
+        key_data = dice.bits((2,))
+        return poisson(mean, lambda attempt: Dice(key_data, attempt).uniform(mean.shape))
 
     def draw_sums(self, counts: Array, means: Array, variances: Array, dice: Dice) -> Array:
         return self.draw(counts * means, variances, dice)
@@ -128,13 +136,16 @@ class Poisson(Family):
 
 
 class Exponential(Family):
-    """Waiting times."""
+    """Waiting times.
+
+    KL(p, q) = p / q - 1 - log(p / q)
+    """
 
     name = "exponential"
     means = (0, math.inf)
     rewards = "positive"
 
-    def admits(self, rewards: Any) -> Any:
+    def admits(self, rewards: np.ndarray) -> np.ndarray:
         return rewards > 0
 
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:

@@ -24,21 +24,27 @@ _round_trip = on_host(lambda family, means: family._mean_at(family.natural(means
 
 
 class NaturalFamily(Family):
-    """Your own family, with density proportional to `exp(eta * reward - log_partition(eta))`.
+    """Your own family, given by its log-partition function A.
 
-    Define `log_partition` and `sample`. Set `means` and `naturals`, the ranges of the mean and of eta,
-    unless they are the whole line. Override `natural` with its closed form, if it has one, for speed.
+        density(reward) is proportional to exp(eta * reward - A(eta)),   mean = A'(eta),   variance = A''(eta)
+
+    Define `log_partition` and `sample`. Override `natural` with its closed form, if it has one, for speed.
+    [A family](../extending.md#a-family) has an example.
+
+    Attributes:
+        means: the range of the mean; by default, the whole line.
+        naturals: that of eta.
     """
 
     naturals: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
 
     @abc.abstractmethod
     def log_partition(self, eta: Array) -> Array:
-        """Elementwise, and three times differentiable by JAX."""
+        """A(eta): elementwise, and three times differentiable by JAX."""
 
     @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, eta: Array) -> Array:
-        """One reward."""
+        """One reward from the law with this natural parameter."""
 
     def natural(self, mean: Array) -> Array:
         """The eta whose law has this mean."""

@@ -1,33 +1,49 @@
 """What every model provides."""
 
 import abc
-from typing import Any, ClassVar, Self
+import math
+from typing import ClassVar, Generic, Self, TypeVar, cast
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from cajax._base.types import Counts, Index, PerArm, PerPitfall, Scalar, Theta, Values
+from cajax._base.checks import as_numbers, number_array
+from cajax._base.errors import InputError
+from cajax._base.types import Counts, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Shape, Theta, Values
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import pad_axes, positions, take
 from cajax._problem.families import Family
 from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.tally import Tally
 
+Geometry = TypeVar("Geometry")
+Support = tuple[Int[Numbers, " some"], Float[Array, " some"]]  # some arms in order, and a number for each
+Union = tuple[int, Real]  # of a union bound: the means in one event, and log(events / delta)
 
-class Belief(eqx.Module):
-    """An estimate, and what the model keeps to measure distances from it under given weights."""
+
+class Belief(eqx.Module, Generic[Geometry]):
+    """An estimate, and what its model keeps to measure distances from it.
+
+    Args:
+        theta: the estimate.
+        geometry: any arrays that the model finds useful, such as an inverse design matrix; or None.
+    """
 
     theta: Theta
-    geometry: Any = None
+    geometry: Geometry = cast(Geometry, None)
 
 
 class Projection(eqx.Module):
-    """A pitfall's hardest instance.
+    """A pitfall's hardest instance: the parameter in it that is nearest to the estimate in weighted KL.
 
-    `divergences` is each arm's KL from the estimate to that instance. `portions` is proportional to the
-    weights times the divergences, and keeps its limiting shape where all those products are zero.
+    Attributes:
+        theta: that parameter.
+        divergences: each arm's KL from the estimate to it. By Lemma 1, this is the rate's gradient in the weights.
+        portions: proportional to the weights times the divergences, which are the arms' shares of the evidence.
+            They keep their limiting shape where all those products are zero.
     """
 
     theta: Theta
@@ -35,21 +51,38 @@ class Projection(eqx.Module):
     portions: PerArm
 
 
-def with_trace(weights: PerArm) -> PerArm:
+def never_quite_zero(weights: PerArm) -> PerArm:
     """The weights in `portions`: an unpulled arm has a trace, which keeps its divergence in sight."""
     return jnp.where(weights > 0, weights, jnp.finfo(weights.dtype).eps ** 0.75)
 
 
-class Model(eqx.Module):
-    """`variances` are the Gaussian arms' variances, and 1 in the other families."""
+class Model(eqx.Module, Generic[Geometry]):
+    """How the arms' rewards depend on a parameter theta. A model never sees the query, only its pitfalls.
 
+    `Problem` builds the usual ones from its arguments. For your own, define `fit` and `project`, and give an instance
+    to `Problem` in place of the family. Theta is the means unless you also define `means` and `theta_shape`.
+    The class is generic in the `geometry` of its `Belief`. [A model](../extending.md#a-model) has an example.
+
+    Args:
+        family: the law of a reward, given its mean.
+        variances: an array with an entry for each arm: Gaussian arms' variances, and 1 in the other families.
+
+    Attributes:
+        structured: whether one arm's rewards say anything about another's mean.
+        needs_float64: whether simulations must ignore a request for float32.
+    """
+
+    structured: ClassVar[bool] = True
     needs_float64: ClassVar[bool] = False
 
     family: Family
-    variances: Any
+    variances: Numbers = eqx.field(converter=as_numbers)
+
+    # Shapes
 
     @property
     def arms(self) -> int:
+        """The number of arms."""
         return self.variances.shape[0]
 
     @property
@@ -58,100 +91,161 @@ class Model(eqx.Module):
         return self.arms
 
     @property
-    def theta_shape(self) -> tuple[int, ...]:
+    def reward_shape(self) -> Shape:
+        """`()`, or for vector rewards `(objectives,)`."""
+        return self.variances.shape[1:]
+
+    @property
+    def theta_shape(self) -> Shape:
+        """The shape of the parameter."""
         return self.variances.shape
 
     @property
-    def values_shape(self) -> tuple[int, ...]:
+    def values_shape(self) -> Shape:
+        """The shape of the means that the query is about."""
         return self.variances.shape
 
-    @abc.abstractmethod
-    def check(self, theta: Any) -> np.ndarray:
-        """A true parameter as a float64 array, or an `InputError`."""
+    @property
+    def has_items(self) -> bool:
+        """Whether the query is about other things than the arms."""
+        return False
 
-    def check_pitfalls(self, pitfalls: Pitfalls) -> None:
-        """Raise `InputError` if the model cannot settle pitfalls like these."""
-
-    def check_precision(self, precision: str) -> None:
-        """Raise `InputError` if the precision is too low for this model."""
-
-    def cheap_span(self, costs: PerArm) -> Int[Array, " rank"]:
-        """Arms that identify theta for little money."""
-        return positions(self.arms)
-
-    def settled(self, ridge: float, union: tuple[int, Any] | None) -> Self:
-        """The model with what a stopping rule decides: a default ridge, and for a proof (arms, log odds)."""
-        return self
+    # From theta to rewards
 
     def means(self, theta: Theta) -> PerArm:
         """Each arm's mean reward."""
         return theta
 
     def values(self, theta: Theta) -> Values:
-        """The means that the query is about."""
+        """The means that the query is about: by default, the arms'."""
         return self.means(theta)
 
     def standardised(self, values: Values) -> Values:
         """The values with every objective in units of its noise."""
         return values
 
-    @abc.abstractmethod
-    def belief(self, theta: Theta, weights: PerArm) -> Belief:
-        """The belief at a given estimate, with no prior."""
-
-    def posterior(self, theta: Theta, counts: PerArm) -> Belief:
-        """As `belief`, with the model's prior if it has one."""
-        return self.belief(theta, counts)
-
-    def reweigh(self, belief: Belief, weights: PerArm, arm: Index | None = None) -> Belief:
-        """The same estimate under other weights; `arm`, if they differ by one pull of it."""
-        return self.belief(belief.theta, weights)
-
-    @abc.abstractmethod
-    def fit(self, tally: Tally) -> Belief:
-        """The belief that the data give."""
-
-    def observe(self, belief: Belief, tally: Tally, arm: Index, reward: Scalar) -> Belief:
-        """The belief after one more pull, which `tally` already holds. Arm -1 changes nothing."""
-        return self.fit(tally)
-
-    @abc.abstractmethod
-    def sample(self, belief: Belief, weights: PerArm, dice: Dice) -> Theta:
-        """A draw from the posterior, or an approximation of it."""
-
-    @abc.abstractmethod
-    def distances(self, belief: Belief, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
-        """The least weighted KL from the estimate to each pitfall. From inside, to its boundary, or zero."""
-
-    @abc.abstractmethod
-    def project(self, belief: Belief, weights: PerArm, pitfall: Pitfalls) -> Projection:
-        """Where that least value lies, for a single pitfall."""
-
-    def portions(self, belief: Belief, weights: PerArm, pitfall: Pitfalls) -> tuple[Any, Array]:
-        """Some arms in order, and their `portions` of the projection. No other arm has any."""
-        portions = pitfall.apply(lambda kind: self.project(belief, weights, kind).portions)
-        return np.arange(self.arms, dtype=np.int32), portions
-
-    @abc.abstractmethod
-    def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
-        """As `Family.deviation_bound`, for the distance to a pitfall that involves `arms` arms."""
-
-    def inflation(self, belief: Belief, counts: PerArm, log_odds: Scalar) -> Scalar | float:
-        """What that bound has to be multiplied by while some arms have no pull."""
-        return 1.0
-
-    def statistics(self, reward: Array) -> Array:
-        """What a tally sums of a reward."""
-        return reward
-
-    def no_data(self) -> Tally:
-        statistics = self.statistics(jnp.zeros(self.variances.shape[1:]))
-        return Tally.of(jnp.zeros(self.arms, jnp.int32), jnp.zeros((self.arms, *statistics.shape)))
-
     def draw(self, means: PerArm, arm: Index, dice: Dice) -> Array:
-        """One reward."""
+        """One reward of an arm, given all the arms' `means`."""
         return self.family.draw(take(means, arm), take(self.variances, arm), dice)
 
     def draw_sums(self, means: PerArm, counts: Counts, dice: Dice) -> Array:
         """For each arm, the summed statistics of `counts` rewards."""
-        return self.family.draw_sums(pad_axes(counts, means.ndim - 1), means, self.variances, dice)
+        return self.family.draw_sums(pad_axes(counts, means.ndim - 1), means, jnp.asarray(self.variances), dice)
+
+    # From rewards to a belief
+
+    def statistics(self, reward: Numbers) -> Numbers:
+        """What a `Tally` sums of a reward: by default, the reward. A live experiment passes it in NumPy."""
+        return reward
+
+    def no_data(self) -> Tally:
+        """The tally before any pull."""
+        statistics = self.statistics(jnp.zeros(self.reward_shape))
+        return Tally.of(jnp.zeros(self.arms, jnp.int32), jnp.zeros((self.arms, *statistics.shape)))
+
+    @abc.abstractmethod
+    def fit(self, tally: Tally) -> Belief[Geometry]:
+        """The belief that the data give. It must be finite even where an arm has no pull."""
+
+    def observe(self, belief: Belief[Geometry], tally: Tally, arm: Index, reward: Scalar) -> Belief[Geometry]:
+        """The belief after one more pull, which `tally` already holds; arm -1 is no pull. It is a quicker `fit`."""
+        return self.fit(tally)
+
+    def belief(self, theta: Theta, weights: PerArm) -> Belief[Geometry]:
+        """The belief at a given estimate and weights, with no prior."""
+        return Belief(theta)
+
+    def posterior(self, theta: Theta, counts: PerArm) -> Belief[Geometry]:
+        """As `belief`, with the model's prior if it has one."""
+        return self.belief(theta, counts)
+
+    def reweigh(self, belief: Belief[Geometry], weights: PerArm, arm: Index | None = None) -> Belief[Geometry]:
+        """The same estimate under other weights; `arm`, if they differ by one pull of it."""
+        return self.belief(belief.theta, weights)
+
+    def expect(self, belief: Belief[Geometry], counts: PerArm) -> Belief[Geometry]:
+        """A fitted belief, as it will be at larger counts if the estimate does not move."""
+        return self.posterior(belief.theta, counts)
+
+    def sample(self, belief: Belief[Geometry], weights: PerArm, dice: Dice) -> Theta:
+        """A draw from the posterior, or an approximation of it. Only Thompson sampling needs it."""
+        raise InputError(f"this rule draws from the posterior, so model {type(self).__name__} must define sample")
+
+    def estimated(self, counts: Counts) -> Bool[Array, " items"]:
+        """Which values the data say anything about."""
+        pulled = counts > 0
+        return pulled | (pulled.sum() >= self.rank)
+
+    def cheap_span(self, costs: PerArm) -> Int[Array, " rank"]:
+        """Arms that identify theta for little money."""
+        return positions(self.arms)
+
+    # From a belief to the pitfalls
+
+    @abc.abstractmethod
+    def project(self, belief: Belief[Geometry], weights: PerArm, pitfall: Pitfalls) -> Projection:
+        """The hardest instance of a single pitfall. `projection_to` makes the result from the minimiser of
+
+            sum over k of weights[k] * KL(arm k under belief.theta, arm k under theta),   theta in the pitfall
+
+        If the estimate is inside the pitfall, give the nearest point of its boundary, or the estimate.
+        """
+
+    def projection_to(self, belief: Belief[Geometry], weights: PerArm, theta: Theta) -> Projection:
+        """The projection whose hardest instance is `theta`."""
+        kls = self.family.kl(self.means(belief.theta), self.means(theta)) / self.variances
+        divergences = kls.reshape(self.arms, -1).sum(1)
+        portions = never_quite_zero(weights) * divergences
+        return Projection(theta, divergences, jnp.where(portions.any(), portions, 1))
+
+    def distances(self, belief: Belief[Geometry], weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
+        """The weighted KL to each hardest instance, for an array of one kind. Override it with a closed form."""
+
+        def distance(position: Index) -> Scalar:
+            return (weights * self.project(belief, weights, pitfalls.pick(position)).divergences).sum()
+
+        return jax.vmap(distance)(positions(math.prod(pitfalls.shape))).reshape(pitfalls.shape)
+
+    def portions(self, belief: Belief[Geometry], weights: PerArm, pitfall: Pitfalls) -> Support:
+        """Some arms in order, and their `portions` of the projection. No other arm has any."""
+        portions = pitfall.apply(lambda kind: self.project(belief, weights, kind).portions)
+        return np.arange(self.arms, dtype=np.int32), portions
+
+    # For the stopping rule
+
+    def for_stop(self, ridge: float, union: Union | None) -> Self:
+        """The model with what a stopping rule decides: a default ridge, and the union bound if it is to be proven."""
+        return self
+
+    def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
+        """As `Family.deviation_bound`, for the distance to a pitfall that holds the truth and involves `arms` arms.
+
+        The default covers every arm at once. It is right if distances are log-likelihood ratios from the
+        maximum-likelihood fit, as those are at most the ratios of the model in which each mean is free.
+        """
+        means = self.variances.size
+        return self.family.deviation_bound(means, pulls * (means // self.arms), log_odds)
+
+    def inflation(self, belief: Belief[Geometry], counts: PerArm, log_odds: Scalar) -> Real:
+        """What that bound has to be multiplied by while some arms have no pull."""
+        return 1.0
+
+    # Checks and storage, on the host
+
+    def check(self, theta: object) -> Numbers:
+        """A true parameter as an array, or an `InputError`."""
+        name = "theta" if self.structured else "means"
+        theta = number_array(name, theta, len(self.theta_shape))
+        if theta.shape != self.theta_shape:
+            raise InputError(f"{name} has the shape {theta.shape}, and the problem {self.theta_shape}")
+        return theta
+
+    def check_pitfalls(self, pitfalls: Pitfalls) -> None:
+        """Raise `InputError` if the model cannot settle pitfalls like these."""
+
+    def check_precision(self, precision: str) -> None:
+        """Raise `InputError` if "float32" or "float64" is too coarse for this model."""
+
+    def arguments(self) -> Record:
+        """The arguments of `Problem` that build this model, but for the family and the number of arms."""
+        raise InputError(f"model {type(self).__name__} cannot be stored; run it live with cajax.Learner")

@@ -1,26 +1,25 @@
 """Generalised linear arms: the means are `link.mean(features @ theta)`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from cajax._base.checks import InputError, require
-from cajax._base.types import Index, PerArm, PerPitfall, Scalar, Theta, Values
+from cajax._base.checks import require
+from cajax._base.errors import InputError
+from cajax._base.types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 from cajax._compiler.host import on_host
 from cajax._numerics.linalg import dot
 from cajax._numerics.polytope import least_shift
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import positions
-from cajax._problem.models.base import Belief, Projection, with_trace
-from cajax._problem.models.featured import Featured, half_spaces, never_zero
+from cajax._problem.models.base import Belief, Projection, never_quite_zero
+from cajax._problem.models.featured import Featured, never_zero
 from cajax._problem.models.links import Link
-from cajax._problem.pitfalls import Cross, Overtake, Pitfalls, Together, parts_of
+from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.tally import Tally
 
 NUDGE = 0.05  # of a reward, given to an arm whose rewards all lie on an edge of the family
@@ -30,28 +29,45 @@ TOLERANCE = 0.3  # a Newton step under this power of the rounding error leaves t
 ONE_STEP_SHORT = 0.16  # and after one under this, the next is under that
 
 
-class Generalised(Featured):
-    """Maximum likelihood, kept finite by the nudge, and penalised too if there is a ridge.
+class Loss(NamedTuple):
+    """The weights and the ridge at which a belief's distances are log-likelihood ratios."""
 
-    A belief's geometry is (weights, ridge) such that its distances are log-likelihood ratios.
-    """
+    weights: PerArm
+    ridge: Real | None
+
+
+Estimate = Belief[Loss]
+
+
+class _Descent(NamedTuple):
+    steps: Index
+    theta: Theta
+    size: Scalar  # of the last step, as the most that it changed an arm's predictor
+
+
+class Generalised(Featured[Loss]):
+    """Maximum likelihood, kept finite by the nudge, and penalised too if there is a ridge."""
 
     needs_float64 = True
 
     link: Link
 
-    def check(self, theta: Any) -> np.ndarray:
+    def check(self, theta: object) -> Numbers:
         theta, (low, high) = super().check(theta), self.family.means
-        means = np.asarray(_means(self, theta))
+        means = _means(self, theta)
         inside = (means >= low + EDGE) & (means <= min(high - EDGE, 1 / EDGE))
         require("the mean of arm ", means, inside, f"at least {EDGE:g} from the family's edges and under {1 / EDGE:g}")
         return theta
 
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:
-        if any(isinstance(kind, Together) and _curved(kind) for kind in pitfalls.kinds):
+        if any(kind.half_space is None and _curved(kind) for kind in pitfalls.kinds):
             raise InputError("this query's pitfalls are not convex under a link, so the theory does not cover it")
-        if self.items is not None and self.basis is not None:
+        if self.items is not None and _curved(pitfalls):  # a margin depends on where the means lie, not just on gaps
             self.require_seen(self.items)
+        super().check_pitfalls(pitfalls)
+
+    def arguments(self) -> Record:
+        return super().arguments() | {"link": self.link.name}
 
     def means(self, theta: Theta) -> PerArm:
         return self.link.mean(dot(self.features, theta))
@@ -59,28 +75,28 @@ class Generalised(Featured):
     def values(self, theta: Theta) -> Values:
         return self.link.mean(dot(self.targets, theta))
 
-    def belief(self, theta: Theta, weights: PerArm) -> Belief:
-        return Belief(theta, (never_zero(weights), None))
+    def belief(self, theta: Theta, weights: PerArm) -> Estimate:
+        return Belief(theta, Loss(never_zero(weights), None))
 
-    def posterior(self, theta: Theta, counts: PerArm) -> Belief:
-        return Belief(theta, (never_zero(counts), self.ridge))
+    def posterior(self, theta: Theta, counts: PerArm) -> Estimate:
+        return Belief(theta, Loss(never_zero(counts), self.ridge))
 
-    def fit(self, tally: Tally) -> Belief:
+    def fit(self, tally: Tally) -> Estimate:
         weights, averages = self._data(tally)
         etas = self.link.eta(averages)
         precisions = weights * self.link.slopes(averages, etas)[1]
         return self._fit(tally, dot(self.covariance(precisions, self.ridge), dot(precisions * etas, self.features)))
 
-    def observe(self, belief: Belief, tally: Tally, arm: Index, reward: Scalar) -> Belief:
+    def observe(self, belief: Estimate, tally: Tally, arm: Index, reward: Scalar) -> Estimate:
         return self._fit(tally, belief.theta)
 
-    def sample(self, belief: Belief, weights: PerArm, dice: Dice) -> Theta:
+    def sample(self, belief: Estimate, weights: PerArm, dice: Dice) -> Theta:
         weights, ridge = belief.geometry
         precisions = weights * self._information(belief.theta)
         noise = dot(jnp.sqrt(precisions) * dice.normal(weights.shape), self.features)
         return belief.theta + dot(self.covariance(precisions, ridge), noise)
 
-    def distances(self, belief: Belief, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
+    def distances(self, belief: Estimate, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
         def distance(position: Index, valid: Array) -> Scalar:
             weights, ridge = belief.geometry
             theta, _, verdict = self._nearest(belief, pitfalls.pick(position), valid)
@@ -90,11 +106,11 @@ class Generalised(Featured):
         valid = jnp.broadcast_to(pitfalls.valid, pitfalls.shape).ravel()
         return jax.vmap(distance)(positions(len(valid)), valid).reshape(pitfalls.shape)
 
-    def project(self, belief: Belief, weights: PerArm, pitfall: Pitfalls) -> Projection:
+    def project(self, belief: Estimate, weights: PerArm, pitfall: Pitfalls) -> Projection:
         theta, direction, verdict = self._nearest(belief, pitfall, pitfall.valid)
         divergences = self._divergences(belief.theta, theta) + verdict
         limit = self._information(belief.theta) * dot(self.features, direction) ** 2
-        portions = jnp.where(weights > 0, belief.geometry[0], with_trace(weights))
+        portions = jnp.where(weights > 0, belief.geometry.weights, never_quite_zero(weights))
         return Projection(theta, divergences, portions * jnp.where(divergences.max() < 1e-20, limit, divergences))
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
@@ -111,14 +127,16 @@ class Generalised(Featured):
         counts = jnp.maximum(tally.weights, 1)
         return never_zero(tally.weights), self.family.interior(tally.sums / counts, counts, NUDGE)
 
-    def _newton(self, theta: Theta, weights: PerArm, averages: PerArm, ridge: Any, centre: Any) -> tuple[Theta, Array]:
+    def _newton(
+        self, theta: Theta, weights: PerArm, averages: PerArm, ridge: Real | None, centre: Real
+    ) -> tuple[Theta, Array]:
         """The Newton step for the negative log-likelihood with a ridge about `centre`, and the inverse Hessian."""
         slopes, curvatures = self.link.slopes(averages, dot(self.features, theta))
         gradient = dot(weights * slopes, self.features) + (0 if ridge is None else ridge * (theta - centre))
         covariance = self.covariance(weights * jnp.maximum(curvatures, 1e-12), ridge)
         return -dot(covariance, gradient), covariance
 
-    def _fit(self, tally: Tally, start: Theta) -> Belief:
+    def _fit(self, tally: Tally, start: Theta) -> Estimate:
         weights, averages = self._data(tally)
 
         def step(theta: Theta) -> Theta:
@@ -126,12 +144,12 @@ class Generalised(Featured):
 
         theta, converged = self._descend(step, start, TOLERANCE)
         information = self.link.relative_information(averages, dot(self.features, theta))
-        return Belief(jnp.where(converged, theta, jnp.nan), (weights * information, self.ridge))
+        return Belief(jnp.where(converged, theta, jnp.nan), Loss(weights * information, self.ridge))
 
-    def _nearest(self, belief: Belief, pitfall: Pitfalls, wanted: Any) -> tuple[Theta, Theta, Scalar]:
+    def _nearest(self, belief: Estimate, pitfall: Pitfalls, wanted: Numbers | bool) -> tuple[Theta, Theta, Scalar]:
         """The hardest instance; the last direction of search; and 0, inf if none exists, or NaN if not found."""
 
-        def step(theta: Theta, belief: Belief, pitfall: Pitfalls) -> tuple[Theta, Theta, Scalar]:
+        def step(theta: Theta, belief: Estimate, pitfall: Pitfalls) -> tuple[Theta, Theta, Scalar]:
             weights, ridge = belief.geometry
             free, covariance = self._newton(theta, weights, self.means(belief.theta), ridge, belief.theta)
             slacks, rows = self._linearised(pitfall, theta)
@@ -150,32 +168,30 @@ class Generalised(Featured):
         etas = dot(self.targets, theta)
         if _curved(pitfall):
             values, slopes = jax.jvp(self.link.mean, (etas,), (jnp.ones_like(etas),))
-            return half_spaces(pitfall, values, slopes[:, None] * self.targets)
-        if isinstance(parts_of(pitfall), Cross):
-            pitfall = eqx.tree_at(lambda p: parts_of(p).level, pitfall, replace_fn=self.link.eta)  # type: ignore[attr-defined]
-        return half_spaces(pitfall, etas, self.targets)
+            return pitfall.constraints(values, slopes[:, None] * self.targets)
+        return pitfall.through(self.link.eta).constraints(etas, self.targets)
 
-    def _descend(self, step: Callable[[Theta], Theta], start: Theta, exponent: float) -> tuple[Theta, Array]:
+    def _descend(self, step: Callable[[Theta], Theta], start: Theta, exponent: float) -> tuple[Theta, Flag]:
         """Damped Newton steps until one is under the rounding error to that power, and whether that happened.
 
         No loss here has a third derivative above its second, so this damping descends without a line search.
         """
         tolerance = jnp.finfo(start.dtype).eps ** exponent
 
-        def iterate(carry: Any) -> Any:
-            steps, theta, _ = carry
-            move = step(theta)
+        def iterate(descent: _Descent) -> _Descent:
+            move = step(descent.theta)
             size = jnp.abs(dot(self.features, move)).max()
-            return steps + 1, theta + move * jnp.minimum(2 / (1 + size), 1), size
+            return _Descent(descent.steps + 1, descent.theta + move * jnp.minimum(2 / (1 + size), 1), size)
 
-        begin = jnp.int32(0), start, jnp.full((), jnp.inf, start.dtype)
-        _, theta, size = lax.while_loop(lambda carry: (carry[2] > tolerance) & (carry[0] < MAX_STEPS), iterate, begin)
-        return theta, size <= tolerance
+        def unfinished(descent: _Descent) -> Flag:
+            return (descent.size > tolerance) & (descent.steps < MAX_STEPS)
+
+        end = lax.while_loop(unfinished, iterate, _Descent(jnp.int32(0), start, jnp.full((), jnp.inf, start.dtype)))
+        return end.theta, end.size <= tolerance
 
 
 _means = on_host(Generalised.means)
 
 
 def _curved(pitfalls: Pitfalls) -> bool:
-    parts = parts_of(pitfalls)
-    return isinstance(parts, Overtake) and parts.margin is not None
+    return any(comparison.has_margin for comparison in pitfalls.comparisons)

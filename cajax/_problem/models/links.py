@@ -1,6 +1,7 @@
 """Links between a linear predictor, eta, and a mean."""
 
 import abc
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from cajax._problem.families import Bernoulli, Exponential, Family, Poisson
 
 class Link(eqx.Module):
     """A link, with one family's KL written in eta so that it keeps its digits where the mean saturates."""
+
+    name: ClassVar[str]
 
     @abc.abstractmethod
     def mean(self, eta: Array) -> Array: ...
@@ -31,6 +34,8 @@ class Link(eqx.Module):
 
 
 class Logit(Link):
+    name = "logit"
+
     def mean(self, eta: Array) -> Array:
         return _chances(eta)[0]
 
@@ -56,6 +61,8 @@ def _chances(eta: Array) -> tuple[Array, Array]:
 class Log(Link):
     """For counts."""
 
+    name = "log"
+
     def mean(self, eta: Array) -> Array:
         return jnp.exp(eta)
 
@@ -80,8 +87,4 @@ class LogScale(Log):
         return average * jnp.exp(-eta)
 
 
-LINKS: dict[type[Family], tuple[str, Link]] = {
-    Bernoulli: ("logit", Logit()),
-    Poisson: ("log", Log()),
-    Exponential: ("log", LogScale()),
-}
+LINKS: dict[type[Family], Link] = {Bernoulli: Logit(), Poisson: Log(), Exponential: LogScale()}

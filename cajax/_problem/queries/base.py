@@ -2,73 +2,119 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, ArrayLike, Bool
 
-from cajax._base.checks import InputError, choice
+from cajax._base.checks import choice
+from cajax._base.errors import InputError
 from cajax._base.named import Named
-from cajax._base.types import Answer, Luck, Values
+from cajax._base.types import Answer, Flag, Index, Luck, NamedAnswer, PlainAnswer, Shape, Values
+from cajax._numerics.select import take
 from cajax._problem.pitfalls import Pitfalls
 
 MAX_PITFALLS = 1_000_000
 _DIRECTIONS = {name + ending: name for name in ("max", "min") for ending in ("", "imise", "imize")}
 
 
-def _direction(given: Any) -> str | tuple[str, ...]:
+def _direction(given: object) -> str | tuple[str, ...]:
     if isinstance(given, list | tuple):
         return tuple(choice("direction", each, _DIRECTIONS) for each in given)
     return choice("direction", given, _DIRECTIONS)
 
 
 class Query(Named):
-    """Subclass it with `answer` and `pitfalls`; both are pure and see one replicate.
+    """What is asked of the means. A query never sees the family or the model, so it works with all of them.
 
-    `direction` is "max" if larger means are better, or "min". `sign` is 1 or -1 to match.
+    Define `answer` and `pitfalls`. Both are pure, and see one replicate. [A query](../extending.md#a-query) has
+    examples, one of them on vector rewards.
+
+    Args:
+        direction: "max" if larger means are better, or "min". For vector rewards, it may be a list.
+
+    Attributes:
+        vector: set it if the query takes a row of means for each arm.
+        tie_advice: what to tell a user whose true means have no unique answer.
     """
 
     tie_advice: ClassVar[str] = "move one of the means"
     vector: ClassVar[bool] = False
 
-    direction: Any = eqx.field(static=True, default="max", kw_only=True, converter=_direction)
+    direction: str | tuple[str, ...] = eqx.field(static=True, default="max", kw_only=True, converter=_direction)
 
     @abc.abstractmethod
     def answer(self, means: Values, luck: Luck | None) -> Answer:
-        """An index, a mask, an order or a boolean. `luck` is a random word for breaking ties."""
+        """The answer, were these the true means.
+
+        Args:
+            means: an entry, or for vector rewards a row, for each arm.
+            luck: a random word with which `kernels.argmax` breaks ties, or None.
+
+        Returns:
+            An index, a mask, an order or a boolean, of one shape whatever the means.
+        """
 
     @abc.abstractmethod
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
-        """The convex pieces of the set of means at which `answer` is wrong.
+        """The ways in which an answer could be wrong.
 
-        `means` is the estimate, with each objective in units of its noise. Most queries need only its length.
+        Args:
+            answer: the answer to defend, which need not be that of `means`.
+            means: the estimate, with each objective in units of its noise. Most queries need only its shape.
+
+        Returns:
+            Convex sets whose union is all the means at which `answer` is wrong.
         """
 
-    def acceptable(self, means: Values) -> Bool[Array, " items"] | None:
-        """Which indices are right answers, if several may be."""
-        return None
-
     def union(self, arms: int) -> tuple[int, int]:
-        """(events, size): a wrong answer has a pitfall that holds the truth and involves one of `events`
-        fixed sets of `size` arms. The default is always true; a smaller `size` lets `glr` stop sooner.
+        """The union bound behind a proven stop. The default is always true; a smaller `size` stops sooner.
+
+        Returns:
+            `(events, size)`, such that any wrong answer has a pitfall which holds the truth, and involves one of
+                `events` sets of `size` arms that depend on the truth alone.
         """
         return 1, arms
 
-    def check(self, shape: tuple[int, ...]) -> None:
+    def acceptable(self, means: Values) -> Bool[Array, " items"] | None:
+        """Which indices are right answers, if the answer is an index and several may be right; otherwise None."""
+        return None
+
+    def is_right(self, answer: Answer, means: Values) -> Flag:
+        """Whether an answer is right, were these the true means."""
+        acceptable = self.acceptable(means)
+        if acceptable is None:
+            return (answer == self.answer(means, None)).all()
+        return (answer >= 0) & (answer < len(means)) & take(acceptable, answer)
+
+    def count_candidates(self, means: Values) -> int:
+        """How many answers to try for the one that is cheapest to certify; 0 if only one can be right."""
+        return 0 if self.acceptable(means) is None else len(means)
+
+    def candidate_at(self, means: Values, number: Index) -> Answer:
+        """One of those answers, numbered from 0. It need not be right."""
+        return number
+
+    def check(self, shape: Shape) -> None:
         """Raise `InputError` if the query makes no sense for means of this shape."""
 
     def check_means(self, means: np.ndarray) -> None:
         """Raise `InputError` if these true means are past what the query can handle."""
 
+    def gap_origin(self, means: np.ndarray) -> np.ndarray | float:
+        """What the gaps that decide the answer are measured from: by default, the best mean."""
+        return self.sign * (self.sign * means).max(0)
+
     @property
-    def sign(self) -> Any:
+    def sign(self) -> np.ndarray | int:
+        """1 where larger is better, and -1 where smaller is."""
         if isinstance(self.direction, tuple):
             return np.where(np.array(self.direction) == "max", 1, -1).astype(np.int32)
         return 1 if self.direction == "max" else -1
 
     @property
-    def unpulled(self) -> Any:
+    def unpulled(self) -> np.ndarray | float:
         """The mean that stands for an arm with no pulls, so that it is never the answer by default."""
         return -np.inf * self.sign
 
@@ -88,19 +134,21 @@ def limit_pitfalls(query: Query, count: int) -> None:
         raise InputError(f"query {query.name} makes {count:,} comparisons here; the limit is {MAX_PITFALLS:,}")
 
 
-def plain(answer: Any) -> Any:
+def plain(answer: ArrayLike) -> PlainAnswer:
     """An answer as Python data: an index, a list of indices, or a boolean."""
     answer = np.asarray(answer)
     return (np.flatnonzero(answer) if answer.dtype == bool and answer.ndim else answer).tolist()
 
 
-def named(answer: Any, names: Sequence[str]) -> Any:
+def named(answer: ArrayLike, names: Sequence[str]) -> NamedAnswer:
     """As `plain`, with names for the indices."""
-    answer = plain(answer)
-    return answer if isinstance(answer, bool) else [names[i] for i in answer] if np.ndim(answer) else names[answer]
+    indices = plain(answer)
+    if isinstance(indices, list):
+        return [names[i] for i in indices]
+    return indices if isinstance(indices, bool) else names[indices]
 
 
-def in_words(answer: Any) -> str:
+def in_words(answer: NamedAnswer | None) -> str:
     """A named answer as text."""
     if isinstance(answer, bool):
         return "yes" if answer else "no"

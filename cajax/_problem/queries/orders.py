@@ -1,41 +1,57 @@
 """Queries that compare the means with one another."""
 
-from typing import Any
+import functools
+import itertools
+import math
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
-from cajax._base.checks import InputError, integer, number
-from cajax._base.types import Answer, Luck, Values
-from cajax._numerics.select import argmax, first_true, largest, positions, ranks
+from cajax._base.checks import integer, not_negative, number
+from cajax._base.describing import ADDED
+from cajax._base.tracing import is_traced
+from cajax._base.types import Answer, Flag, Index, Luck, Real, Shape, Values
+from cajax._numerics.select import argmax, first_true, largest, positions, ranks, take
 from cajax._problem.pitfalls import Either, Overtake, Pitfalls, Together
 from cajax._problem.queries.base import Query, every, limit_pitfalls, require_two
 
-
-def _tolerance(epsilon: Any) -> float | None:
-    if epsilon is not None and number("epsilon", epsilon) < 0:
-        raise InputError(f"epsilon must not be negative, got {epsilon:g}")
-    return float(epsilon) if epsilon else None
+MOST_CANDIDATES = 70  # sets of m arms: enough for every choice among the four arms on each side of the cut
 
 
-def _within(epsilon: Any, scores: Values) -> Bool[Array, " items"]:
+def _tolerance(given: object) -> float | None:
+    epsilon = None if given is None else not_negative("epsilon", given)
+    return epsilon if is_traced(epsilon) or epsilon else None
+
+
+def _within(epsilon: Real, scores: Values) -> Bool[Array, " items"]:
     return scores - scores.max() + epsilon >= 0
 
 
 class BestArm(Query):
-    """Which arm has the best mean? With `epsilon`, any arm within that of the best is a right answer."""
+    """Which arm has the best mean? The answer is an index.
+
+        arm i is right if mean[i] >= max(means) - epsilon
+
+    Each other arm is a pitfall: that it overtakes the answer by epsilon.
+
+    Args:
+        epsilon: a tolerance, or None. With one, several arms may be right. A learner defends the one that is
+            cheapest to certify, which need not be the best.
+        direction: "max" or "min".
+    """
 
     name = "best-arm"
     tie_advice = "give the query an epsilon, within which any arm will do, or ask for the top m"
 
-    epsilon: Any = eqx.field(default=None, converter=_tolerance)
+    epsilon: Real | None = eqx.field(default=None, converter=_tolerance)
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
-        return argmax(self.sign * means, luck)
+        return argmax(means * self.sign, luck)
 
     def acceptable(self, means: Values) -> Bool[Array, " items"] | None:
-        return None if self.epsilon is None else _within(self.epsilon, self.sign * means)
+        return None if self.epsilon is None else _within(self.epsilon, means * self.sign)
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         return Overtake(every(len(means)), answer, self.epsilon, self.sign, valid=positions(len(means)) != answer)
@@ -43,20 +59,33 @@ class BestArm(Query):
     def union(self, arms: int) -> tuple[int, int]:
         return arms - 1, 2
 
-    def check(self, shape: tuple[int, ...]) -> None:
+    def check(self, shape: Shape) -> None:
         require_two(self, shape[0])
 
 
 class TopM(Query):
-    """Which `m` arms have the best means?"""
+    """Which m arms have the best means? The answer is a mask.
+
+        a set of m arms is right if mean[i] >= mean[j] - epsilon, for every i in it and every j outside
+
+    So each of its arms is also within epsilon of the m-th best. Each such pair is a pitfall.
+
+    Args:
+        m: the size of the set.
+        epsilon: a tolerance, or None. With one, several sets may be right. The cheapest to certify is sought among up
+            to 70 that differ in the arms nearest to the cut, which is all of them unless more than four arms on one
+            side of the cut are within epsilon of the other side.
+        direction: "max" or "min".
+    """
 
     name = "top-m"
-    tie_advice = "choose another m"
+    tie_advice = "choose another m, or give the query an epsilon"
 
     m: int = eqx.field(static=True)
+    epsilon: Real | None = eqx.field(default=None, converter=_tolerance, metadata=ADDED)
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
-        return largest(self.sign * means, self.m, luck)
+        return largest(means * self.sign, self.m, luck)
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         # Pair each arm of the smaller side with every arm, and mask that side out.
@@ -65,22 +94,55 @@ class TopM(Query):
         side = answer if few_lead else ~answer
         few, others = first_true(side, min(self.m, arms - self.m))[:, None], every(arms)[None]
         challenger, leader = (others, few) if few_lead else (few, others)
-        return Overtake(challenger, leader, None, self.sign, valid=~side)
+        return Overtake(challenger, leader, self.epsilon, self.sign, valid=~side)
+
+    def is_right(self, answer: Answer, means: Values) -> Flag:
+        if self.epsilon is None:
+            return super().is_right(answer, means)
+        scores = means * self.sign
+        worst_inside, best_outside = jnp.where(answer, scores, jnp.inf).min(), jnp.where(answer, -jnp.inf, scores).max()
+        return (answer.sum() == self.m) & (worst_inside - best_outside + self.epsilon >= 0)
+
+    def count_candidates(self, means: Values) -> int:
+        return 0 if self.epsilon is None else len(_choices_at_the_cut(self.m, len(means))[1])
+
+    def candidate_at(self, means: Values, number: Index) -> Answer:
+        first, choices = _choices_at_the_cut(self.m, len(means))
+        # Arms before the first that is in question are in, and those after the last are out.
+        by_place = jnp.pad(take(choices, number), 1, constant_values=(True, False))
+        return by_place[jnp.clip(ranks(means * self.sign) - first + 1, 0, len(by_place) - 1)]
 
     def union(self, arms: int) -> tuple[int, int]:
         return self.m * (arms - self.m), 2
 
-    def check(self, shape: tuple[int, ...]) -> None:
+    def check(self, shape: Shape) -> None:
         limit_pitfalls(self, integer("m", self.m, 1, shape[0] - 1) * (shape[0] - self.m))
 
 
+@functools.cache
+def _choices_at_the_cut(m: int, arms: int) -> tuple[int, np.ndarray]:
+    """The first place in the ranking that is in question, and a mask of the places from there for each candidate."""
+    above = below = 1
+    for _ in range(MOST_CANDIDATES):
+        above += above < m and math.comb(above + below + 1, below) <= MOST_CANDIDATES
+        below += below < arms - m and math.comb(above + below + 1, above) <= MOST_CANDIDATES
+    places = np.arange(above + below)
+    return m - above, np.array([np.isin(places, chosen) for chosen in itertools.combinations(places, above)])
+
+
 class Ranking(Query):
-    """What is the order of all the arms, best first?"""
+    """What is the order of all the arms? The answer is their indices, best first.
+
+    Each pair of neighbours in that order is a pitfall: that they change places.
+
+    Args:
+        direction: "max" or "min".
+    """
 
     name = "ranking"
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
-        places, arms = ranks(self.sign * means, luck), positions(len(means))
+        places, arms = ranks(means * self.sign, luck), positions(len(means))
         return jnp.where(places[:, None] == arms, arms[:, None], 0).sum(0, dtype=jnp.int32)
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
@@ -89,21 +151,30 @@ class Ranking(Query):
     def union(self, arms: int) -> tuple[int, int]:
         return arms * (arms - 1) // 2, 2
 
-    def check(self, shape: tuple[int, ...]) -> None:
+    def check(self, shape: Shape) -> None:
         require_two(self, shape[0])
         limit_pitfalls(self, shape[0] ** 2)
 
 
 class AllGood(Query):
-    """Which arms have a mean within `epsilon` of the best?"""
+    """Which arms are nearly as good as the best? The answer is a mask.
+
+        answer[k] = mean[k] >= max(means) - epsilon
+
+    A good arm is wrong if one other passes it by epsilon, and a bad one if it comes within epsilon of all the others.
+
+    Args:
+        epsilon: how far behind a good arm may be.
+        direction: "max" or "min".
+    """
 
     name = "all-good"
     tie_advice = "choose another epsilon"
 
-    epsilon: Any = eqx.field(converter=lambda epsilon: number("epsilon", epsilon, 0))
+    epsilon: Real = eqx.field(converter=lambda epsilon: number("epsilon", epsilon, 0))
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
-        return _within(self.epsilon, self.sign * means)
+        return _within(self.epsilon, means * self.sign)
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         arms = every(len(means))
@@ -113,6 +184,6 @@ class AllGood(Query):
         rises = Overtake(arms[:, None, None], arms[None, None], -self.epsilon, self.sign)
         return Either((falls, Together(rises, valid=~answer)))
 
-    def check(self, shape: tuple[int, ...]) -> None:
+    def check(self, shape: Shape) -> None:
         require_two(self, shape[0])
         limit_pitfalls(self, shape[0] ** 2)

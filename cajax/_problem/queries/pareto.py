@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,7 +11,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from cajax._base.checks import InputError, integer
+from cajax._base.checks import integer
+from cajax._base.errors import InputError
 from cajax._base.types import Answer, Luck, Values
 from cajax._numerics.select import first_true, positions, ranks, take
 from cajax._problem.pitfalls import Either, Overtake, Pitfalls, Together
@@ -24,7 +24,11 @@ DEFAULT_COMPARISONS = 1100  # for each dominated arm; this sets the default `max
 
 
 class Pareto(Query):
-    """Which arms does no other beat in every objective?
+    """Which arms does no other beat in every objective? It takes vector rewards, and the answer is a mask.
+
+        answer[k] = no arm j has mean[j, o] > mean[k, o] in every objective o
+
+    The answer is wrong if one arm of the front comes to dominate another, or an arm outside it escapes them all.
 
     Args:
         max_front: the most arms that the answer may hold, which a round's cost grows with. By default 22
@@ -104,7 +108,7 @@ def _cells(front: Float[Array, "front objectives"], present: Bool[Array, " front
     """
     size, objectives = front.shape
 
-    def add_arm(cells: tuple[Array, Array], arm: tuple[Any, ...]) -> tuple[tuple[Array, Array], None]:
+    def add_arm(cells: tuple[Array, Array], arm: tuple[Array, Array, Array, Array]) -> tuple[tuple[Array, Array], None]:
         (totals, members), (slot, scores, real, parents) = cells, arm
         best, chosen = jnp.full_like(totals, jnp.inf), jnp.zeros_like(members)
         for o, before in enumerate(parents):
@@ -117,7 +121,7 @@ def _cells(front: Float[Array, "front objectives"], present: Bool[Array, " front
 
     parents = _parents(size, objectives)
     start = jnp.zeros(parents.shape[-1], front.dtype), jnp.zeros((parents.shape[-1], objectives), jnp.int32)
-    (totals, members), _ = lax.scan(add_arm, start, (positions(size), front, present, parents))
+    (totals, members), _ = lax.scan(add_arm, start, (positions(size), front, present, jnp.asarray(parents)))
     return (members[..., None] >> positions(size)) & 1 == 1, totals < jnp.inf
 
 

@@ -12,17 +12,18 @@ from jax.extend import core
 from jaxtyping import Array
 
 from cajax._base.jaxprs import bind
+from cajax._base.types import Numbers, Shape
 from cajax._compiler import ELEMENTWISE
 
 Entries: TypeAlias = np.ndarray
 Combine: TypeAlias = Callable[[Array, Array], Array]
 
 
-def boxed(scalars: Sequence[Any], shape: tuple[int, ...]) -> Entries:
+def boxed(scalars: Sequence[object], shape: tuple[int, ...]) -> Entries:
     return np.fromiter(scalars, object, len(scalars)).reshape(shape)
 
 
-def entries_of(array: Any) -> Entries:
+def entries_of(array: Numbers) -> Entries:
     return boxed(list(array.ravel()) if np.ndim(array) else [array], np.shape(array))
 
 
@@ -50,21 +51,21 @@ def _unstack(x: Entries, *, axis: int) -> list[Entries]:
     return [np.moveaxis(x, axis, 0)[i, ...] for i in range(x.shape[axis])]
 
 
-def _broadcast(x: Entries, *, shape: tuple[int, ...], broadcast_dimensions: tuple[int, ...], **_: Any) -> Entries:
+def _broadcast(x: Entries, *, shape: tuple[int, ...], broadcast_dimensions: tuple[int, ...], **_: object) -> Entries:
     new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
     return np.broadcast_to(np.expand_dims(x, new_axes), shape)
 
 
-def _slice(x: Entries, *, start_indices: Any, limit_indices: Any, strides: Any) -> Entries:
+def _slice(x: Entries, *, start_indices: Shape, limit_indices: Shape, strides: Shape | None) -> Entries:
     parts: Any = map(slice, start_indices, limit_indices, strides or [1] * x.ndim)
     return x[*parts, ...]
 
 
-def _iota(*, dtype: Any, shape: tuple[int, ...], dimension: int, **_: Any) -> Entries:
+def _iota(*, dtype: np.dtype, shape: tuple[int, ...], dimension: int, **_: object) -> Entries:
     return boxed(list(np.indices(shape, dtype)[dimension].flat), shape)
 
 
-def _reduce(combine: Combine, x: Entries, *, axes: Sequence[int], **_: Any) -> Entries:
+def _reduce(combine: Combine, x: Entries, *, axes: Sequence[int], **_: object) -> Entries:
     for axis in sorted(axes, reverse=True):
         x = functools.reduce(functools.partial(_each, combine), _unstack(x, axis=axis))
     return x
@@ -76,8 +77,15 @@ def _cumsum(x: Entries, *, axis: int, reverse: bool) -> Entries:
     return np.stack(list(totals)[::order], axis)
 
 
-def _product(left: Entries, right: Entries, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any) -> Any:
-    axes, (batch, _) = dimension_numbers
+def _product(
+    left: Entries,
+    right: Entries,
+    *,
+    dimension_numbers: tuple[tuple[Shape, Shape], ...],
+    preferred_element_type: np.dtype,
+    **_: object,
+) -> Entries | None:
+    axes, batch = dimension_numbers[0], dimension_numbers[1][0]
     one_type = jnp.result_type(left.flat[0]) == jnp.result_type(right.flat[0]) == preferred_element_type
     return np.tensordot(left, right, axes) if one_type and not batch else None
 
@@ -91,7 +99,15 @@ def _window(x: Entries, *starts: Entries, slice_sizes: tuple[int, ...]) -> Entri
     return x
 
 
-def _rows(x: Entries, index: Entries, *, dimension_numbers: Any, slice_sizes: Any, mode: Any, **_: Any) -> Any:
+def _rows(
+    x: Entries,
+    index: Entries,
+    *,
+    dimension_numbers: lax.GatherDimensionNumbers,
+    slice_sizes: Shape,
+    mode: lax.GatherScatterMode,
+    **_: object,
+) -> Entries | None:
     """The gather of `x[index]`."""
     plain = lax.GatherDimensionNumbers(tuple(range(index.ndim - 1, index.ndim + x.ndim - 2)), (0,), (0,))
     if dimension_numbers != plain or slice_sizes[1:] != x.shape[1:] or mode == lax.GatherScatterMode.FILL_OR_DROP:
@@ -100,7 +116,7 @@ def _rows(x: Entries, index: Entries, *, dimension_numbers: Any, slice_sizes: An
     return np.concatenate(rows).reshape(index.shape[:-1] + x.shape[1:])
 
 
-def _bitcast(x: Entries, *, new_dtype: Any) -> Entries | None:
+def _bitcast(x: Entries, *, new_dtype: np.dtype) -> Entries | None:
     same_size = jnp.result_type(x.flat[0]).itemsize == new_dtype.itemsize
     return _each(lambda entry: lax.bitcast_convert_type(entry, new_dtype), x) if same_size else None
 
@@ -117,7 +133,7 @@ def _update_row(combine: Combine, x: Entries, index: Entries, row: Entries, **pa
     )
 
 
-def _set_row(*operands: Entries, update_jaxpr: Any, **params: Any) -> Entries | None:
+def _set_row(*operands: Entries, update_jaxpr: object, **params: Any) -> Entries | None:
     """`at[...].apply` is a scatter too, with a jaxpr."""
     return None if update_jaxpr else _update_row(lambda old, new: new, *operands, **params)
 

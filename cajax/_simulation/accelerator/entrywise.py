@@ -8,15 +8,16 @@ would be a kernel too.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import jax
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend import core
 from jaxtyping import Array
 
-from cajax._base.jaxprs import bind, called, evaluate, scan_arity
-from cajax._simulation.accelerator.entries import KNOWN, boxed, by_entry, entries_of, whole
+from cajax._base.jaxprs import Program, bind, called, evaluate, opened, scan_arity
+from cajax._simulation.accelerator.entries import KNOWN, Entries, boxed, by_entry, entries_of, whole
 
 T = TypeVar("T")
 SMALL = 64  # entries
@@ -39,7 +40,7 @@ def _apply(equation: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
         results = evaluate(body, [*constants, *carry, *rows], _apply)
         return results[:carried], results[carried:]
 
-    def shaped(carry: list[list[Array]]) -> list[Any]:
+    def shaped(carry: list[list[Array]]) -> list[Entries]:
         return [boxed(scalars, jax.typeof(first).shape) for scalars, first in zip(carry, start, strict=True)]
 
     def step_by_entry(carry: list[list[Array]], rows: list[Array]) -> tuple[list[list[Array]], list[Array]]:
@@ -54,11 +55,12 @@ def _apply(equation: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
     return [*carry, *stacked]
 
 
-def _is_small(closed: Any) -> bool:
+def _is_small(closed: Program) -> bool:
     """Whether a jaxpr has only small arrays, and only primitives that can work by entry."""
-    jaxpr = getattr(closed, "jaxpr", closed)
+    jaxpr = opened(closed)
     variables = [*jaxpr.constvars, *jaxpr.invars, *(var for equation in jaxpr.eqns for var in equation.outvars)]
-    return all(0 < math.prod(var.aval.shape) <= SMALL for var in variables) and all(map(_is_known, jaxpr.eqns))
+    sizes = (math.prod(cast(ShapedArray, var.aval).shape) for var in variables)
+    return all(0 < size <= SMALL for size in sizes) and all(map(_is_known, jaxpr.eqns))
 
 
 def _is_known(equation: core.JaxprEqn) -> bool:

@@ -7,7 +7,7 @@ steps it needed. If that is more than the effort, its results are void, and the 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array
 
-from cajax._base.jaxprs import bind, evaluate, scan_arity
+from cajax._base.jaxprs import Program, bind, evaluate, scan_arity
 from cajax._base.types import Index
 from cajax._numerics.gamma import gamma
 from cajax._numerics.select import pad_axes
@@ -30,7 +30,7 @@ def unattended(function: Callable[[], T], effort: int) -> tuple[T, Index]:
     return jax.tree.unflatten(jax.tree.structure(shapes), results), needed
 
 
-def _run(closed: Any, effort: int, *arguments: Array) -> tuple[list[Array], Index]:
+def _run(closed: Program, effort: int, *arguments: Array) -> tuple[list[Array], Index]:
     counts = [jnp.int32(0)]
 
     def apply(equation: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
@@ -96,4 +96,9 @@ def _has_loop(jaxpr: core.Jaxpr) -> bool:
     return here or any(map(_has_loop, core.subjaxprs(jaxpr)))
 
 
-_CONTROL: dict[str, Callable[..., Any]] = {"while": _while, "scan": _scan, "cond": _cond, "random_gamma": _gamma}
+_CONTROL: dict[str, Callable[..., tuple[Sequence[Array], Index]]] = {
+    "while": _while,
+    "scan": _scan,
+    "cond": _cond,
+    "random_gamma": _gamma,
+}

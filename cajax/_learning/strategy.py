@@ -1,0 +1,175 @@
+"""The steps of a round. `Learner`, the simulator and `Experiment` each put these same steps in their own loop."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PyTree
+
+from cajax._base.errors import InputError
+from cajax._base.types import Answer, Counts, Flag, Index, Luck, Scalar, Sums, Values
+from cajax._learning.rules import Recommended, Rule
+from cajax._learning.rules.base import check_pairing
+from cajax._learning.stops import GLR, Stop
+from cajax._learning.stops.base import DEFAULT_DELTA, NO_TRUTH
+from cajax._numerics.randomness import Dice
+from cajax._numerics.select import pad_axes, where_tree
+from cajax._optimum.allocation import best_answer
+from cajax._problem.instance import Truth
+from cajax._problem.models.base import Belief
+from cajax._problem.problem import Problem, unnamed
+from cajax._problem.tally import Tally
+from cajax._problem.view import Snapshot, View
+
+CANDIDATE_STEPS = 10, 300  # the least and the most, in the search for each candidate's optimal rate
+CANDIDATE_TOLERANCE = 0.01
+
+
+class Memory(NamedTuple):
+    """What a learner remembers, beyond the data.
+
+    Where several answers may be right, `candidate` is the one last found cheapest to certify; otherwise None.
+    """
+
+    rule: PyTree
+    stop: PyTree
+    candidate: Answer | None
+
+
+class Knowledge(NamedTuple):
+    """The data, the belief that they give, and the memory."""
+
+    tally: Tally
+    belief: Belief
+    memory: Memory
+
+
+class Verdict(NamedTuple):
+    by_stop: Flag
+    by_rule: Flag
+
+    @property
+    def ends(self) -> Flag:
+        return self.by_stop | self.by_rule
+
+
+def with_defaults(rule: Rule | None, stop: Stop | None, delta: float = DEFAULT_DELTA) -> tuple[Rule, Stop]:
+    """The default stop is at `delta`, and the default rule at the stop's."""
+    stop = GLR(delta) if stop is None else stop
+    if not isinstance(stop, Stop):
+        raise InputError(f"stop must be a stopping rule such as cajax.GLR(0.01), got {stop!r:.60}")
+    return Recommended(delta if stop.error_level is None else stop.error_level) if rule is None else rule, stop
+
+
+class Strategy(eqx.Module):
+    """A problem, with how to sample and when to stop. Only oracles are shown the `truth`, where there is one."""
+
+    problem: Problem
+    rule: Rule
+    stop: Stop
+    truth: Truth | None
+
+    @classmethod
+    def checked(cls, problem: Problem, rule: Rule, stop: Stop, truth: Truth | None, blocks: bool = False) -> "Strategy":
+        problem = unnamed(stop.prepare(problem))
+        check_pairing(rule, problem, blocks)
+        if truth is None and (rule.defines("start") or stop.needs_truth):
+            raise InputError(f"{stop.name if stop.needs_truth else rule.name} needs the truth: simulations only")
+        return cls(problem, rule, stop, truth)
+
+    # Learning
+
+    def first_memory(self) -> Memory:
+        problem = self.problem
+        rule_state = jax.tree.map(jnp.asarray, self.rule.init(problem))
+        if self.truth is not None:
+            rule_state = where_tree(True, self.rule.start(problem, self.truth.theta), rule_state)  # in those types
+        return Memory(rule_state, jax.tree.map(jnp.asarray, self.stop.init(problem)), self._no_candidate())
+
+    def fit(self, tally: Tally, memory: Memory) -> Knowledge:
+        """Fit afresh, which also clears the rounding error of running updates."""
+        return Knowledge(tally.settle(), self.problem.model.fit(tally), memory)
+
+    def observe(self, known: Knowledge, arm: Index, reward: Scalar) -> Knowledge:
+        """The knowledge after one pull. Arm -1 is no pull."""
+        model = self.problem.model
+        tally = known.tally.add_one(arm, jnp.asarray(model.statistics(reward)))
+        return Knowledge(tally, model.observe(known.belief, tally, arm, reward), known.memory)
+
+    def observe_block(self, known: Knowledge, counts: Counts, sums: Sums) -> Knowledge:
+        return self.fit(known.tally.add(counts, sums), known.memory)
+
+    def choose_candidate(self, known: Knowledge, pulls: Index) -> Memory:
+        """Choose again which right answer to defend, with no more effort than the rounds so far have taken."""
+        view = View(self.problem, known.belief, known.tally.weights, self.problem.answer(known.belief.theta))
+        steps = jnp.clip(pulls // (4 * self.problem.arms), *CANDIDATE_STEPS)
+        return known.memory._replace(candidate=best_answer(view, CANDIDATE_TOLERANCE, steps)[0])
+
+    # Deciding
+
+    def look(self, known: Knowledge, pulls: Index, luck: Luck) -> Snapshot:
+        """What the sampling and stopping rules are asked about."""
+        answer = self._defended(known.memory, self.problem.model.values(known.belief.theta), luck)
+        return Snapshot(self.problem, known.belief, known.tally.weights, answer, known.tally, pulls, luck)
+
+    def assess(self, view: Snapshot, memory: Memory, running: Flag | bool = True) -> tuple[Verdict, Memory]:
+        """Show new data to both rules. The stopping rule tests the answer that the sampling rule gives."""
+        rule_state = self.rule.on_data(view, memory.rule)
+        tested = self.tested(view, rule_state)
+        if self.stop.defines("decide"):
+            reached, stop_state = self.stop.decide(tested, memory.stop)
+        else:
+            truth = NO_TRUTH if self.truth is None else self.truth
+            reached, stop_state = self.stop.reached(tested, truth, running), memory.stop
+        verdict = Verdict(jnp.asarray(reached, bool), jnp.asarray(self.rule.is_finished(view, rule_state), bool))
+        return verdict, memory._replace(rule=rule_state, stop=stop_state)
+
+    def tested(self, view: Snapshot, rule_state: PyTree) -> Snapshot:
+        """The view that defends what the sampling rule recommends."""
+        answer = jnp.asarray(self.rule.recommend(view, rule_state), view.answer.dtype)
+        if answer.shape != view.answer.shape:
+            shapes = f"the shape {answer.shape}, and the query's answers {view.answer.shape}"
+            raise InputError(f"what rule {self.rule.name} recommends has {shapes}")
+        return view.defending(answer)
+
+    def answer(self, view: Snapshot, memory: Memory) -> Answer:
+        """The sampling rule's own, or else the estimate's. An arm of which nothing is known does not win by default."""
+        values = view.values
+        estimated = pad_axes(self.problem.model.estimated(view.counts), values.ndim - 1)
+        answer = self._defended(memory, jnp.where(estimated, values, self.problem.query.unpulled), view.luck)
+        return self.tested(view.defending(answer), memory.rule).answer
+
+    # Choosing while results are outstanding
+
+    def with_stand_ins(self, known: Knowledge, opening: Int[Array, " pulls"]) -> Knowledge:
+        """Until its first result, an opening arm is allocated to as if it had had one, of average size."""
+        model, tally = self.problem.model, known.tally
+        missing = jnp.zeros(model.arms, bool).at[opening].set(True) & (tally.counts == 0)
+        neutral = model.family.interior(jnp.clip(jnp.zeros(model.reward_shape), *model.family.means), jnp.ones(()))
+        results = tally.weights.sum()
+        average = jnp.where(results > 0, tally.sums.sum(0) / jnp.maximum(results, 1), model.statistics(neutral))
+        return self.fit(tally.add(missing, jnp.where(pad_axes(missing, average.ndim), average, 0)), known.memory)
+
+    def next_arm(
+        self, view: Snapshot, rule_state: PyTree, dice: Dice, opening: Int[Array, " pulls"], turns: Array
+    ) -> tuple[Index, PyTree]:
+        """The opening arm with the least of `turns`, which is infinite once it is asked for; and then the rule's."""
+        opening_left = (turns < jnp.inf).any()
+        arm, after = self.rule.select(view, rule_state, dice)
+        arm = jnp.where(opening_left, opening[jnp.argmin(turns)], arm).astype(jnp.int32)
+        return arm, where_tree(~opening_left, after, rule_state)
+
+    def _defended(self, memory: Memory, values: Values, luck: Luck) -> Answer:
+        answer = self.problem.query.answer(values, luck)
+        if memory.candidate is None:
+            return answer
+        return jnp.where(self.problem.query.is_right(memory.candidate, values), memory.candidate, answer)
+
+    def _no_candidate(self) -> Answer | None:
+        """An answer that is never right: index -1, or the empty set."""
+        query, values = self.problem.query, jnp.zeros(self.problem.model.values_shape)
+        if not query.count_candidates(values):
+            return None
+        answer = jax.eval_shape(lambda: query.answer(values, None))
+        return jnp.full(answer.shape, False if answer.dtype == bool else -1, answer.dtype)

@@ -1,0 +1,157 @@
+"""Where independent means must move for a pitfall to come about, at the least cost in weighted KL.
+
+That least cost is what the literature calls the transportation cost.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from cajax._base.checks import as_numbers
+from cajax._base.types import Numbers, PerArm, PerPitfall
+from cajax._numerics.roots import increasing_root
+from cajax._numerics.select import take
+from cajax._problem.families import Family, Gaussian
+from cajax._problem.pitfalls import Cross, Overtake
+
+FEW = 32  # up to this many leaders for each challenger that shares them, trying every set of them beats searching
+
+
+class Move(NamedTuple):
+    """The mean with the index `arm` goes to `target`. The arrays have the pitfalls' axes, and then any to sum over.
+
+    As all moves shrink to nothing, their costs become proportional to their `limit_share`.
+    """
+
+    arm: Numbers | int
+    target: Array
+    limit_share: Numbers | float
+
+
+class _Climb(NamedTuple):
+    """A challenger below leaders, which lie along the last axis. Heights are means, negated if smaller is better."""
+
+    start: Array
+    heights: Array  # at which each leader is beaten; -inf where there is none
+    challenger_precision: Array
+    leader_precisions: Array
+    sign: ArrayLike
+    margin: ArrayLike
+
+
+@dataclasses.dataclass(frozen=True)
+class Transport:
+    """The cheapest moves, for flat `means`. A move costs its KL times the precision: weight over variance."""
+
+    family: Family
+    means: PerArm
+    precisions: PerArm
+
+    def cross(self, crossings: Cross, jointly: bool) -> list[Move]:
+        """A mean goes to its level. Of several that must all be across, those that are there already stay."""
+        if not jointly:
+            return [Move(crossings.arm, jnp.asarray(crossings.level, self.means.dtype), 1.0)]
+        moving = crossings.valid & (crossings.slack(self.means) >= 0)
+        targets = jnp.where(moving, crossings.level, take(self.means, crossings.arm))
+        return [Move(crossings.arm, targets, moving.astype(self.means.dtype))]
+
+    def overtake(self, pairs: Overtake, jointly: bool) -> list[Move]:
+        """The challenger's move, and the leaders'."""
+        if jointly:
+            return self._climb(pairs)
+        if self._meet_at_average(pairs):
+            return self._meet(pairs)
+        return self._climb(jax.tree.map(lambda field: as_numbers(field)[..., None], pairs))
+
+    def pair_costs(self, pairs: Overtake, potentials: PerArm | None) -> PerPitfall | None:
+        """The summed cost of each pair's moves, where it has a shorter form than their two KLs; otherwise None."""
+        if isinstance(self.family, Gaussian):
+            own, other = take(self.precisions, pairs.challenger), take(self.precisions, pairs.leader)
+            return own / jnp.where(own + other > 0, own + other, 1) * (other / 2) * pairs.slack(self.means) ** 2
+        if potentials is None or pairs.has_margin:
+            return None
+        # At the weighted average, the linear terms of the two Bregman divergences cancel.
+        both = self._meet(pairs)
+        pooled = self.family.potential(both[0].target)
+        assert pooled is not None
+        first, second = (take(self.precisions, move.arm) * (take(potentials, move.arm) - pooled) for move in both)
+        return jnp.where(pairs.slack(self.means) == 0, 0, jnp.maximum(first + second, 0))
+
+    def _meet_at_average(self, pairs: Overtake) -> bool:
+        """Means meet at their weighted average in any family, but with a margin only in the Gaussian."""
+        return not pairs.has_margin or isinstance(self.family, Gaussian)
+
+    def _leader_share(self, pairs: Overtake) -> Array:
+        """How much of a small gap the leader closes: the less precise mean moves further."""
+        challenger_precision = take(self.precisions, pairs.challenger)
+        total = challenger_precision + take(self.precisions, pairs.leader)
+        return jnp.where(total > 0, challenger_precision / jnp.where(total > 0, total, 1), 0.5)
+
+    def _meet(self, pairs: Overtake) -> list[Move]:
+        share = self._leader_share(pairs)
+        target = take(self.means, pairs.leader) - pairs.sign * share * pairs.slack(self.means)
+        beyond = target if pairs.margin is None else target + pairs.sign * pairs.margin
+        return [Move(pairs.challenger, beyond, 1 - share), Move(pairs.leader, target, share)]
+
+    def _climb(self, pairs: Overtake) -> list[Move]:
+        """A challenger climbs to some height, and each leader on the last axis that is still ahead comes down."""
+        sign, margin = pairs.sign, 0.0 if pairs.margin is None else pairs.margin
+        start, leaders = take(self.means, pairs.challenger) * sign, take(self.means, pairs.leader)
+        heights = jnp.where(pairs.valid, leaders * sign + margin, -jnp.inf)
+        precisions = take(self.precisions, pairs.challenger), take(self.precisions, pairs.leader)
+        climb = _Climb(start, heights, *precisions, sign, margin)
+
+        sharing = math.prod(jnp.broadcast_shapes(start.shape, heights.shape)) // heights.size
+        by_trying_all = self._meet_at_average(pairs) and heights.shape[-1] <= FEW * sharing
+        height = _highest_average(climb) if by_trying_all else _balance(self.family, climb)
+        targets = jnp.where(heights > height, jnp.clip(sign * (height - margin), *self.family.means), leaders)
+
+        # With nothing to move, the leader that is nearest to mattering stands for all.
+        nearest = pairs.valid & (heights == heights.max(-1, keepdims=True))
+        share = self._leader_share(pairs)
+        own_share = jnp.where(nearest, 1 - share, 0).sum(-1, keepdims=True)
+        return [
+            Move(pairs.challenger, height * sign, own_share),
+            Move(pairs.leader, targets, jnp.where(nearest, share, 0)),
+        ]
+
+
+def _highest_average(climb: _Climb) -> Array:
+    """The challenger ends at the highest weighted average of itself and the leaders from some height up."""
+    start, heights = climb.start, climb.heights
+    real = heights > -jnp.inf
+    joins = real[..., None, :] & (heights[..., None, :] >= heights[..., None])  # (..., lowest leader, leader)
+    weights = jnp.where(joins, climb.leader_precisions[..., None, :], 0)
+    mass, moment = weights.sum(-1), (weights * jnp.where(real, heights, 0)[..., None, :]).sum(-1)
+    total = climb.challenger_precision + mass
+    gains = (moment - mass * start) / jnp.where(total > 0, total, 1)
+    return start + jnp.maximum(gains.max(-1, keepdims=True), 0)
+
+
+def _balance(family: Family, climb: _Climb) -> Array:
+    """The height at which the challenger's KL rises as fast as the leaders' falls."""
+
+    def slope(height: Array, climb: _Climb) -> Array:
+        # In an exponential family, the slope of KL(p, q) in q is (q - p) / variance(q).
+        own, theirs = (jnp.maximum(family.variance(x * climb.sign), 1e-18) for x in (height, height - climb.margin))
+        descents = jnp.where(climb.heights > height, climb.heights - height, 0)
+        saved = (climb.leader_precisions * descents).sum(-1, keepdims=True)
+        return climb.challenger_precision * (height - climb.start) / own - saved / theirs
+
+    low, high = family.means
+    upward = jnp.asarray(climb.sign) > 0
+    floor, ceiling = jnp.where(upward, low, -high), jnp.where(upward, high, -low)
+    top = jnp.maximum(climb.start, jnp.minimum(climb.heights.max(-1, keepdims=True), ceiling))
+    bottom = jnp.minimum(jnp.maximum(climb.start, floor + climb.margin), top)
+
+    # The search starts where Gaussian means would meet.
+    leads = jnp.maximum(climb.heights - climb.start, 0)
+    mass = (climb.leader_precisions * (leads > 0)).sum(-1, keepdims=True)
+    moment = (climb.leader_precisions * leads).sum(-1, keepdims=True)
+    guess = lax.stop_gradient(climb.start + moment / (climb.challenger_precision + mass))
+    return increasing_root(slope, bottom, top, guess, climb)

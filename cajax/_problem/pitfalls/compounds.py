@@ -1,0 +1,135 @@
+"""Pitfalls that are made of others: all of several at once, or any one of them."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool
+
+from cajax._base.checks import as_numbers
+from cajax._base.types import Index, Numbers, PerPitfall, Shape, Values
+from cajax._numerics.select import either, pad_axes
+from cajax._problem.pitfalls.base import Comparison, Pitfalls
+
+T = TypeVar("T")
+
+
+class Together(Pitfalls):
+    """Several comparisons come about at once, so each pitfall is an intersection of half-spaces.
+
+        slack = the largest slack among the valid parts
+
+    `Together.of` is the easy way to make them. No two groups may name the same mean.
+
+    Args:
+        parts: an array of comparisons, or a tuple of such arrays. The last two axes of each are the groups of one
+            pitfall, and the members of a group. A group is one `Cross`, or several `Overtake` with one challenger.
+        valid: which pitfalls of the array are real.
+    """
+
+    parts: Comparison | tuple[Comparison, ...]
+
+    @classmethod
+    def of(cls, *comparisons: Comparison) -> "Together":
+        """Each entry of one array of comparisons, together with the same entry of the others.
+
+        Returns:
+            An array of the shape that they broadcast to, valid where all of them are.
+
+        Examples:
+            >>> from cajax import Cross, Overtake
+            >>> both = Together.of(Overtake(challenger=1, leader=0), Cross(arm=2, level=5.0, above=False))
+            >>> float(both.slack(jnp.array([1.0, 0, 2])))
+            3.0
+        """
+        axes = max(len(each.shape) for each in comparisons)
+
+        def as_group(field: ArrayLike) -> Numbers:
+            return as_numbers(field).reshape((1,) * (axes - np.ndim(field)) + np.shape(field) + (1, 1))
+
+        parts = tuple(jax.tree.map(as_group, dataclasses.replace(each, valid=True)) for each in comparisons)
+        return cls(parts, valid=functools.reduce(jnp.logical_and, (jnp.asarray(each.valid) for each in comparisons)))
+
+    @property
+    def comparisons(self) -> tuple[Comparison, ...]:
+        return self.parts if isinstance(self.parts, tuple) else (self.parts,)
+
+    @property
+    def shape(self) -> Shape:
+        return np.broadcast_shapes(*(part.shape[:-2] for part in self.comparisons), jnp.shape(self.valid))
+
+    def slack(self, means: Values) -> PerPitfall:
+        slacks = (jnp.where(part.valid, part.slack(means), -jnp.inf).max((-2, -1)) for part in self.comparisons)
+        return functools.reduce(jnp.maximum, slacks)
+
+    def through(self, increasing: Callable[[Array], Array]) -> Self:
+        return dataclasses.replace(self, parts=tuple(part.through(increasing) for part in self.comparisons))
+
+    def constraints(self, means: Values, *tables: Numbers) -> tuple[Array, ...]:
+        each = [
+            part.constraints_of(self.shape, part.shape[-2:], part.valid & pad_axes(self.valid, 2), means, tables)
+            for part in self.comparisons
+        ]
+        return tuple(jnp.concatenate(arrays, len(self.shape)) for arrays in zip(*each, strict=True))
+
+    def involved(self, chosen: Bool[Array, " pitfalls"], size: int) -> Bool[Array, " size"]:
+        chosen = pad_axes(chosen.reshape(self.shape), 2)
+        return functools.reduce(jnp.logical_or, (part.marked(chosen & part.valid, size) for part in self.comparisons))
+
+    def _at(self, index: list[Index], kept: int = 0) -> Self:
+        parts = tuple(part._at(index, 2) for part in self.comparisons)
+        return type(self)(parts if len(parts) > 1 else parts[0])
+
+
+class Either(Pitfalls):
+    """Several arrays of pitfalls, end to end: the answer is wrong if any one of them comes about.
+
+    Args:
+        arrays: a tuple of arrays of `Overtake`, `Cross` or `Together`, of any shapes.
+    """
+
+    arrays: tuple[Pitfalls, ...]
+
+    @property
+    def kinds(self) -> tuple[Pitfalls, ...]:
+        return self.arrays
+
+    @property
+    def comparisons(self) -> tuple[Comparison, ...]:
+        return tuple(comparison for kind in self.kinds for comparison in kind.comparisons)
+
+    @property
+    def shape(self) -> Shape:
+        return (self._places()[-1].stop,)
+
+    def slack(self, means: Values) -> PerPitfall:
+        return self.slacks(means)
+
+    def flat(self, measure: Callable[[Any], Array], fill: float) -> PerPitfall:
+        return jnp.concatenate([kind.flat(measure, fill) for kind in self.kinds])
+
+    def pick(self, position: Index) -> Self:
+        picks = tuple(kind.pick(position - place.start) for kind, place in zip(self.kinds, self._places(), strict=True))
+        return type(self)(picks, valid=functools.reduce(jnp.logical_or, (jnp.asarray(pick.valid) for pick in picks)))
+
+    def apply(self, function: Callable[[Pitfalls], T]) -> T:
+        first, *others = self.kinds
+        result = function(first)
+        for kind in others:
+            result = either(jnp.asarray(kind.valid), function(kind), result)
+        return result
+
+    def involved(self, chosen: Bool[Array, " pitfalls"], size: int) -> Bool[Array, " size"]:
+        each = (kind.involved(chosen[place], size) for kind, place in zip(self.kinds, self._places(), strict=True))
+        return functools.reduce(jnp.logical_or, each)
+
+    def _places(self) -> list[slice]:
+        """Where each kind lies in the flat array."""
+        edges = itertools.accumulate((math.prod(kind.shape) for kind in self.kinds), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(edges)))

@@ -1,0 +1,169 @@
+"""What checkpoints show."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import scipy.special
+
+from cajax._base.errors import InputError
+from cajax._optimum.allocation import Allocation
+from cajax._results.summary import LEVEL
+from cajax.plot._canvas import COLOURS, axes_or_new, literal, new_panels, style
+from cajax.plot._series import (
+    Cell,
+    ManyRuns,
+    Optima,
+    Paths,
+    Results,
+    Series,
+    labels,
+    runs_of,
+    series_of,
+    series_with_curves,
+    without_setting,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_PANELS = 24
+
+
+def shares_over_time(
+    results: Results, optimum: Optima = None, ax: "Axes | Sequence[Axes] | None" = None, *, spend: bool = True
+) -> "Axes | list[Axes]":
+    """Each arm's mean share as the budget is spent, against its optimal share, which is dashed.
+
+    There is a panel for each simulation, with its ten largest arms. A run that has ended keeps its last shares.
+
+    Args:
+        results: runs with checkpoints, in any form.
+        optimum: an `Allocation`, or one for each problem's name. By default it is solved from the results.
+        ax: where to draw: one for each simulation.
+        spend: shares of the spend; otherwise, of the pulls.
+
+    Returns:
+        The axes, in a list if there are several.
+    """
+    found = series_with_curves(results)
+    if ax is None and len(found) > MOST_PANELS:
+        raise InputError(f"these results need {len(found)} panels; choose at most {MOST_PANELS} cells of the table")
+    panels = new_panels(len(found)) if ax is None else list(np.ravel(np.array(ax, object)))
+    if len(panels) != len(found):
+        raise InputError(f"these results need {len(found)} axes, one for each simulation, and got {len(panels)}")
+    for panel, series, label in zip(panels, found, labels([series.cell for series in found]), strict=True):
+        _draw_shares(panel, series, series.optimum(optimum), spend)
+        panel.set_title(literal(label), fontsize="medium")
+    return panels[0] if len(panels) == 1 else panels
+
+
+def _draw_shares(ax: "Axes", series: Series, optimum: Allocation | None, spend: bool) -> None:
+    paths = cast(Paths, series.paths)
+    shares = paths.pull_shares * (paths.costs[:, None] if spend else 1)
+    shares /= shares.sum(-1, keepdims=True)
+    read = np.isfinite(paths.budget).any(1)
+    budgets = _typical_budgets(paths)
+    means = np.array([shares[read, _nearest(paths, budget)[read]].mean(0) for budget in budgets])
+    means = means.reshape(len(budgets), shares.shape[-1])
+    best = None if optimum is None else np.asarray(optimum.spend_shares if spend else optimum.pull_shares)
+    sizes = np.maximum(means[-1:].max(0, initial=0), 0 if best is None else best)
+    for number, arm in enumerate(np.sort(np.argsort(-sizes)[:COLOURS])):
+        name = str(arm) if series.names is None else series.names[arm]
+        (line,) = ax.plot(budgets, means[:, arm], label=literal(name), **style(number))
+        if best is not None:
+            ax.axhline(best[arm], color=line.get_color(), linestyle="--", linewidth=1)
+    ax.set(xscale="log", xlabel="budget", ylabel=f"share of {'spend' if spend else 'pulls'}", ylim=(-0.02, 1.02))
+    ax.legend(
+        title="arm" + " (dashed: optimum)" * (best is not None), fontsize="small", title_fontsize="small", ncols=3
+    )
+
+
+def error_against_budget(results: Results, ax: "Axes | None" = None) -> "Axes":
+    """The share of wrong answers against the budget, with 95% Clopper-Pearson intervals.
+
+    With checkpoints, it is of the answer that each run would give at the checkpoint nearest to that spend, or of its
+    final one if it has ended by then. Without them, each simulation is one point, at its mean budget, and those that
+    differ only in their cap or `horizon` are joined: that is the figure for fixed-budget rules. Where no answer was
+    wrong, the logarithmic axis shows only the interval.
+
+    Args:
+        results: results in any form.
+        ax: where to draw.
+
+    Returns:
+        The axes.
+    """
+    lines: dict[tuple[Cell, int], list[tuple[float, int, int]]] = {}
+    for number, series in enumerate(series_of(results, with_curves=True)):
+        if series.paths is None or series.paths.correct is None:
+            cell = series.cell._replace(rule=without_setting(series.cell.rule, r"horizon=\d+"))
+            point = series.budget.mean(), int((~series.correct).sum()), len(series.correct)
+            lines.setdefault((cell, -1), []).append(point)
+        else:
+            lines[series.cell, number] = [_errors_at(series, budget) for budget in _typical_budgets(series.paths)]
+    ax, most_runs = axes_or_new(ax), 1
+    for number, (points, label) in enumerate(zip(lines.values(), labels([cell for cell, _ in lines]), strict=True)):
+        budgets, wrong, runs = np.array(sorted(points)).reshape(-1, 3).T
+        shares = np.where(wrong > 0, wrong / np.maximum(runs, 1), np.nan)
+        (line,) = ax.plot(budgets, shares, marker="o", markersize=3, label=literal(label), **style(number))
+        ax.fill_between(budgets, *_interval(wrong, runs), color=line.get_color(), alpha=0.15, linewidth=0)
+        most_runs = runs.max(initial=most_runs)
+    ax.set(ylim=(0.5 / most_runs, 1), xscale="log", yscale="log", xlabel="budget", ylabel="share of wrong answers")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def _errors_at(series: Series, budget: float) -> tuple[float, int, int]:
+    paths = cast(Paths, series.paths)
+    then = cast(np.ndarray, paths.correct)[np.arange(len(series.budget)), _nearest(paths, budget)]
+    correct = np.where(series.budget <= budget, series.correct, then)
+    return budget, int((~correct).sum()), len(correct)
+
+
+def _interval(events: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low = scipy.special.betaincinv(events, trials - events + 1, (1 - LEVEL) / 2)
+    high = scipy.special.betaincinv(events + 1, trials - events, (1 + LEVEL) / 2)
+    return np.where(events > 0, low, 0), np.where(events < trials, high, 1)
+
+
+def _typical_budgets(paths: Paths) -> np.ndarray:
+    """The median spend at each checkpoint that some run reached."""
+    return np.unique(np.nanmedian(paths.budget[:, np.isfinite(paths.budget).any(0)], axis=0))
+
+
+def _nearest(paths: Paths, budget: float) -> np.ndarray:
+    """For each replicate, the checkpoint at which its spend was nearest to this, in ratio."""
+    return np.nan_to_num(np.abs(np.log(paths.budget / budget)), nan=np.inf).argmin(1)
+
+
+def posterior_error(runs: ManyRuns, optimum: Allocation | None = None, ax: "Axes | None" = None) -> "Axes":
+    """The median and quartiles of the log posterior error against the budget.
+
+    A curve ends once any of its replicates has, since those that remain are no fair sample.
+
+    Args:
+        runs: one `Runs` with checkpoints, or several.
+        optimum: if given, a line shows its slope, which is minus the optimal rate.
+        ax: where to draw.
+
+    Returns:
+        The axes.
+    """
+    listed, widest = runs_of(runs), 0.0
+    names = labels([series.cell for series in series_with_curves(runs)])
+    ax = axes_or_new(ax)
+    for one, label in zip(listed, names, strict=True):
+        assert one.curves is not None
+        sound = one.status != "failed"
+        whole = np.isfinite(one.curves.budget[sound]).all(0)
+        x = np.median(one.curves.budget[sound][:, whole], axis=0)
+        low, middle, high = np.quantile(one.curves.log_posterior_error[sound][:, whole], [0.25, 0.5, 0.75], axis=0)
+        (line,) = ax.plot(x, middle, label=literal(label))
+        ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+        widest = x.max(initial=widest)
+    if optimum is not None:
+        ax.plot([0, widest], [0, -float(optimum.rate) * widest], "k--", linewidth=1, label="optimal slope")
+    ax.set(xlabel="budget", ylabel="log posterior error")
+    ax.legend(fontsize="small")
+    return ax
