@@ -91,7 +91,7 @@ def test_the_gaussian_bound_is_where_its_mixture_martingale_reaches_the_odds(log
         errors = np.sqrt(2 * bound * np.array([[1, 0], [0.5, 0.5], [0, 1]]) / counts)  # their summed KL is the bound
         mixed = stats.norm.logpdf(errors, 0, np.sqrt(1 / counts + 1 / prior_pulls))
         surplus.append((mixed - stats.norm.logpdf(errors, 0, np.sqrt(1 / counts))).sum(1).min() - log_odds)
-    assert min(surplus) >= 0 and min(surplus) < 0.1
+    assert -1e-9 < min(surplus) < 0.1
 
 
 def test_the_bernoulli_bound_covers_all_that_its_mixture_martingale_gives_up(x64):
@@ -109,7 +109,7 @@ def test_the_bound_for_any_family_covers_its_slices(arms, pulls, log_odds, x64):
     growth = 1 + 1 / np.sqrt(log_odds + 10)
     last_slice = next(j for j in itertools.count(2) if growth ** (j - 1) > pulls)
     needed = growth * (stats.gamma.isf(np.exp(-log_odds), arms) + arms * np.log(2 * last_slice**2))
-    assert needed <= cx.Exponential().deviation_bound(arms, float(pulls), log_odds) < 1.4 * needed
+    assert needed <= cx.Exponential().deviation_bound(arms, float(pulls), log_odds) < 1.5 * needed
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from cajax._base.errors import InputError
 from cajax._base.types import Record
 from cajax._base.writing import amount
 from cajax._results.summary import mean_interval, quantile
-from cajax.plot._canvas import LINES, axes_or_new, literal, style
+from cajax.plot._canvas import LINES, axes_or_new, budget_axis, literal, style
 from cajax.plot._series import Cell, Optima, Results, Series, labels, series_of
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ def budgets(runs: Results, ax: "Axes | None" = None) -> "Axes":
         text = f"> {amount(series.cap)}" if median is None else amount(median)
         ax.step(x, y, where="post", label=literal(f"{label}: median {text}"), **style(number))
     ax.axhline(0.5, color="0.8", linewidth=0.8, zorder=0)
-    ax.set(xscale="log", xlabel="budget", ylabel="share of runs stopped", ylim=(0, 1.02))
+    budget_axis(ax)
+    ax.set(ylabel="share of runs stopped", ylim=(0, 1.02))
     ax.legend(loc="upper left", fontsize="small")
     return ax
 

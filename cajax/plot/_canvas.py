@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cajax._base.types import Record
+from cajax._base.writing import amount
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,6 +25,18 @@ def new_panels(count: int) -> list["Axes"]:
     rows = -(-count // columns)
     figure = plt.figure(figsize=None if count == 1 else (4.4 * columns, 3.3 * rows), layout="constrained")
     return [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
+def budget_axis(ax: "Axes") -> None:
+    """A logarithmic x axis whose labels do not run into one another, however little it spans."""
+    from matplotlib import ticker
+
+    ax.set(xscale="log", xlabel="budget")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    if decades < 2:
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if decades > 0.7 else ticker.MaxNLocator(5))
+        ax.xaxis.set_major_formatter(lambda value, _: amount(value))
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
 
 
 def style(number: int) -> Record:

@@ -9,7 +9,7 @@ import scipy.special
 from cajax._base.errors import InputError
 from cajax._optimum.allocation import Allocation
 from cajax._results.summary import LEVEL
-from cajax.plot._canvas import COLOURS, axes_or_new, literal, new_panels, style
+from cajax.plot._canvas import COLOURS, axes_or_new, budget_axis, literal, new_panels, style
 from cajax.plot._series import (
     Cell,
     ManyRuns,
@@ -73,7 +73,8 @@ def _draw_shares(ax: "Axes", series: Series, optimum: Allocation | None, spend: 
         (line,) = ax.plot(budgets, means[:, arm], label=literal(name), **style(number))
         if best is not None:
             ax.axhline(best[arm], color=line.get_color(), linestyle="--", linewidth=1)
-    ax.set(xscale="log", xlabel="budget", ylabel=f"share of {'spend' if spend else 'pulls'}", ylim=(-0.02, 1.02))
+    budget_axis(ax)
+    ax.set(ylabel=f"share of {'spend' if spend else 'pulls'}", ylim=(-0.02, 1.02))
     ax.legend(
         title="arm" + " (dashed: optimum)" * (best is not None), fontsize="small", title_fontsize="small", ncols=3
     )
@@ -109,7 +110,8 @@ def error_against_budget(results: Results, ax: "Axes | None" = None) -> "Axes":
         (line,) = ax.plot(budgets, shares, marker="o", markersize=3, label=literal(label), **style(number))
         ax.fill_between(budgets, *_interval(wrong, runs), color=line.get_color(), alpha=0.15, linewidth=0)
         most_runs = runs.max(initial=most_runs)
-    ax.set(ylim=(0.5 / most_runs, 1), xscale="log", yscale="log", xlabel="budget", ylabel="share of wrong answers")
+    budget_axis(ax)
+    ax.set(ylim=(0.5 / most_runs, 1), yscale="log", ylabel="share of wrong answers")
     ax.legend(fontsize="small")
     return ax
 

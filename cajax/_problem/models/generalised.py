@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from cajax._base.checks import require
 from cajax._base.errors import InputError
+from cajax._base.tracing import held_fixed
 from cajax._base.types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 from cajax._compiler.host import on_host
 from cajax._numerics.linalg import dot
@@ -149,19 +150,24 @@ class Generalised(Featured[Loss]):
     def _nearest(self, belief: Estimate, pitfall: Pitfalls, wanted: Numbers | bool) -> tuple[Theta, Theta, Scalar]:
         """The hardest instance; the last direction of search; and 0, inf if none exists, or NaN if not found."""
 
-        def step(theta: Theta, belief: Estimate, pitfall: Pitfalls) -> tuple[Theta, Theta, Scalar]:
-            weights, ridge = belief.geometry
-            free, covariance = self._newton(theta, weights, self.means(belief.theta), ridge, belief.theta)
-            slacks, rows = self._linearised(pitfall, theta)
-            direction, length, value = least_shift(slacks + dot(rows, free), rows, dot(rows, covariance))
-            verdict = jnp.where(jnp.isfinite(value), 0, lax.stop_gradient(value))
-            return jnp.where(wanted & (verdict == 0), free - length * direction, 0), direction, verdict
-
-        fixed = lax.stop_gradient((belief, pitfall))
+        model, fixed = held_fixed((self, (belief, pitfall)))
         tolerance = TOLERANCE if _curved(pitfall) else ONE_STEP_SHORT
-        theta, converged = self._descend(lambda theta: step(theta, *fixed)[0], fixed[0].theta, tolerance)
-        last, direction, verdict = step(theta, belief, pitfall)  # outside the loop, it carries the derivatives
+        theta, converged = model._descend(
+            lambda theta: model._towards(theta, *fixed, wanted)[0], fixed[0].theta, tolerance
+        )
+        last, direction, verdict = self._towards(theta, belief, pitfall, wanted)  # outside the loop, for derivatives
         return theta + last, direction, jnp.where(converged, verdict, jnp.nan)
+
+    def _towards(
+        self, theta: Theta, belief: Estimate, pitfall: Pitfalls, wanted: Numbers | bool
+    ) -> tuple[Theta, Theta, Scalar]:
+        """The Newton step from `theta` that ends in the pitfall, with the direction and verdict of `_nearest`."""
+        weights, ridge = belief.geometry
+        free, covariance = self._newton(theta, weights, self.means(belief.theta), ridge, belief.theta)
+        slacks, rows = self._linearised(pitfall, theta)
+        direction, length, value = least_shift(slacks + dot(rows, free), rows, dot(rows, covariance))
+        verdict = jnp.where(jnp.isfinite(value), 0, lax.stop_gradient(value))
+        return jnp.where(wanted & (verdict == 0), free - length * direction, 0), direction, verdict
 
     def _linearised(self, pitfall: Pitfalls, theta: Theta) -> tuple[Array, ...]:
         """The pitfall as half-spaces of theta. Only a margin between means bends it."""
