@@ -14,6 +14,7 @@ from cajax._numerics.randomness import Dice, replicate_keys
 from cajax._numerics.select import apportion, argmax, draw, ranks
 from cajax._numerics.special import log_normal_tails
 from cajax._problem.tally import Tally
+from cajax._simulation.rounds import Balance
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -127,3 +128,9 @@ def test_a_float32_tally_loses_neither_counts_nor_rewards():
     for _ in range(1000):
         tally = tally.add(1, np.float32(0.25)).settle()
     assert tally.counts == 2**24 + 1000 and float(tally.settled[0]) + float(tally.recent[0]) == 2**26 + 250
+
+
+def test_a_float32_balance_does_not_swallow_small_costs():
+    start = Balance(jnp.float32(1e4), jnp.float32(0))
+    end = jax.lax.fori_loop(0, 4000, lambda _, balance: balance.pay(jnp.float32(3e-4)), start)
+    assert end.left == pytest.approx(1e4 - 1.2, abs=2e-3)

@@ -94,6 +94,17 @@ def test_hiding_the_prices_gives_the_allocation_for_equal_costs():
     assert runs.budget.min() > 4e5 - 9
 
 
+def test_beta_is_the_leaders_share():
+    runs = cx.simulate(DEAR, cx.EBTCI(beta=0.8), cx.FixedBudget(), replicates=4, max_budget=1e5)
+    assert runs.summary().pull_shares[0] == pytest.approx(0.8, abs=0.03)
+
+
+def test_recommended_forces_a_hopeless_arm_by_its_spend():
+    instance = cx.make_instance("gaussian", means=[1, 0, -99], variances=1, costs=[1, 1, 2])
+    runs = cx.simulate(instance, cx.Recommended(), cx.FixedBudget(), replicates=4, max_budget=3e4)
+    np.testing.assert_allclose(2 * runs.counts[:, 2], np.sqrt(3e4 / 3), atol=2)
+
+
 def test_fixed_shares_of_the_spend():
     runs = cx.simulate(DEAR, cx.FixedShares(spend=[1, 0, 2, 1]), cx.FixedBudget(), replicates=4, max_budget=4e4)
     np.testing.assert_allclose(runs.summary().spend_shares, [0.25, 0, 0.5, 0.25], atol=1e-3)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import cajax as cx
+from cajax._plan.scenarios import with_gaps_scaled
 
 pytestmark = pytest.mark.filterwarnings("ignore::cajax.Note")
 
@@ -102,6 +103,12 @@ def test_percentages_scale_variances_too(load):
 
 
 @pytest.mark.slow
+def test_a_scenario_scales_the_gaps_from_the_best_mean_or_from_the_level():
+    for query, expected in [(cx.BestArm(), [0.8, 0.7, 0.5]), (cx.Threshold(0.4), [0.6, 0.5, 0.3])]:
+        instance = cx.make_instance("bernoulli", means=[0.8, 0.6, 0.2], query=query)
+        np.testing.assert_allclose(with_gaps_scaled(instance, 0.5).theta, expected)
+
+
 def test_a_plan_is_the_simulation_in_plain_words(cli, tmp_path):
     (tmp_path / "arms.csv").write_text("name,mean,cost\n$x_$,0.7,1\n=1+1,0.5,9\nc,0.1,30\n")
     arguments = "plan", tmp_path / "arms.csv", "--budget", 4000, "--replicates", 60, "--out", tmp_path / "plan.svg"

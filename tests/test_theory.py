@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import attained
@@ -70,6 +71,35 @@ def test_the_proven_thresholds_match_their_sources():
     instance = instances.gk_mu1()
     threshold = cx.GLR(0.05).threshold(cx.View.at(instance.problem, instance.theta, np.full(4, 250.0)), 1000.0)
     assert threshold == pytest.approx(np.log(2 * 1000 * 3 / 0.05))  # Garivier and Kaufmann, Theorem 10
+
+
+@pytest.mark.parametrize("query", [cx.BestArm(), cx.TopM(2), cx.Ranking(), cx.Threshold(0.47)], ids=lambda q: q.name)
+def test_the_union_bound_counts_every_way_to_be_wrong(query):
+    """Over all orders of the means and all sides of the level: the arms of the pitfall that the truth is deepest in."""
+    truth, culprits = jnp.array(MEANS), set()
+    for estimate in [*itertools.permutations(MEANS), *itertools.product([0.1, 0.9], repeat=4)]:
+        pitfalls = query.pitfalls(query.answer(jnp.array(estimate), None), truth)
+        if (slacks := pitfalls.slacks(truth)).min() < 0:
+            deepest = np.arange(len(slacks)) == slacks.argmin()
+            culprits.add(tuple(np.flatnonzero(pitfalls.involved(deepest, 4))))
+    events, size = query.union(4)
+    assert events >= len(culprits) >= events - isinstance(query, cx.Threshold) and {size} == set(map(len, culprits))
+
+
+def test_under_a_link_the_threshold_is_that_of_free_means_and_one_for_each_arm():
+    problem = cx.Problem("bernoulli", link="logit", features=[[1, 0], [0, 1], [1, 1]])
+    threshold = cx.GLR(0.05).threshold(cx.View.at(problem, np.ones(2), np.full(3, 100.0)), 300.0)
+    assert threshold == pytest.approx(np.log(2 / 0.05) + 3 * np.log(2 * np.sqrt(100)) + 3)
+
+
+def test_an_estimated_variance_is_the_chord_of_the_sequential_t_test(x64):
+    rewards, stop = np.random.default_rng(0).normal(size=(2, 60)), cx.GLR(0.05)
+    model = stop.prepare(cx.Problem("gaussian", arms=2, estimate_variances=True)).model
+    belief = model.fit(cx.Tally.of(jnp.full(2, 60), jnp.stack([rewards.sum(1), (rewards**2).sum(1)], 1)))
+    level = model.deviation_bound(2, 120.0, np.log(1 / 0.05))
+    squared_errors = 2 * level / (60 * belief.geometry)  # at which the learner's evidence reaches the level
+    t_test = -30 * np.log(1 - 60 * squared_errors / (61 * (rewards.var(1) + squared_errors)))
+    np.testing.assert_allclose(t_test, level, rtol=1e-9)
 
 
 def test_the_linear_threshold_covers_the_mixture_bound_while_an_arm_is_unpulled(x64):
