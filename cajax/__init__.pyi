@@ -31,7 +31,7 @@ from ._learning.rules import (
     TrackAndStopPaper,
     Uniform,
 )
-from ._learning.stops import GLR, FixedBudget, GLRHeuristic, PosteriorOracle, Stop
+from ._learning.stops import GLR, FixedBudget, GLRHeuristic, Mixture, PosteriorOracle, Stop
 from ._numerics.randomness import Dice
 from ._optimum.allocation import Allocation, optimal_allocation
 from ._optimum.dynamics import Trajectory, dynamics
@@ -90,6 +90,7 @@ __all__ = [
     "LearnerState",
     "LinGapE",
     "MirrorAscent",
+    "Mixture",
     "Model",
     "NaturalFamily",
     "Note",

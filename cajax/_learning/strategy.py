@@ -11,7 +11,7 @@ from cajax._base.errors import InputError
 from cajax._base.types import Answer, Counts, Flag, Index, Luck, Scalar, Sums, Values
 from cajax._learning.rules import Recommended, Rule
 from cajax._learning.rules.base import check_pairing
-from cajax._learning.stops import GLR, Stop
+from cajax._learning.stops import Mixture, Stop
 from cajax._learning.stops.base import DEFAULT_DELTA, NO_TRUTH
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import pad_axes, where_tree
@@ -56,7 +56,7 @@ class Verdict(NamedTuple):
 
 def with_defaults(rule: Rule | None, stop: Stop | None, delta: float = DEFAULT_DELTA) -> tuple[Rule, Stop]:
     """The default stop is at `delta`, and the default rule at the stop's."""
-    stop = GLR(delta) if stop is None else stop
+    stop = Mixture(delta) if stop is None else stop
     if not isinstance(stop, Stop):
         raise InputError(f"stop must be a stopping rule such as cajax.GLR(0.01), got {stop!r:.60}")
     return Recommended(delta if stop.error_level is None else stop.error_level) if rule is None else rule, stop
@@ -111,7 +111,8 @@ class Strategy(eqx.Module):
     def look(self, known: Knowledge, pulls: Index, luck: Luck) -> Snapshot:
         """What the sampling and stopping rules are asked about."""
         answer = self._defended(known.memory, self.problem.model.values(known.belief.theta), luck)
-        return Snapshot(self.problem, known.belief, known.tally.weights, answer, known.tally, pulls, luck)
+        hurdles = self.stop.hurdles(known.memory.stop)
+        return Snapshot(self.problem, known.belief, known.tally.weights, answer, known.tally, pulls, luck, hurdles)
 
     def assess(self, view: Snapshot, memory: Memory, running: Flag | bool = True) -> tuple[Verdict, Memory]:
         """Show new data to both rules. The stopping rule tests the answer that the sampling rule gives."""

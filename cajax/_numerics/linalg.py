@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from cajax._base.types import Index, Numbers
+from cajax._base.types import Index, Numbers, Scalar
 from cajax._numerics.select import one_hot, positions
 
 UNROLL_LIMIT = 10
@@ -16,6 +16,16 @@ BLOCK, BLOCK_LIMIT = 32, 128  # past the limit, matrix products beat a pass over
 
 def dot(left: Numbers, right: Numbers) -> Array:
     return jnp.matmul(left, right, precision="highest")
+
+
+def log_determinant(matrix: Float[Array, "d d"]) -> Scalar:
+    """Of a symmetric positive definite matrix, by elimination; like `inverse`, with no LAPACK call."""
+
+    def eliminate(matrix: Array, k: Index) -> tuple[Array, Scalar]:
+        row = matrix[k]
+        return matrix - row[:, None] * (row / row[k]), row[k]
+
+    return jnp.log(lax.scan(eliminate, matrix, positions(len(matrix)))[1]).sum()
 
 
 @jax.custom_jvp

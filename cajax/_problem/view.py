@@ -154,11 +154,13 @@ class Snapshot(View):
         tally: the data.
         pulls: the number of pulls so far. Replicates in lockstep share it, so `lax.cond` on it runs one branch only.
         luck: a random word for breaking ties, in `detect` and `kernels.argmax`.
+        hurdles: about what each pitfall's rate has to reach, where the stopping rule says; 0 until it knows.
     """
 
     tally: Tally
     pulls: Index
     luck: Luck
+    hurdles: PerPitfall | None = None
 
     @property
     def counts(self) -> Counts:
@@ -169,4 +171,4 @@ class Snapshot(View):
         """The view with pulls that have no result yet: they add to the weights, and leave the estimate as it is."""
         weights, pulls = self.weights + pending, self.pulls + pending.sum(dtype=jnp.int32)
         belief = self.problem.model.expect(self.belief, weights)
-        return Snapshot(self.problem, belief, weights, self.answer, self.tally, pulls, luck)
+        return Snapshot(self.problem, belief, weights, self.answer, self.tally, pulls, luck, self.hurdles)

@@ -9,7 +9,7 @@ from cajax._base.checks import number
 from cajax._base.errors import InputError
 from cajax._base.named import Named
 from cajax._base.tracing import changed
-from cajax._base.types import Flag, Real, Scalar
+from cajax._base.types import Flag, PerPitfall, Real, Scalar
 from cajax._problem.instance import Truth
 from cajax._problem.models.base import Union
 from cajax._problem.problem import Problem
@@ -78,6 +78,17 @@ class Stop(Named, Generic[State]):
             Whether to stop now, and the next state, with the shapes of the first.
         """
         return self.reached(view, NO_TRUTH, True), state
+
+    def margins(self, view: Snapshot) -> PerPitfall:
+        """How far each pitfall's evidence is past what it needs; by default, its rate less the `threshold`.
+
+        An experiment's status shows from this which arms are still in contention.
+        """
+        return view.rates - self.threshold(view, view.pulls.astype(view.weights.dtype))
+
+    def hurdles(self, state: State) -> PerPitfall | None:
+        """About what each pitfall's rate has to reach, if the state says. Rules see it as `Snapshot.hurdles`."""
+        return None
 
     @property
     def error_level(self) -> float | None:

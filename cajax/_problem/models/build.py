@@ -8,13 +8,14 @@ from cajax._base.errors import InputError
 from cajax._base.named import part_class
 from cajax._base.tracing import is_traced
 from cajax._base.types import Numbers
-from cajax._problem.families import FAMILIES, Family, Gaussian
+from cajax._problem.families import FAMILIES, Bounded, Family, Gaussian
 from cajax._problem.models.base import Model
 from cajax._problem.models.featured import padding_for, span
 from cajax._problem.models.generalised import Generalised
 from cajax._problem.models.independent import Independent
 from cajax._problem.models.linear import Linear
 from cajax._problem.models.links import LINKS
+from cajax._problem.models.scores import Scores
 from cajax._problem.models.unknown_variance import UnknownVariance
 
 MAX_ARMS = 100_000
@@ -39,6 +40,8 @@ def independent_model(
         return Independent(family, row * np.ones((arms, 1), row.dtype))
     if estimate_variances:
         return UnknownVariance(family, _variances(family, np.nan if variances is None else variances, arms))
+    if isinstance(family, Bounded) and variances is not None:
+        return Scores(family, np.ones(arms), positive_per_arm("variances", variances, arms))
     return Independent(family, _variances(family, variances, arms))
 
 
@@ -75,7 +78,9 @@ def _rows(field: str, rows: object) -> Numbers:
 def _variances(family: Family, variances: object, size: int, each: str = "arms") -> Numbers:
     if not isinstance(family, Gaussian):
         if variances is not None:
-            raise InputError(f"variances is for gaussian rewards; {family.name} rewards have no free variance")
+            raise InputError(
+                f"variances is for gaussian and bounded rewards; {family.name} rewards have no free variance"
+            )
         return np.ones(size)
     if variances is None:
         needed = f"one number, or one for each of the {each}; independent arms may set estimate_variances instead"

@@ -78,15 +78,20 @@ class Featured(Model[Geometry]):
 
         return lax.scan(pick, jnp.asarray(self.features / _column_scales(self.features)), length=self.rank)[1]
 
-    def covariance(self, precisions: PerArm, ridge: Real | None) -> Float[Array, "d d"]:
-        """The inverse of the design matrix, on what the arms can see."""
+    def design(self, precisions: PerArm, ridge: Real | None = None) -> Float[Array, "rank rank"]:
+        """The design matrix, on what the arms can see."""
         seen = self.features if self.basis is None else dot(self.features, self.basis)
         design = dot(seen.T * precisions, seen)
         if ridge is not None:
             design += ridge * jnp.eye(len(design), dtype=design.dtype)
         if self.padding is not None:  # a ridge makes the design invertible without it
             design += self.padding * jnp.where(ridge is None or ridge == 0, lax.stop_gradient(precisions.mean()), 0)
-        return inverse(design) if self.basis is None else dot(dot(self.basis, inverse(design)), self.basis.T)
+        return design
+
+    def covariance(self, precisions: PerArm, ridge: Real | None) -> Float[Array, "d d"]:
+        """The inverse of the design matrix."""
+        covariance = inverse(self.design(precisions, ridge))
+        return covariance if self.basis is None else dot(dot(self.basis, covariance), self.basis.T)
 
     def for_stop(self, ridge: float, union: Union | None) -> Self:
         if union is not None and not is_traced(self.ridge) and self.ridge:

@@ -22,6 +22,15 @@ from cajax._problem.tally import Tally
 Estimate = Belief[Array | None]
 
 
+class Shift(NamedTuple):
+    """A mean that a half-space compares, and where its hardest instance has it."""
+
+    mean: Array
+    target: Array
+    count: Array
+    pull_precision: Array
+
+
 class _Priced(NamedTuple):
     """A move, with its KL at unit variance, and its cost, which is that times the precision."""
 
@@ -91,6 +100,16 @@ class Independent(Model[Array | None]):
         portions = jnp.hstack([portion for _, portion in moved])
         in_order = arms[0] <= arms[-1]  # there are at most two
         return jnp.where(in_order, arms, arms[::-1]), jnp.where(in_order, portions, portions[::-1])
+
+    def shifts(self, belief: Estimate, weights: PerArm, pitfalls: Pitfalls) -> list[Shift]:
+        """For an array of half-spaces, the one or two shifts of each."""
+        tables = jnp.broadcast_arrays(belief.theta, self._for_means(weights), self.pull_precisions(belief))
+        shifts = []
+        for move in pitfalls.comparisons[0].moved_by(self._transport(belief, weights), False):
+            mean, count, precision = (take(table.ravel(), move.arm) for table in tables)
+            fields = jnp.broadcast_arrays(mean, move.target, count, precision)
+            shifts.append(Shift(*(x[..., 0] if x.ndim > len(pitfalls.shape) else x for x in fields)))
+        return shifts
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         objectives = math.prod(self.reward_shape)

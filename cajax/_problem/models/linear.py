@@ -81,6 +81,12 @@ class Linear(Featured[Influence]):
         portions = never_quite_zero(weights) * unit_divergences
         return Projection(belief.theta - length * direction, length**2 * unit_divergences, portions)
 
+    def directions(self, belief: Estimate, pitfalls: Pitfalls) -> Float[Array, "*pitfalls d"]:
+        """For an array of one kind, the way from each hardest instance to the estimate, at any length."""
+        if pitfalls.half_space is None:
+            return self._least_shifts(belief, pitfalls)[0]
+        return pitfalls.half_space.contrast(self._of_targets(belief))
+
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         # Any arm can inform any pitfall, so the bound covers every direction of theta.
         return self.family.deviation_bound(self.rank, pulls, log_odds)

@@ -28,6 +28,10 @@ class Link(eqx.Module):
     @abc.abstractmethod
     def kl(self, family: Family, eta: Array, other: Array) -> Array: ...
 
+    def blur(self, average: Array, eta: Array, variance: Array) -> Array:
+        """The most that normal noise of this variance in eta adds, on average, to that negative log-likelihood."""
+        return self.slopes(average, eta)[1] * jnp.expm1(variance / 2)
+
     def relative_information(self, average: Array, eta: Array) -> Array | float:
         """Observed over expected information; 1 for a canonical link."""
         return 1.0
@@ -45,6 +49,9 @@ class Logit(Link):
     def slopes(self, average: Array, eta: Array) -> tuple[Array, Array]:
         hit, miss = _chances(eta)
         return hit * (1 - average) - miss * average, hit * miss
+
+    def blur(self, average: Array, eta: Array, variance: Array) -> Array:
+        return jnp.minimum(variance / 8, jnp.minimum(*_chances(eta)) * jnp.expm1(variance / 2))
 
     def kl(self, family: Family, eta: Array, other: Array) -> Array:
         flipped = eta + other > 0  # small means have more digits than those near 1

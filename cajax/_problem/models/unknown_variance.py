@@ -19,6 +19,10 @@ ROUNDING = {"float64": 1e-13, "float32": 1e-5}  # of a mean square: what roundin
 TINY = {"float64": 1e-100, "float32": 1e-15}
 
 
+def with_square(reward: Numbers) -> Numbers:
+    return reward.__array_namespace__().stack([reward, reward**2])
+
+
 class UnknownVariance(Independent):
     """A belief's geometry is the precision of one pull, lowered by as much as a sequential t-test needs.
 
@@ -34,7 +38,7 @@ class UnknownVariance(Independent):
         return dataclasses.replace(self, union=union or UNPROVEN)
 
     def statistics(self, reward: Numbers) -> Numbers:
-        return reward.__array_namespace__().stack([reward, reward**2])
+        return with_square(reward)
 
     def belief(self, theta: PerArm, weights: PerArm) -> Estimate:
         return Belief(theta, jnp.asarray(1 / self.variances))

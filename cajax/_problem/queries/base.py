@@ -77,6 +77,13 @@ class Query(Named):
         """
         return 1, arms
 
+    def directed_events(self, arms: int) -> int | None:
+        """As `union`, for pitfalls that are all pairs or levels, where an event also says which way each mean is off.
+
+        With None, `Mixture` allows for every pair and level, both ways.
+        """
+        return None
+
     def acceptable(self, means: Values) -> Bool[Array, " items"] | None:
         """Which indices are right answers, if the answer is an index and several may be right; otherwise None."""
         return None

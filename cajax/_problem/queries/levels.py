@@ -41,6 +41,9 @@ class Threshold(_AgainstLevel):
     def union(self, arms: int) -> tuple[int, int]:
         return arms, 1
 
+    def directed_events(self, arms: int) -> int:
+        return self.union(arms)[0]
+
 
 class AnyBelow(_AgainstLevel):
     """Is any arm worse than a level? The answer is a boolean.

@@ -59,6 +59,9 @@ class BestArm(Query):
     def union(self, arms: int) -> tuple[int, int]:
         return arms - 1, 2
 
+    def directed_events(self, arms: int) -> int:
+        return self.union(arms)[0]
+
     def check(self, shape: Shape) -> None:
         require_two(self, shape[0])
 
@@ -115,6 +118,9 @@ class TopM(Query):
     def union(self, arms: int) -> tuple[int, int]:
         return self.m * (arms - self.m), 2
 
+    def directed_events(self, arms: int) -> int:
+        return self.union(arms)[0]
+
     def check(self, shape: Shape) -> None:
         limit_pitfalls(self, integer("m", self.m, 1, shape[0] - 1) * (shape[0] - self.m))
 
@@ -150,6 +156,9 @@ class Ranking(Query):
 
     def union(self, arms: int) -> tuple[int, int]:
         return arms * (arms - 1) // 2, 2
+
+    def directed_events(self, arms: int) -> int:
+        return self.union(arms)[0]
 
     def check(self, shape: Shape) -> None:
         require_two(self, shape[0])

@@ -1,0 +1,76 @@
+"""Mixture tests for arms with features. Each gives every pitfall's margin, which is positive once it is refuted."""
+
+import math
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from cajax._base.types import PerArm, PerPitfall, Real, Scalar
+from cajax._learning.stops.builtin import GLR
+from cajax._numerics.linalg import dot, log_determinant
+from cajax._problem.models.featured import never_zero
+from cajax._problem.models.generalised import Generalised
+from cajax._problem.models.linear import Linear
+from cajax._problem.pitfalls import Pitfalls
+from cajax._problem.view import Snapshot
+
+SCALES = 4.0 ** np.arange(-1, 11)  # the prior precisions, in pulls of every arm
+LARGEST_DETERMINANT = 64  # with more features, the trace bounds it
+PREDICTOR_SPREADS = 1.0, 3.0, 9.0  # under a link: the priors' standard deviations for a typical arm's predictor
+GLR_SHARE = 0.05  # of delta, under a link: separable data and few arms do better by GLR's bound
+
+
+def linear_margins(view: Snapshot, delta: Real) -> PerPitfall:
+    """The mixture over normal priors at the truth, of every scale."""
+    model = cast(Linear, view.problem.model)
+    once, so_far = jnp.asarray(1 / model.variances), view.weights / model.variances
+    scales = jnp.asarray(SCALES, so_far.dtype)
+    if model.rank > LARGEST_DETERMINANT:
+        volumes = model.rank * jnp.log1p(view.weights.sum() / (scales * model.rank))
+    else:
+        determinants = jax.lax.map(lambda scale: log_determinant(model.design(once + so_far / scale)), scales)
+        volumes = determinants - log_determinant(model.design(once))
+
+    def shortness(kind: Pitfalls) -> PerPitfall:
+        """What one pull of every arm says along the way to the hardest instance, over what the data say."""
+        directions = model.directions(view.belief, kind)
+        grams = (dot(model.features.T * precisions, model.features) for precisions in (once, so_far))
+        of_once, of_data = ((dot(directions, gram) * directions).sum(-1) for gram in grams)
+        return jnp.where(of_data > 0, of_once / of_data, 1)
+
+    exponents = view.rates[:, None] / (1 + view.pitfalls.flat(shortness, 0)[:, None] * scales) - volumes / 2
+    evidence = jax.nn.logsumexp(exponents, 1) - math.log(len(SCALES))
+    return jnp.where(view.rates == jnp.inf, jnp.inf, evidence + jnp.log(delta))
+
+
+def link_margins(view: Snapshot, delta: Real) -> PerPitfall:
+    """The mixture of the likelihood over a prior on theta, against the likelihood at the truth."""
+    model = cast(Generalised, view.problem.model)
+    etas, averages = dot(model.features, view.theta), view.tally.sums / jnp.maximum(view.weights, 1)
+    slopes, curvatures = (view.weights * each for each in model.link.slopes(averages, etas))
+
+    def regret(spread: Scalar) -> Scalar:
+        """How far the mixture falls short of the likelihood at the estimate, by a normal law about that."""
+        prior = jnp.full_like(etas, model.rank / model.arms) / spread**2
+        variances = _variances(model, curvatures + prior)
+        blur = jnp.where(view.weights > 0, view.weights * model.link.blur(averages, etas, variances), 0)
+        volume = log_determinant(model.design(curvatures + prior)) - log_determinant(model.design(prior))
+        return blur.sum() + (volume + (prior * etas**2 - curvatures * variances).sum()) / 2
+
+    regrets = jax.lax.map(regret, jnp.asarray(PREDICTOR_SPREADS, etas.dtype))
+    level = -jax.nn.logsumexp(-regrets) + math.log(len(PREDICTOR_SPREADS)) - jnp.log((1 - GLR_SHARE) * delta)
+
+    # The fit is to nudged data, so the real likelihood has a slope at it. This is the most that the slope can add.
+    covariance, gradient = model.covariance(never_zero(curvatures), None), dot(slopes, model.features)
+    leverage = jnp.sqrt(jnp.where(view.weights > 0, _variances(model, never_zero(curvatures)), 0).max())
+    rates = view.rates
+    reach = leverage * rates + jnp.sqrt(2 * rates)
+    margins = rates - jnp.sqrt(jnp.abs(dot(gradient, dot(covariance, gradient)))) * reach - level
+    return jnp.fmax(margins, GLR(GLR_SHARE * delta).margins(view))
+
+
+def _variances(model: Generalised, precisions: PerArm) -> Float[Array, " arms"]:
+    return (dot(model.features, model.covariance(precisions, None)) * model.features).sum(1)

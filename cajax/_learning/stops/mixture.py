@@ -1,0 +1,104 @@
+"""The default stopping rule."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from cajax._base.tracing import changed
+from cajax._base.types import Flag, Index, PerPitfall
+from cajax._learning.stops.base import NO_TRUTH, Stop, delta_field
+from cajax._learning.stops.builtin import GLR
+from cajax._learning.stops.independent_tests import independent_margins, score_margins
+from cajax._learning.stops.linear_tests import linear_margins, link_margins
+from cajax._problem.families import Bounded
+from cajax._problem.instance import Truth
+from cajax._problem.models.generalised import Generalised
+from cajax._problem.models.independent import Independent
+from cajax._problem.models.linear import Linear
+from cajax._problem.models.scores import SteadyScores
+from cajax._problem.problem import Problem
+from cajax._problem.view import Snapshot
+
+
+class Hurdles(NamedTuple):
+    """The rate that each pitfall had to pass when the test was last made, and the era of that."""
+
+    levels: PerPitfall
+    era: Index
+
+
+class Mixture(Stop[Hurdles]):
+    """Stop when a mixture of likelihood ratios refutes every pitfall: `GLR`'s guarantee, at about half its cost.
+
+    Under any sampling rule, the chance of ever stopping on a wrong answer is at most delta. Each pitfall's rate has to
+    pass log(events / delta), plus the price of not knowing in advance which bets would refute it. See
+    [the proofs](../proofs.md#the-mixture-stop).
+
+    | Problem | The mixture is over |
+    |---|---|
+    | independent arms, with pitfalls that are pairs or levels | a one-sided bet on each arm |
+    | `bounded` scores | those, and bets that gain from a small variance |
+    | linear Gaussian arms | the scale of a prior on theta |
+    | arms under a link | theta, so the price grows with the features and not the arms |
+    | any other | `GLR`'s own |
+
+    Args:
+        delta: the error level.
+    """
+
+    name = "mixture"
+
+    delta: float = delta_field()
+
+    def margins(self, view: Snapshot) -> PerPitfall:
+        model = type(view.problem.model)
+        if model is SteadyScores:
+            return score_margins(view, self.delta)
+        if model is Linear:
+            return linear_margins(view, self.delta)
+        if model is Generalised:
+            return link_margins(view, self.delta)
+        if model is Independent and all(kind.half_space for kind in view.pitfalls.kinds):
+            return independent_margins(view, self.delta)
+        return GLR(self.delta).margins(view)
+
+    def reached(self, view: Snapshot, truth: Truth = NO_TRUTH, running: Flag | bool = True) -> Flag:
+        return (self.margins(view) > 0).all()
+
+    def init(self, problem: Problem) -> Hurdles:
+        theta = jnp.zeros(problem.model.theta_shape)
+        slacks = problem.pitfalls(problem.answer(theta), theta).slacks(problem.model.values(theta))
+        return Hurdles(jnp.zeros_like(slacks), jnp.int32(0))
+
+    def decide(self, view: Snapshot, state: Hurdles) -> tuple[Flag, Hurdles]:
+        """The test costs several rounds, but the hurdles move slowly. Testing less often never adds to the errors.
+
+        So it is made when every rate is past its last hurdle, and otherwise four times for each doubling of the pulls.
+        """
+        if type(self).reached is not Mixture.reached:
+            return self.reached(view, NO_TRUTH, True), state
+        rates, floor = view.rates, -jnp.log(self.delta)
+        era = lax.bitcast_convert_type(view.pulls.astype(jnp.float32), jnp.int32) >> 21
+
+        def test() -> tuple[Flag, Hurdles]:
+            margins = self.margins(view)
+            levels = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, 0)
+            return (margins > 0).all(), Hurdles(levels.astype(state.levels.dtype), era)
+
+        due = (rates.min() > floor / 2) & ((era != state.era) | (rates > state.levels).all())
+        return lax.cond(due, test, lambda: (jnp.bool_(False), state))
+
+    def hurdles(self, state: Hurdles) -> PerPitfall:
+        return state.levels
+
+    @property
+    def proven(self) -> bool:
+        return type(self) is Mixture
+
+    def prepare(self, problem: Problem) -> Problem:
+        problem = GLR(self.delta).prepare(problem)
+        model = problem.model
+        if isinstance(model.family, Bounded) and isinstance(model, Independent):
+            return changed(problem, model=SteadyScores.like(model, self.delta))
+        return problem

@@ -1,0 +1,114 @@
+"""Independent scores from 0 to 1, which may vary far less than coins do."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from cajax._base.checks import require
+from cajax._base.types import Counts, Index, Numbers, PerArm, Real, Record
+from cajax._numerics.randomness import Dice
+from cajax._numerics.select import positions, take
+from cajax._problem.models.base import Belief
+from cajax._problem.models.independent import Estimate, Independent
+from cajax._problem.models.unknown_variance import ROUNDING, with_square
+from cajax._problem.tally import Tally
+
+USUAL_PRICE = 10.0  # about how far the stopping rule's level lies above log(1 / delta)
+DRAWN_IN_A_BLOCK = 8  # a larger block's mean and variance are those of this many scores, drawn in towards the truth's
+
+
+class Scores(Independent):
+    """A simulation draws scores from the Beta law with the variances `spreads`; if that is None, as 0 or 1.
+
+    The learner takes them for coins, which is the noisiest case.
+    """
+
+    spreads: Numbers | None
+
+    def check(self, theta: object) -> Numbers:
+        means = super().check(theta)
+        if self.spreads is not None:
+            possible = self.spreads <= means * (1 - means) * (1 + 1e-9)
+            require("variances", self.spreads, possible, "at most mean * (1 - mean) for rewards from 0 to 1")
+        return means
+
+    def draw(self, means: PerArm, arm: Index, dice: Dice) -> Array:
+        if self.spreads is None:
+            return super().draw(means, arm, dice)
+        return _beta(take(means, arm), take(self.spreads, arm), dice)
+
+    def draw_sums(self, means: PerArm, counts: Counts, dice: Dice) -> Array:
+        return self._draw_moments(means, counts, dice)[:, 0]
+
+    def _draw_moments(self, means: PerArm, counts: Counts, dice: Dice) -> Array:
+        """Each arm's sum, and sum of squares."""
+        if self.spreads is None:
+            hits = super().draw_sums(means, counts, dice)
+            return jnp.stack([hits, hits], 1)
+        shape, drawn = (DRAWN_IN_A_BLOCK, self.arms), jnp.clip(counts, 1, DRAWN_IN_A_BLOCK)
+        scores = _beta(jnp.broadcast_to(means, shape), jnp.broadcast_to(self.spreads, shape), dice)
+        used = positions(DRAWN_IN_A_BLOCK)[:, None] < drawn
+        moments = jnp.where(used[..., None], jnp.stack([scores, scores**2], -1), 0).sum(0) / drawn[:, None]
+        expected = jnp.stack([means, self.spreads + means**2], 1)
+        shrinkage = jnp.sqrt(drawn / jnp.maximum(counts, 1))
+        return counts[:, None] * (expected + shrinkage[:, None] * (moments - expected))
+
+    def arguments(self) -> Record:
+        return {} if self.spreads is None else {"variances": self.spreads.tolist()}
+
+
+class SteadyScores(Scores):
+    """The learner also sums the squares, and a score that varies less than a coin counts for that much more.
+
+    A belief's geometry has two columns: each arm's `Family.potential`, and that factor. It guides the allocation.
+    The stopping rule works from the tally.
+    """
+
+    needs_float64 = True
+
+    delta: Real
+
+    @classmethod
+    def like(cls, model: Independent, delta: Real) -> "SteadyScores":
+        return cls(model.family, model.variances, model.spreads if isinstance(model, Scores) else None, delta)
+
+    def statistics(self, reward: Numbers) -> Numbers:
+        return with_square(reward)
+
+    def draw_sums(self, means: PerArm, counts: Counts, dice: Dice) -> Array:
+        return self._draw_moments(means, counts, dice)
+
+    def fit(self, tally: Tally) -> Estimate:
+        means = tally.sums[..., 0] / jnp.maximum(tally.weights, 1)
+        worth = self.family.variance(means) / self.cautious_variances(tally, USUAL_PRICE - jnp.log(self.delta))
+        return Belief(means, jnp.stack([self.family.potential(means), jnp.maximum(worth, 1)], -1))
+
+    def reweigh(self, belief: Estimate, weights: PerArm, arm: Index | None = None) -> Estimate:
+        return belief
+
+    def cautious_variances(self, tally: Tally, level: Real) -> PerArm:
+        """The variances at which Gaussian arms would show no more evidence than these do, up to a level."""
+        counts = jnp.maximum(tally.weights, 1)
+        means, squares = tally.sums[..., 0] / counts, tally.sums[..., 1] / counts
+        sample_variances = jnp.maximum(squares - means**2, 0) + ROUNDING[means.dtype.name] * squares
+        # Betting shows at least count * d^2 / (2 (sample variance + d^2 + 2 * room * d / 3)) for an error d.
+        room, surplus = jnp.maximum(means, 1 - means), counts / (2 * level) - 1
+        error = (room / 3 + jnp.sqrt(room**2 / 9 + jnp.maximum(surplus, 0) * sample_variances)) / surplus
+        return jnp.where(surplus > 1e-9, (surplus + 1) * error**2, 1e30)
+
+    def pull_precisions(self, belief: Estimate) -> Numbers:
+        return jnp.ones(self.arms) if belief.geometry is None else belief.geometry[:, 1]
+
+    def _potentials(self, belief: Estimate) -> Array | None:
+        return None if belief.geometry is None or belief.theta.dtype != jnp.float64 else belief.geometry[:, 0]
+
+
+def _beta(means: Array, variances: Array, dice: Dice) -> Array:
+    """At the largest variance a score is a coin, and at none it is the mean."""
+    weight = means * (1 - means) / variances - 1
+    proper = (weight > 1e-6) & (weight < 1e12)
+    shapes = (jnp.where(proper, weight * part, 1) for part in (means, 1 - means))
+    coin = (dice.fork(0).uniform(means.shape) < means).astype(means.dtype)
+    return jnp.where(
+        proper, jax.random.beta(dice.key(), *shapes, dtype=means.dtype), jnp.where(weight > 1, means, coin)
+    )
