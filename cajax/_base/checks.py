@@ -44,11 +44,11 @@ def require(field: str, array: Numbers, holds: Numbers, what: str) -> None:
         raise InputError(f"{field}{''.join(f'[{i}]' for i in index)} must be {what}, got {array[index]:g}")
 
 
-def positive_per_arm(field: str, value: object, arms: int, each: str = "arms") -> Numbers:
+def positive_per_arm(field: str, value: object, arms: int, each: str = "arms", or_zero: bool = False) -> Numbers:
     """One positive number for each arm; a single number stands for all."""
     single = isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0
     array = number_array(field, value, 0 if single else 1)
-    require(field, array, array > 0, "positive")
+    require(field, array, array >= 0 if or_zero else array > 0, "at least 0" if or_zero else "positive")
     if not single and len(array) != arms:
         raise InputError(f"{field} has {len(array)} entries for {arms} {each}")
     return array * np.ones(arms, array.dtype)

@@ -29,7 +29,7 @@ def new(
     budget: Annotated[float, Option(help="The most that may be committed.")],
     delta: Delta = 0.01,
     rule: OneRule = "recommended",
-    stop: Annotated[str, Option(help="glr, glr-heuristic or none.")] = "glr",
+    stop: Annotated[str, Option(help="mixture, glr, glr-heuristic or none.")] = "mixture",
     seed: Seed = 0,
     json: AsJson = False,
 ) -> None:

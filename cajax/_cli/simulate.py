@@ -23,7 +23,7 @@ from cajax._cli.tables import with_table_options
 from cajax._files.loading import load_instance
 from cajax._files.parts import configure
 from cajax._learning.rules import RULES
-from cajax._learning.stops import GLR, STOPS
+from cajax._learning.stops import STOPS, Mixture
 from cajax._optimum.allocation import optimal_allocation
 from cajax._problem.instance import Instance
 from cajax._results.runs import Runs
@@ -41,7 +41,7 @@ def simulate(
     problem: ProblemName,
     table: Record,
     rule: Annotated[list[str], Option(help=RULE_HELP)] = ["recommended"],  # noqa: B006
-    stop: Annotated[str, Option(help=f"One of: {', '.join(STOPS)}.")] = "glr",
+    stop: Annotated[str, Option(help=f"One of: {', '.join(STOPS)}.")] = "mixture",
     delta: Delta = 0.01,
     replicates: Replicates = DEFAULT_REPLICATES,
     max_budget: Annotated[
@@ -57,7 +57,7 @@ def simulate(
     out: Annotated[Path | None, Option(help="A folder for the replicates, the summary and plots.")] = None,
     json: AsJson = False,
 ) -> None:
-    instance, delta = load_instance(problem, **table), GLR(delta).delta
+    instance, delta = load_instance(problem, **table), Mixture(delta).delta
     rules = [configure("rule", RULES, text, delta=delta) for text in rule]
     refuse_repeats("--rule", [label(each) for each in rules])
     stopping = configure("stop", STOPS, stop, delta=delta)

@@ -88,11 +88,13 @@ def weigh(situation: Situation, fresh: Array) -> Evidence:
     verdict, memory = where_tree(ready & fresh, strategy.assess(view, situation.memory), undecided)
 
     tested = strategy.tested(view, memory.rule)
-    threshold = strategy.stop.threshold(tested, jnp.maximum(view.weights.sum(), 1))
+    margins = strategy.stop.margins(tested, memory.stop)
     rates = jnp.where(ready, tested.rates, jnp.where(tested.slacks < jnp.inf, 0, jnp.inf))
-    means_in_doubt = tested.pitfalls.involved(~(rates > threshold) & (rates != jnp.inf), view.values.size)
+    means_in_doubt = tested.pitfalls.involved(~(margins > 0) & (rates != jnp.inf), view.values.size)
     in_doubt = means_in_doubt.reshape(len(view.values), -1).any(1) | ~ready
-    return Evidence(strategy.answer(view, memory), verdict, memory, rates.min(), threshold, in_doubt)
+    weakest = jnp.argmin(rates)
+    threshold = tested.rates[weakest] - margins[weakest]
+    return Evidence(strategy.answer(view, memory), verdict, memory, rates[weakest], threshold, in_doubt)
 
 
 @on_host

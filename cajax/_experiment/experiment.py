@@ -57,7 +57,7 @@ class Experiment:
         problem: a `Problem`, or what `load_problem` takes.
         budget: no trial is handed out unless this covers it, with all that is spent and reserved.
         path: a new SQLite file. Without one, the experiment lasts as long as this object.
-        delta: the error level of the defaults for `rule` and `stop`, which are `Recommended` and `GLR`.
+        delta: the error level of the defaults for `rule` and `stop`, which are `Recommended` and `Mixture`.
         rule: any sampling rule but an oracle. With a `path`, a class of your own has to be importable.
         stop: any stopping rule that does not read the truth; likewise.
         seed: it decides the rule's draws.

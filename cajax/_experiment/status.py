@@ -27,7 +27,7 @@ class Status:
         proven: whether it is decided, and by a test that is proven to err at most `delta` of the time.
         contenders: the arms whose place in the answer is still in doubt.
         evidence: the GLR statistic.
-        threshold: what it has to pass, if the stopping rule has a threshold.
+        threshold: what it has to pass for now, if the stopping rule can say.
         budget: the cap.
         spent: on the trials that are done or cancelled.
         reserved: for those that are pending.

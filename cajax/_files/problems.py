@@ -16,7 +16,7 @@ from cajax._problem.queries import QUERIES
 
 MOST_RECORDED = 100_000  # numbers of an instance that is kept with its results
 PROBLEM_KEYS = (
-    *("family", "means", "variances", "estimate_variances", "costs", "names", "query"),
+    *("family", "means", "variances", "estimate_variances", "costs", "cost_variances", "names", "query"),
     *("features", "theta", "link", "ridge", "items", "item_names"),
 )
 
@@ -50,7 +50,9 @@ def problem_table(problem: Problem) -> Record:
     model = problem.model
     table = {"family": table_of(model.family, FAMILIES), "query": table_of(problem.query, QUERIES)}
     names = {"names": list(problem.names)} | ({"item_names": list(problem.item_names)} if model.has_items else {})
-    return table | names | {"costs": np.asarray(problem.prices).tolist()} | model.arguments()
+    costs = {"costs": problem.prices, "cost_variances": problem.cost_variances}
+    costs = {key: np.asarray(value).tolist() for key, value in costs.items() if value is not None}
+    return table | names | costs | model.arguments()
 
 
 def instance_table(instance: Instance) -> Record | None:

@@ -217,6 +217,8 @@ class _Reader:
             return noise | {"variances": variances.groupby(rows["name"], sort=False).mean().to_numpy() / scale}
         if options.variance is not None:
             return noise | {"variances": number("variance", options.variance, 0) / scale}
+        if isinstance(family, Bounded) and self.reward and self.needs_means:
+            return noise | _score_variances(rows)
         if not isinstance(family, Gaussian):
             return noise
         self.notes.append("rewards are taken to be gaussian, with variances that the experiment has to estimate")
@@ -228,6 +230,14 @@ class _Reader:
         complaint = "an arm needs two different rewards to show its variance; add some, or give --variance"
         self.sheet.complain(~(by_arm.transform("var") > 0), complaint, self.name)
         return {"estimate_variances": True, "variances": by_arm.var().to_numpy()}
+
+
+def _score_variances(rows: pd.DataFrame) -> Record:
+    """Each arm's sample variance, but no more than a coin's; and a coin's if it has just one score."""
+    if rows["value"].isin([0, 1]).all():
+        return {}
+    by_arm = rows.groupby("name", sort=False)["value"]
+    return {"variances": np.fmin(by_arm.var(), by_arm.mean() * (1 - by_arm.mean())).to_numpy()}
 
 
 def _flag(option: str, value: str | bool) -> str:

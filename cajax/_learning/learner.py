@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from cajax._base.checks import as_numbers
+from cajax._base.checks import as_numbers, not_negative
 from cajax._base.errors import InputError
 from cajax._base.tracing import as_arrays, is_traced
 from cajax._base.types import Answer, Counts, Flag, Index, Luck, Theta
@@ -18,6 +18,7 @@ from cajax._learning.strategy import Knowledge, Strategy, with_defaults
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import add_at, seldom, where_tree
 from cajax._problem.instance import Instance
+from cajax._problem.models.resolution import TOO_COARSE, too_coarse
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
@@ -29,6 +30,7 @@ class LearnerState(NamedTuple):
 
     Attributes:
         pending: for each arm, the pulls that were asked for and are not yet told.
+        too_coarse: whether float32 is too coarse for the means, in which case the learner does not stop.
     """
 
     known: Knowledge
@@ -37,6 +39,7 @@ class LearnerState(NamedTuple):
     luck: Luck
     stopped: Flag
     answer: Answer
+    too_coarse: Flag
 
     @property
     def counts(self) -> Counts:
@@ -60,7 +63,7 @@ class Learner:
     Args:
         problem: a `Problem`. Given an `Instance`, oracles such as `Oracle` and `PosteriorOracle` work too.
         rule: `Recommended`, at the stopping rule's delta, if left out.
-        stop: `GLR(delta=0.01)` if left out.
+        stop: `Mixture(delta=0.01)` if left out.
 
     Raises:
         InputError: if the rule or the stop does not support the problem.
@@ -103,21 +106,30 @@ class Learner:
         """
         return _ask(self._strategy, state, key)
 
-    def tell(self, state: LearnerState, arm: ArrayLike, reward: ArrayLike) -> LearnerState:
+    def tell(
+        self, state: LearnerState, arm: ArrayLike, reward: ArrayLike, cost: ArrayLike | None = None
+    ) -> LearnerState:
         """Record a result, and test whether to stop. Results may come in any order, and need not have been asked for.
 
         Args:
             state: the state so far.
             arm: the arm that was pulled. With -1 nothing changes, which serves to idle a replicate that has stopped.
             reward: a number, or for vector rewards an array.
+            cost: what the pull cost. Give it if, and only if, the problem has `cost_variances`.
 
         Returns:
             The next state.
         """
-        return _tell(self._strategy, state, *self._checked(arm, reward))
+        return _tell(self._strategy, state, *self._checked(arm, reward), self._checked_cost(cost))
 
     def stopped(self, state: LearnerState) -> Flag:
-        """Whether the stopping rule has been met, or the sampling rule has finished. Once true, it stays true."""
+        """Whether the stopping rule has been met, or the sampling rule has finished. Once true, it stays true.
+
+        Raises:
+            InputError: if float32 is too coarse for the means. Under `jit` it stays false instead; see `too_coarse`.
+        """
+        if not is_traced(state.stopped) and np.any(state.too_coarse):
+            raise InputError(f"{TOO_COARSE}; subtract a constant from the rewards, or enable float64 in JAX")
         return state.stopped
 
     def answer(self, state: LearnerState) -> Answer:
@@ -138,6 +150,11 @@ class Learner:
             model.family.check_rewards("reward", np.asarray(reward, float))
         return jnp.asarray(arm, jnp.int32), jnp.asarray(reward, float)
 
+    def _checked_cost(self, cost: ArrayLike | None) -> Array:
+        if (cost is None) != (self._strategy.problem.cost_variances is None):
+            raise InputError("give each pull's cost if, and only if, the problem has cost_variances, which may be 0")
+        return jnp.asarray(0 if cost is None else not_negative("cost", cost), float)
+
     # It is no Equinox module, since those hash by value, and `jax.jit(learner.ask)` would have to hash arrays.
 
     def tree_flatten(self) -> tuple[tuple[Strategy], None]:
@@ -152,10 +169,11 @@ class Learner:
 
 @eqx.filter_jit
 def _init(strategy: Strategy) -> LearnerState:
-    known, luck = strategy.fit(strategy.problem.model.no_data(), strategy.first_memory()), jnp.uint32(0)
+    known, luck = strategy.fit(strategy.no_data(), strategy.first_memory()), jnp.uint32(0)
     answer = strategy.answer(strategy.look(known, jnp.int32(0), luck), known.memory)
     opening = strategy.rule.opening(strategy.problem)
-    state = LearnerState(known, jnp.zeros_like(known.tally.counts), opening, luck, jnp.bool_(False), answer)
+    no = jnp.bool_(False)
+    state = LearnerState(known, jnp.zeros_like(known.tally.counts), opening, luck, no, answer, no)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)  # no weak types in a carry
 
 
@@ -178,10 +196,10 @@ def _ask(strategy: Strategy, state: LearnerState, key: PRNGKeyArray) -> tuple[In
 
 
 @eqx.filter_jit
-def _tell(strategy: Strategy, state: LearnerState, arm: Index, reward: Array) -> LearnerState:
+def _tell(strategy: Strategy, state: LearnerState, arm: Index, reward: Array, cost: Array) -> LearnerState:
     pulled = (arm >= 0) & (arm < strategy.problem.arms)
     arm, reward = jnp.where(pulled, arm, -1), jnp.where(pulled, reward, 0).astype(state.theta.dtype)
-    known = strategy.observe(state.known, arm, reward)
+    known = strategy.observe(state.known, arm, reward, jnp.where(pulled, cost, 0))
     pulls = known.tally.pulls
 
     # Running updates start from a fit that identifies theta, so until the opening is in, every fit is afresh.
@@ -195,10 +213,16 @@ def _tell(strategy: Strategy, state: LearnerState, arm: Index, reward: Array) ->
     view = strategy.look(known._replace(memory=memory), pulls, state.luck)
     verdict, assessed = strategy.assess(view, memory, testing)
     memory = where_tree(testing, assessed, memory)
+    coarse = jnp.bool_(False)
+    if reward.dtype == jnp.float32:
+        coarse = (
+            ~state.stopped & _opened(known, state.opening) & too_coarse(view.problem.model, view.theta, view.weights)
+        )
     return state._replace(
+        too_coarse=coarse,
         known=known._replace(memory=memory),
         pending=jnp.maximum(add_at(state.pending, arm, -1), 0),
-        stopped=state.stopped | (testing & verdict.ends),
+        stopped=state.stopped | (testing & verdict.ends & ~coarse),
         answer=jnp.where(state.stopped | ~pulled, state.answer, strategy.answer(view, memory)),
     )
 

@@ -5,20 +5,23 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, PyTree
 
 from cajax._base.errors import InputError
-from cajax._base.types import Answer, Counts, Flag, Index, Luck, Scalar, Sums, Values
+from cajax._base.tracing import changed
+from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerArm, Scalar, Sums, Values
 from cajax._learning.rules import Recommended, Rule
 from cajax._learning.rules.base import check_pairing
 from cajax._learning.stops import Mixture, Stop
 from cajax._learning.stops.base import DEFAULT_DELTA, NO_TRUTH
 from cajax._numerics.randomness import Dice
-from cajax._numerics.select import pad_axes, where_tree
+from cajax._numerics.select import one_hot, pad_axes, where_tree
 from cajax._optimum.allocation import best_answer
+from cajax._problem.costs import observed_prices
 from cajax._problem.instance import Truth
 from cajax._problem.models.base import Belief
-from cajax._problem.problem import Problem, unnamed
+from cajax._problem.problem import Problem, priced, unnamed
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot, View
 
@@ -76,33 +79,41 @@ class Strategy(eqx.Module):
         check_pairing(rule, problem, blocks)
         if truth is None and (rule.defines("start") or stop.needs_truth):
             raise InputError(f"{stop.name if stop.needs_truth else rule.name} needs the truth: simulations only")
+        if problem.cost_variances is not None:  # the learner is not told the prices
+            problem = priced(problem, np.ones(problem.arms))
         return cls(problem, rule, stop, truth)
 
     # Learning
+
+    def no_data(self) -> Tally:
+        blank = self.problem.model.no_data()
+        return blank if self.problem.cost_variances is None else changed(blank, paid=blank.weights)
 
     def first_memory(self) -> Memory:
         problem = self.problem
         rule_state = jax.tree.map(jnp.asarray, self.rule.init(problem))
         if self.truth is not None:
-            rule_state = where_tree(True, self.rule.start(problem, self.truth.theta), rule_state)  # in those types
+            told = problem if problem.cost_variances is None else priced(problem, self.truth.costs)
+            rule_state = where_tree(True, self.rule.start(told, self.truth.theta), rule_state)  # in those types
         return Memory(rule_state, jax.tree.map(jnp.asarray, self.stop.init(problem)), self._no_candidate())
 
     def fit(self, tally: Tally, memory: Memory) -> Knowledge:
         """Fit afresh, which also clears the rounding error of running updates."""
         return Knowledge(tally.settle(), self.problem.model.fit(tally), memory)
 
-    def observe(self, known: Knowledge, arm: Index, reward: Scalar) -> Knowledge:
+    def observe(self, known: Knowledge, arm: Index, reward: Scalar, cost: Scalar) -> Knowledge:
         """The knowledge after one pull. Arm -1 is no pull."""
         model = self.problem.model
-        tally = known.tally.add_one(arm, jnp.asarray(model.statistics(reward)))
+        tally = known.tally.add_one(arm, jnp.asarray(model.statistics(reward))).pay(cost * one_hot(arm, model.arms))
         return Knowledge(tally, model.observe(known.belief, tally, arm, reward), known.memory)
 
-    def observe_block(self, known: Knowledge, counts: Counts, sums: Sums) -> Knowledge:
-        return self.fit(known.tally.add(counts, sums), known.memory)
+    def observe_block(self, known: Knowledge, counts: Counts, sums: Sums, costs: PerArm) -> Knowledge:
+        return self.fit(known.tally.add(counts, sums).pay(costs), known.memory)
 
     def choose_candidate(self, known: Knowledge, pulls: Index) -> Memory:
         """Choose again which right answer to defend, with no more effort than the rounds so far have taken."""
-        view = View(self.problem, known.belief, known.tally.weights, self.problem.answer(known.belief.theta))
+        problem = self._as_observed(known.tally)
+        view = View(problem, known.belief, known.tally.weights, problem.answer(known.belief.theta))
         steps = jnp.clip(pulls // (4 * self.problem.arms), *CANDIDATE_STEPS)
         return known.memory._replace(candidate=best_answer(view, CANDIDATE_TOLERANCE, steps)[0])
 
@@ -111,8 +122,8 @@ class Strategy(eqx.Module):
     def look(self, known: Knowledge, pulls: Index, luck: Luck) -> Snapshot:
         """What the sampling and stopping rules are asked about."""
         answer = self._defended(known.memory, self.problem.model.values(known.belief.theta), luck)
-        hurdles = self.stop.hurdles(known.memory.stop)
-        return Snapshot(self.problem, known.belief, known.tally.weights, answer, known.tally, pulls, luck, hurdles)
+        problem, hurdles = self._as_observed(known.tally), self.stop.hurdles(known.memory.stop)
+        return Snapshot(problem, known.belief, known.tally.weights, answer, known.tally, pulls, luck, hurdles)
 
     def assess(self, view: Snapshot, memory: Memory, running: Flag | bool = True) -> tuple[Verdict, Memory]:
         """Show new data to both rules. The stopping rule tests the answer that the sampling rule gives."""
@@ -150,7 +161,8 @@ class Strategy(eqx.Module):
         neutral = model.family.interior(jnp.clip(jnp.zeros(model.reward_shape), *model.family.means), jnp.ones(()))
         results = tally.weights.sum()
         average = jnp.where(results > 0, tally.sums.sum(0) / jnp.maximum(results, 1), model.statistics(neutral))
-        return self.fit(tally.add(missing, jnp.where(pad_axes(missing, average.ndim), average, 0)), known.memory)
+        sums = jnp.where(pad_axes(missing, average.ndim), average, 0)
+        return self.observe_block(known, missing, sums, missing * self._as_observed(tally).costs(known.belief.theta))
 
     def next_arm(
         self, view: Snapshot, rule_state: PyTree, dice: Dice, opening: Int[Array, " pulls"], turns: Array
@@ -160,6 +172,9 @@ class Strategy(eqx.Module):
         arm, after = self.rule.select(view, rule_state, dice)
         arm = jnp.where(opening_left, opening[jnp.argmin(turns)], arm).astype(jnp.int32)
         return arm, where_tree(~opening_left, after, rule_state)
+
+    def _as_observed(self, tally: Tally) -> Problem:
+        return self.problem if tally.paid is None else priced(self.problem, observed_prices(tally.paid, tally.weights))
 
     def _defended(self, memory: Memory, values: Values, luck: Luck) -> Answer:
         answer = self.problem.query.answer(values, luck)

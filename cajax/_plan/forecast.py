@@ -13,7 +13,7 @@ from cajax._files.loading import load_instance
 from cajax._files.sheets import Source
 from cajax._learning.rules import Recommended, Rule, Uniform
 from cajax._learning.rules.batched import Batched
-from cajax._learning.stops import GLR
+from cajax._learning.stops import GLR, Mixture
 from cajax._optimum.allocation import optimal_allocation, over_candidates
 from cajax._plan.report import Plan
 from cajax._plan.scenarios import deciding_gap, jittered, with_gaps_scaled
@@ -58,7 +58,7 @@ def plan(
         The forecast. Print it for advice in plain words.
     """
     instance = instance if isinstance(instance, Instance) else load_instance(instance)
-    rule, stop = Recommended(delta) if rule is None else rule, GLR(delta)
+    rule, stop = Recommended(delta) if rule is None else rule, Mixture(delta)
     make_job(instance, rule, stop, replicates=replicates, seed=seed)  # to refuse bad input before anything runs
     budget = None if budget is None else number("budget", budget, 0)
     error = deciding_gap(instance) if error is None else number("error", error, 0)
@@ -87,7 +87,7 @@ def _pulls_needed(problem: Problem, theta: Theta, shares: PerArm, stop: GLR) -> 
 
 @dataclasses.dataclass(frozen=True)
 class _Forecast:
-    stop: GLR
+    stop: Mixture
     batch: int
     budget: float
     replicates: int
@@ -99,7 +99,8 @@ class _Forecast:
         Its length is guessed from a run on `like` with these pull shares.
         """
         problem, costs = like.problem, np.asarray(like.truth.costs)
-        pulls = float(_pulls_needed(unnamed(problem), like.theta, shares, self.stop)) + self.batch + 3 * problem.arms
+        pulls = float(_pulls_needed(unnamed(problem), like.theta, shares, GLR(self.stop.delta)))  # an upper guess
+        pulls += self.batch + 3 * problem.arms
         cap = max(PATIENCE * (pulls * float(shares @ costs) + float(costs.sum())), self.budget)
         if isinstance(truth, RandomInstance):  # some draws nearly tie, and may spend the cap on the cheapest arm
             pulls = cap / float(costs.min()) / 3

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from cajax._base.checks import positive_per_arm
+from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
 from cajax._base.tracing import changed, is_traced
 from cajax._base.types import Answer, ArrayInput, Luck, Numbers, PerArm, Theta, Values
@@ -31,8 +32,11 @@ class Problem(eqx.Module):
             stands for the family and for all the arguments that describe the arms.
         arms: the number of independent arms.
         features: in place of `arms`, a row for each arm of a linear or generalised linear model.
-        variances: for Gaussian rewards, one number, or one for each arm; or for each of the `objectives`.
+        variances: for Gaussian rewards, one number, or one for each arm; or for each of the `objectives`. For
+            bounded rewards, those of the Beta laws that a simulation draws from; the learner is not told them.
         costs: the price of a pull: one number, one for each arm, or a JAX function of theta.
+        cost_variances: one number, or one for each arm, which may be 0. With them `costs` are only means, and the
+            learner is told no more than what each pull turned out to cost. A simulation draws that from a gamma law.
         query: `BestArm()` if left out.
         names: one for each arm.
         objectives: the length of a reward, if it is a vector.
@@ -60,6 +64,7 @@ class Problem(eqx.Module):
     price_function: Callable[[Theta], ArrayLike] | None = eqx.field(static=True)
     names: tuple[str, ...] = eqx.field(static=True)
     item_names: tuple[str, ...] = eqx.field(static=True)
+    cost_variances: Numbers | None = eqx.field(metadata=ADDED)
 
     def __init__(
         self,
@@ -69,6 +74,7 @@ class Problem(eqx.Module):
         features: ArrayInput | None = None,
         variances: ArrayInput | None = None,
         costs: ArrayInput | Callable[[Theta], ArrayLike] = 1.0,
+        cost_variances: ArrayInput | None = None,
         query: Query | None = None,
         names: Sequence[str] | None = None,
         objectives: int | None = None,
@@ -96,6 +102,9 @@ class Problem(eqx.Module):
         _check_query(self.model, self.query)
         self.price_function = costs if callable(costs) else None
         self.prices = None if callable(costs) else positive_per_arm("costs", costs, self.model.arms)
+        if cost_variances is not None:
+            cost_variances = positive_per_arm("cost_variances", cost_variances, self.model.arms, or_zero=True)
+        self.cost_variances = cost_variances
         self.names = _names("names", names, self.model.arms)
         if self.model.has_items:
             self.item_names = _names("item_names", item_names, self.model.values_shape[0])

@@ -16,16 +16,18 @@ class Tally(eqx.Module):
 
     Attributes:
         counts: each arm's pulls, as integers.
+        paid: what each arm's pulls have cost, where costs are only observed; otherwise None.
     """
 
     counts: Counts
     settled: Sums
     recent: Sums
+    paid: PerArm | None = None
 
     @classmethod
-    def of(cls, counts: Counts, sums: Sums) -> "Tally":
+    def of(cls, counts: Counts, sums: Sums, paid: PerArm | None = None) -> "Tally":
         """The tally with these totals."""
-        return cls(counts, sums, jnp.zeros_like(sums))
+        return cls(counts, sums, jnp.zeros_like(sums), paid)
 
     @property
     def sums(self) -> Sums:
@@ -48,12 +50,16 @@ class Tally(eqx.Module):
 
     def add(self, counts: Counts, sums: Sums) -> "Tally":
         """The tally after a block of pulls."""
-        return Tally(self.counts + counts, self.settled, self.recent + sums)
+        return Tally(self.counts + counts, self.settled, self.recent + sums, self.paid)
 
     def add_one(self, arm: Index, statistics: Array) -> "Tally":
         """The tally after one pull. Arm -1 is no pull."""
-        return Tally(add_at(self.counts, arm, 1), self.settled, add_at(self.recent, arm, statistics))
+        return Tally(add_at(self.counts, arm, 1), self.settled, add_at(self.recent, arm, statistics), self.paid)
+
+    def pay(self, costs: PerArm) -> "Tally":
+        """The tally after paying these sums for each arm's pulls, if it keeps `paid`."""
+        return self if self.paid is None else Tally(self.counts, self.settled, self.recent, self.paid + costs)
 
     def settle(self) -> "Tally":
         """The same totals, with only the rounding error left in `recent`."""
-        return Tally(self.counts, self.sums, self.recent - (self.sums - self.settled))
+        return Tally(self.counts, self.sums, self.recent - (self.sums - self.settled), self.paid)

@@ -45,7 +45,7 @@ class Runs:
         replicate: each replicate's number.
         status: "stopped", "censored" at the budget cap, or "failed" with a number that is not finite.
         counts: each arm's pulls.
-        costs: each arm's price.
+        costs: each arm's price; where costs are random, the mean of what its pulls cost.
         answers: the answer at the end.
         correct: whether it is right.
         settings: what was run, with what versions, on what engine and device, and for how long.

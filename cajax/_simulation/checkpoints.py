@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -67,19 +68,21 @@ class Reading(NamedTuple):
 
     counts: np.ndarray
     sums: np.ndarray
+    paid: np.ndarray | None
     answers: np.ndarray
     correct: np.ndarray
 
 
 def curves(shared: Setting, own: Setting, costs: np.ndarray, marks: list[int], readings: list[Reading]) -> Curves:
     """`costs` is arms by replicates."""
-    stacked = Reading(*map(np.stack, zip(*readings, strict=True)))
+    stacked = jax.tree.map(lambda *each: np.stack(each), *readings)
     rates, errors = _measure(shared, (own, stacked.counts, stacked.sums))
     counts = np.moveaxis(stacked.counts, -1, 0).astype(float)  # (replicates, checkpoints, arms)
     counts[~counts.any(-1)] = np.nan
+    budget = np.einsum("rca,ar->rc", counts, costs)
     return Curves(
         checkpoints=np.array(marks),
-        budget=np.einsum("rca,ar->rc", counts, costs),
+        budget=budget if stacked.paid is None else np.where(np.isnan(budget), np.nan, stacked.paid.sum(1).T),
         rate=np.transpose(rates),
         log_posterior_error=np.transpose(errors),
         pull_shares=counts / counts.sum(-1, keepdims=True),

@@ -84,8 +84,9 @@ class _Wave(Wave):
         return int(self.lanes.progress.pulls[self.live].max())
 
     def update_balances(self) -> None:
-        counts, costs = self.lanes.progress.tally.counts[:, self.live], self.costs[:, self.live]
-        self.lanes.left[self.live] = money_left(counts, costs, self.max_budget, self.lanes.left.dtype)
+        tally = self.lanes.progress.tally
+        counts, paid, costs = jax.tree.map(lambda x: x[:, self.live], (tally.counts, tally.paid, self.costs))
+        self.lanes.left[self.live] = money_left(counts, paid, costs, self.max_budget, self.lanes.left.dtype)
 
     def pack(self) -> int:
         self.live = self.live[self.lanes.progress.status[self.live] == RunStatus.RUNNING]

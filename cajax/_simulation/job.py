@@ -8,12 +8,14 @@ import jax
 import numpy as np
 
 from cajax._base.checks import integer, number, one_of
-from cajax._base.errors import InputError
+from cajax._base.errors import InputError, note
 from cajax._base.tracing import as_arrays, changed, is_traced
+from cajax._compiler.host import on_host
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
 from cajax._learning.strategy import Strategy
 from cajax._problem.instance import Instance
+from cajax._problem.models.resolution import TOO_COARSE, too_coarse
 from cajax._problem.problem import priced
 from cajax._problem.random_instance import RandomInstance
 from cajax._simulation.checkpoints import Checkpoints
@@ -22,6 +24,7 @@ from cajax._simulation.rounds import MAX_PULLS, Blocks, Setting
 MAX_REPLICATES = 100_000_000
 MAX_ENTRIES = 500_000_000  # counts kept in the results
 ENGINES = "auto", "compiled", "xla"
+LONG_RUN = 1e7  # pulls of one arm, for which float32 has to be fine enough
 DEFAULT_PULLS, DEFAULT_FIXED_PULLS = 1e6, 1e4
 
 
@@ -74,7 +77,11 @@ def make_job(
     precision, engine = one_of("precision", precision, ("float64", "float32")), one_of("engine", engine, ENGINES)
     if blocks is not None and not model.family.has_blocks:
         raise InputError(f"family {model.family.name} must define draw_sums to work in blocks")
-    if blocks is not None or model.needs_float64:  # a block's sums are too large to draw in float32
+    random_costs = instance.problem.cost_variances is not None
+    if blocks is not None or random_costs or model.needs_float64:  # the first two make sums too large for float32
+        precision = "float64"
+    if precision == "float32" and not _fits_float32(instance):
+        note(f"{TOO_COARSE}, so this runs in float64; subtract a constant from the rewards to avoid that")
         precision = "float64"
     model.check_precision(precision)
     replicates, seed = _replicates(replicates), integer("seed", seed, 0, 2**64 - 1)
@@ -85,7 +92,7 @@ def make_job(
     drawn: set[int] = set()  # the arrays that differ between replicates
     if isinstance(instance, RandomInstance):
         drawn = {id(leaf) for leaf in jax.tree.leaves(truth) if eqx.is_array(leaf)}
-        if instance.costs is not None:
+        if instance.costs is not None and not random_costs:
             strategy = changed(strategy, problem=priced(strategy.problem, truth.costs))
     own, shared = eqx.partition(Setting(strategy, blocks), lambda leaf: id(leaf) in drawn)
 
@@ -94,6 +101,15 @@ def make_job(
     marks = Checkpoints.of(checkpoints, model.arms, int(max_budget * (1 + 1e-14) / costs.min()))
     _check_size(len(replicates), model.arms, marks.wanted)
     return Job(as_arrays(shared), own, replicates, max_budget, seed, precision, marks, engine)
+
+
+_too_coarse = on_host(too_coarse)
+
+
+def _fits_float32(instance: Instance | RandomInstance) -> bool:
+    """Judged by one fixed draw of a random instance, so that a replicate is the same in any company."""
+    example = instance if isinstance(instance, Instance) else instance.instance(0, 0)
+    return not _too_coarse(example.problem.model, example.theta, np.float64(LONG_RUN))
 
 
 def _blocks(growth: float | None, size: int | None) -> Blocks | None:

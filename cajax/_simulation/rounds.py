@@ -12,13 +12,14 @@ from cajax._base.types import Answer, Flag, Index, Real, Scalar
 from cajax._learning.strategy import Knowledge, Memory, Strategy
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import pad_axes, positions, take, where_tree
+from cajax._problem.costs import draw_costs
 from cajax._problem.instance import Truth
 from cajax._problem.problem import Problem
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
 
 MAX_PULLS = 2**31 - 1
-_RULE, _REWARD = 0, 1  # forks of a round's dice
+_RULE, _REWARD, _COST = 0, 1, 2  # forks of a round's dice
 
 
 class RunStatus(enum.IntEnum):
@@ -92,12 +93,13 @@ class Replicate(eqx.Module):
     def open(self, budget: Scalar) -> tuple[Tally, Index]:
         """Make the opening pulls, as far as the budget goes: the tally and the status."""
         problem = self.setting.problem
-        arms, blank = self.setting.strategy.rule.opening(problem), problem.model.no_data()
-        paid = jnp.cumsum(self.setting.truth.costs[arms]) <= budget
+        arms, blank = self.setting.strategy.rule.opening(problem), self.setting.strategy.no_data()
+        costs = jax.vmap(self._cost)(arms, positions(len(arms)))
+        paid = jnp.cumsum(costs) <= budget
         sums = jax.vmap(lambda *pull: problem.model.statistics(self._reward(*pull)))(arms, positions(len(arms)))
         sums = jnp.where(pad_axes(paid, sums.ndim - 1), sums, 0)
-        tally = Tally.of(blank.counts.at[arms].add(paid), blank.sums.at[arms].add(sums))
-        return tally, _status(stopped=False, valid=True, out_of_money=~paid.all())
+        tally = Tally.of(blank.counts.at[arms].add(paid), blank.sums.at[arms].add(sums), blank.paid)
+        return tally.pay(blank.weights.at[arms].add(paid * costs)), _status(False, True, out_of_money=~paid.all())
 
     def step(self, state: RoundState, pulls: Index, due: Flag | bool = True) -> RoundState:
         """Stop, or make the next round or block. Unless it is `due`, nothing changes."""
@@ -119,36 +121,46 @@ class Replicate(eqx.Module):
         verdict, memory = strategy.assess(view, known.memory, running)
         arm, rule_state = strategy.rule.select(view, memory.rule, self._dice(pulls, _RULE))
         arm = jnp.asarray(arm, jnp.int32)
-        cost = take(self.setting.truth.costs, arm)
+        cost = self._cost(arm, pulls)
 
         valid = (arm >= 0) & (arm < strategy.problem.arms)
         status = jnp.where(running, _status(verdict.ends, valid, out_of_money=cost > balance.left), status)
         going = due & (status == RunStatus.RUNNING)
         known = _remember(known, going, memory, rule_state)
-        known = strategy.observe(known, jnp.where(going, arm, -1), self._reward(arm, pulls))
+        known = strategy.observe(known, jnp.where(going, arm, -1), self._reward(arm, pulls), cost)
         return RoundState(known, balance.pay(cost), status)
 
     def _block(self, state: RoundState, pulls: Index, due: Flag | bool, blocks: Blocks) -> RoundState:
-        """A block is cut down in proportion if it costs more than is left."""
+        """A block is cut down in proportion if its price is more than is left."""
         strategy, truth, (known, balance, status) = self.setting.strategy, self.setting.truth, state
         running, view = due & (status == RunStatus.RUNNING), self._look(known, pulls)
         verdict, memory = strategy.assess(view, known.memory, running)
         wanted, rule_state = strategy.rule.select_block(view, memory.rule, self._dice(pulls, _RULE), blocks.size(pulls))
         affordable = jnp.clip(balance.left / (wanted * truth.costs).sum(), 0, 1)
         counts = jnp.floor(wanted * affordable).astype(jnp.int32)
+        costs, out_of_money = counts * truth.costs, counts.max() <= 0
+        if (variances := strategy.problem.cost_variances) is not None:
+            costs = draw_costs(counts, truth.costs, variances, self._dice(pulls, _COST))
+            out_of_money |= costs.sum() > balance.left
 
-        status = jnp.where(running, _status(verdict.ends, wanted.min() >= 0, out_of_money=counts.max() <= 0), status)
+        status = jnp.where(running, _status(verdict.ends, wanted.min() >= 0, out_of_money), status)
         going = due & (status == RunStatus.RUNNING)
-        counts = jnp.where(going, counts, 0)
+        counts, costs = jnp.where(going, counts, 0), jnp.where(going, costs, 0)
         sums = strategy.problem.model.draw_sums(truth.means, counts, self._dice(pulls, _REWARD))
-        known = strategy.observe_block(_remember(known, going, memory, rule_state), counts, sums)
-        return RoundState(known, balance.pay((counts * truth.costs).sum()), status)
+        known = strategy.observe_block(_remember(known, going, memory, rule_state), counts, sums, costs)
+        return RoundState(known, balance.pay(costs.sum()), status)
 
     def _dice(self, pulls: Index, purpose: int) -> Dice:
         return Dice(self.key_data, pulls).fork(purpose)
 
     def _look(self, known: Knowledge, pulls: Index) -> Snapshot:
         return self.setting.strategy.look(known, pulls, self._dice(pulls, _RULE).bits())
+
+    def _cost(self, arm: Index, pulls: Index) -> Scalar:
+        price, variances = take(self.setting.truth.costs, arm), self.setting.problem.cost_variances
+        if variances is None:
+            return price
+        return draw_costs(jnp.int32(1), price, take(variances, arm), self._dice(pulls, _COST))
 
     def _reward(self, arm: Index, pulls: Index) -> Scalar:
         return self.setting.problem.model.draw(self.setting.truth.means, arm, self._dice(pulls, _REWARD))

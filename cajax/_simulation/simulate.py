@@ -47,12 +47,13 @@ def simulate(
     Args:
         instance: the problem and its truth, or a law from which each replicate draws its own.
         rule: `Recommended`, at the stopping rule's delta, if left out.
-        stop: `GLR(delta=0.01)` if left out.
+        stop: `Mixture(delta=0.01)` if left out.
         replicates: how many, or a range of their numbers. Replicate r is the same in any company.
         max_budget: the cap on each replicate's spending. By default, a million pulls of the dearest arm;
             under `FixedBudget`, ten thousand at the mean cost.
         seed: with a replicate's number, it decides every draw.
-        precision: "float64" or "float32". Blocks, links and estimated variances always compute in float64.
+        precision: "float64" or "float32". Blocks, links, estimated variances and random costs always compute in
+            float64. So, with a note, do means that are too far from zero for float32 to tell them apart.
         block_growth: commit blocks of this share of the pulls so far. It is far faster, and spends more.
         block_size: commit blocks of this many pulls; with `block_growth`, of at least this many.
         checkpoints: numbers of pulls at which to record `Runs.curves`; or how many to record, evenly in log from
@@ -103,13 +104,16 @@ def run_job(
     if stop.ends_at_cap:
         statuses[RunStatus.CENSORED] = "stopped"
     marks, readings = list(outcome.readings), list(outcome.readings.values())
+    costs = job.costs
+    if outcome.paid is not None:
+        costs = np.where(outcome.counts > 0, outcome.paid / np.maximum(outcome.counts, 1), costs)
     return Runs(
         rule=label(rule),
         names=names,
         replicate=np.asarray(job.replicates),
         status=statuses[outcome.status],
         counts=outcome.counts.T,
-        costs=job.costs.T,
+        costs=costs.T,
         answers=np.moveaxis(outcome.answers, -1, 0),
         correct=outcome.correct,
         settings=settings | dataclasses.asdict(how),

@@ -32,7 +32,7 @@ class Progress(eqx.Module):
     def blank(cls, setting: Setting) -> "Progress":
         problem, zero = setting.problem, jnp.int32(0)
         answer = jnp.zeros_like(jax.eval_shape(lambda: problem.answer(setting.truth.theta)))
-        return cls(problem.model.no_data(), setting.strategy.first_memory(), zero, zero, answer, jnp.bool_(False))
+        return cls(setting.strategy.no_data(), setting.strategy.first_memory(), zero, zero, answer, jnp.bool_(False))
 
 
 class Lane(eqx.Module):

@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
 
     status: np.ndarray
     counts: np.ndarray
+    paid: np.ndarray | None
     answers: np.ndarray
     correct: np.ndarray
     readings: dict[int, Reading]
@@ -50,9 +51,9 @@ class Wave(abc.ABC):
         """Some of every replicate's progress, in NumPy."""
 
 
-def money_left(counts: Numbers, costs: Numbers, max_budget: Real, dtype: np.dtype) -> Numbers:
-    """From arms by replicates, in NumPy or JAX, with the costs in float64."""
-    spent = costs.__array_namespace__().einsum("ar,ar->r", counts, costs)
+def money_left(counts: Numbers, paid: Numbers | None, costs: Numbers, max_budget: Real, dtype: np.dtype) -> Numbers:
+    """From arms by replicates, in NumPy or JAX, with the costs in float64. `paid` is a tally's."""
+    spent = costs.__array_namespace__().einsum("ar,ar->r", counts, costs) if paid is None else paid.sum(0)
     # The slack lets three pulls at 0.1 fit a cap of 0.3.
     return ((max_budget * (1 + 1e-14) - spent) * (1 + 2 * float(np.finfo(dtype).eps))).astype(dtype)
 
@@ -77,27 +78,29 @@ def run_wave(wave: Wave, size: int, has_candidates: bool, job: Job, report: Call
         report(before - live)
         if live and (passed := marks[(start < marks) & (marks <= pulls)].tolist()):
             readings |= dict.fromkeys(passed, _reading(wave))
-    status, counts, answers, correct = wave.read(
-        lambda progress: (progress.status, progress.tally.counts, progress.answer, progress.correct)
+    status, counts, paid, answers, correct = wave.read(
+        lambda own: (own.status, own.tally.counts, own.tally.paid, own.answer, own.correct)
     )
     status = np.where(status == RunStatus.RUNNING, RunStatus.CENSORED, status)  # these have filled the counters
-    return Outcome(status, counts, answers, correct & (status != RunStatus.FAILED), readings)
+    return Outcome(status, counts, paid, answers, correct & (status != RunStatus.FAILED), readings)
 
 
 def _reading(wave: Wave) -> Reading:
     status, tally, answers, correct = wave.read(
         lambda progress: (progress.status, progress.tally, progress.answer, progress.correct)
     )
-    counts, sums = (np.where(status == RunStatus.RUNNING, totals, 0) for totals in (tally.counts, tally.sums))
-    return Reading(counts, sums, answers.copy(), correct & (status != RunStatus.FAILED))
+    totals = tally.counts, tally.sums, tally.paid
+    counts, sums, paid = jax.tree.map(lambda total: np.where(status == RunStatus.RUNNING, total, 0), totals)
+    return Reading(counts, sums, paid, answers.copy(), correct & (status != RunStatus.FAILED))
 
 
 def joined(outcomes: list[Outcome], checkpoints: Checkpoints, blank: Tally) -> Outcome:
     """The waves' outcomes end to end, with the readings that are to be kept. `blank` gives the shapes of a tally."""
 
     def after_the_end(outcome: Outcome) -> Reading:
-        zeros = (np.zeros((*x.shape, len(outcome.status)), x.dtype) for x in (blank.counts, blank.settled))
-        return Reading(next(zeros), next(zeros), outcome.answers, outcome.correct)
+        totals = blank.counts, blank.settled, blank.paid
+        counts, sums, paid = jax.tree.map(lambda x: np.zeros((*x.shape, len(outcome.status)), x.dtype), totals)
+        return Reading(counts, sums, paid, outcome.answers, outcome.correct)
 
     marks = checkpoints.kept({mark for outcome in outcomes for mark in outcome.readings})
     filled = [

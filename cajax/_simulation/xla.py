@@ -123,7 +123,8 @@ class _Wave(Wave):
     def update_balances(self) -> None:
         with jax.enable_x64(True):
             budget = jax.device_put(np.float64(self.max_budget), everywhere(self.engine.devices))
-            left = self._each(_balances)(budget, self.lanes.progress.tally.counts, self.costs, self.lanes.left)
+            tally = self.lanes.progress.tally
+            left = self._each(_balances)(budget, tally.counts, tally.paid, self.costs, self.lanes.left)
         self.lanes = dataclasses.replace(self.lanes, left=left)
 
     def pack(self) -> int:
@@ -212,8 +213,8 @@ def _totals(_: object, pulls: Array, needed: Needed, live: Array) -> tuple[Array
     return pulls.max(where=live, initial=0, keepdims=True), mean
 
 
-def _balances(max_budget: Array, counts: Array, costs: Array, left: Array) -> Array:
-    return jnp.asarray(money_left(counts, costs, max_budget, left.dtype))
+def _balances(max_budget: Array, counts: Array, paid: Array | None, costs: Array, left: Array) -> Array:
+    return jnp.asarray(money_left(counts, paid, costs, max_budget, left.dtype))
 
 
 def _still_running(_: object, live: Array, status: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from cajax._learning.stops import STOPS, Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import Law, RandomInstance
-from cajax._sweep.grid import RuleMaker, Sweep, refuse_repeats
+from cajax._sweep.grid import DefaultStops, RuleMaker, Sweep, refuse_repeats
 
 KEYS = [field.name for field in dataclasses.fields(Sweep)] + ["deltas"]
 MAX_VARIANTS = 10_000
@@ -43,11 +43,12 @@ def load_sweep(path: FilePath) -> Sweep:
         rules = [rule for entry in _listed(table.pop("rules", "recommended"), "rules") for rule in _rules(entry)]
         refuse_repeats("problems", [name for name, _ in problems])
         refuse_repeats("rules", [name for name, _ in rules])
+        as_given: type = list if "stops" in table else DefaultStops
         grid = itertools.product(
-            _listed(table.pop("stops", "glr"), "stops"), _listed(table.pop("deltas", DEFAULT_DELTA), "deltas")
+            _listed(table.pop("stops", "mixture"), "stops"), _listed(table.pop("deltas", DEFAULT_DELTA), "deltas")
         )
-        stops = [configure("stop", STOPS, name, delta=delta) for name, delta in grid]
-        return Sweep(dict(problems), dict(rules), list({label(stop): stop for stop in stops}.values()), **table)
+        stops = {label(stop): stop for stop in (configure("stop", STOPS, name, delta=delta) for name, delta in grid)}
+        return Sweep(dict(problems), dict(rules), as_given(stops.values()), **table)
 
 
 def _listed(value: object, field: str) -> list:

@@ -15,10 +15,13 @@ from tqdm import tqdm
 from cajax._base.checks import integer
 from cajax._base.describing import describe, label
 from cajax._base.errors import InputError, blaming
+from cajax._base.tracing import changed
 from cajax._base.types import FilePath, Record
 from cajax._learning.rules import Rule
-from cajax._learning.stops import GLR, Stop
+from cajax._learning.stops import GLR, Mixture, Stop
 from cajax._problem.instance import Instance
+from cajax._problem.models.independent import Independent
+from cajax._problem.models.scores import Scores
 from cajax._problem.random_instance import RandomInstance
 from cajax._results.runs import runs_table
 from cajax._simulation.job import MAX_REPLICATES, make_job
@@ -30,6 +33,13 @@ if TYPE_CHECKING:
 
 MAX_SHARDS = 1_000_000
 RuleMaker: TypeAlias = Rule | Callable[[Stop], Rule]
+
+
+class DefaultStops(tuple[Mixture, ...]):
+    """Stopping rules that the user left to the default."""
+
+
+DEFAULT_STOPS = DefaultStops([Mixture()])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +70,8 @@ class Sweep:
     Args:
         problems: instances by name.
         rules: a list, or rules by name. A function of the stopping rule may stand for a rule.
-        stops: stopping rules, such as one for each delta.
+        stops: stopping rules, such as one for each delta. By default `Mixture()`, but a folder that was begun under
+            `GLR` keeps that.
         replicates: how many of each cell.
         shard: the replicates in one file, which is also one Dask task and the most that a crash loses.
         max_budget: as for `simulate`, like the arguments that follow.
@@ -74,7 +85,7 @@ class Sweep:
 
     problems: Mapping[str, Instance | RandomInstance]
     rules: Sequence[Rule] | Mapping[str, RuleMaker]
-    stops: Sequence[Stop] = (GLR(),)
+    stops: Sequence[Stop] = DEFAULT_STOPS
     _: dataclasses.KW_ONLY
     replicates: int = DEFAULT_REPLICATES
     shard: int = 2000
@@ -98,6 +109,20 @@ class Sweep:
             A row for each cell and replicate, for `compare` and the plots: `problem`, `stop`, `delta`, `rule`,
                 `replicate`, `status`, `budget`, `pulls` and `correct`; and with checkpoints, lists for the curves.
         """
+        begun = Store.definition_in(out)
+        return (self if begun is None else self._as_begun(begun))._run(out, client, progress)
+
+    def _as_begun(self, begun: Record) -> "Sweep":
+        """With 0.1's defaults, where a folder shows them: `GLR`, and pilot scores drawn as coins."""
+        stops, problems = self.stops, self.problems
+        if isinstance(stops, DefaultStops) and describe(earlier := [GLR(s.delta) for s in stops]) == begun["stops"]:
+            stops = earlier
+        if isinstance(problems, Mapping):
+            digests = dict(begun["problems"])
+            problems = {name: _as_digested(instance, digests.get(str(name))) for name, instance in problems.items()}
+        return dataclasses.replace(self, stops=stops, problems=problems)
+
+    def _run(self, out: FilePath, client: "Client | None", progress: bool) -> pd.DataFrame:
         size = integer("replicates", self.replicates, 1, MAX_REPLICATES)
         step = integer("shard", self.shard, 1, MAX_REPLICATES)
         count = len(self.problems) * len(self.rules) * len(self.stops) * -(-size // step)
@@ -163,6 +188,13 @@ def _digest(instance: Instance | RandomInstance) -> str:
     example = instance if isinstance(instance, Instance) else instance.instance(0, 0)
     costs = example.problem.price_function and [f"{cost:.12g}" for cost in example.truth.costs]
     return hashlib.sha256(json.dumps([describe(instance), costs]).encode()).hexdigest()
+
+
+def _as_digested(instance: Instance | RandomInstance, digest: str | None) -> Instance | RandomInstance:
+    if not isinstance(instance, Instance) or not isinstance(model := instance.problem.model, Scores):
+        return instance
+    coins = changed(instance, problem=changed(instance.problem, model=Independent(model.family, model.variances)))
+    return coins if _digest(coins) == digest else instance
 
 
 Shard = tuple[int, range]

@@ -31,17 +31,18 @@ class Store:
                 raise InputError(f"{folder} holds Parquet files that are not a sweep's; choose another folder")
             with atomically(folder / MANIFEST) as file:
                 file.write(json.dumps({"format": FORMAT, "definition": definition}, indent=1).encode())
-        try:
-            manifest = json.loads((folder / MANIFEST).read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {folder / MANIFEST}: {error}") from None
-        check_format(manifest, FORMAT, folder)
-        if changed := [key for key, value in definition.items() if manifest["definition"].get(key) != value]:
+        begun = _definition(folder)
+        if changed := [key for key, value in definition.items() if begun.get(key) != value]:
             raise InputError(
                 f"{folder} holds a sweep with other {' and '.join(changed)}; "
                 "only replicates may change, so restore the definition or choose another folder"
             )
         return cls(folder)
+
+    @staticmethod
+    def definition_in(folder: FilePath) -> Record | None:
+        """That of the sweep which the folder holds, if any."""
+        return _definition(Path(folder)) if (Path(folder) / MANIFEST).exists() else None
 
     def has(self, cell: int, replicates: range) -> bool:
         """Whether the shard is there in full. One that is short or damaged is computed again."""
@@ -58,3 +59,12 @@ class Store:
 
     def _path(self, cell: int, replicates: range) -> Path:
         return self.folder / f"cell-{cell:06}-from-{replicates.start:09}.parquet"
+
+
+def _definition(folder: Path) -> Record:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {folder / MANIFEST}: {error}") from None
+    check_format(manifest, FORMAT, folder)
+    return manifest["definition"]

@@ -54,7 +54,7 @@ class Stop(Named, Generic[State]):
     ends_at_cap: ClassVar[bool] = False
 
     def threshold(self, view: View, pulls: Scalar) -> Scalar:
-        """What the GLR statistic, `view.rates.min()`, has to pass after this many pulls."""
+        """What the GLR statistic, `view.rates.min()`, has to pass after this many pulls; infinite if there is none."""
         return jnp.full_like(pulls, jnp.inf)
 
     def reached(self, view: Snapshot, truth: Truth = NO_TRUTH, running: Flag | bool = True) -> Flag:
@@ -79,12 +79,12 @@ class Stop(Named, Generic[State]):
         """
         return self.reached(view, NO_TRUTH, True), state
 
-    def margins(self, view: Snapshot) -> PerPitfall:
+    def margins(self, view: Snapshot, state: State) -> PerPitfall:
         """How far each pitfall's evidence is past what it needs; by default, its rate less the `threshold`.
 
         An experiment's status shows from this which arms are still in contention.
         """
-        return view.rates - self.threshold(view, view.pulls.astype(view.weights.dtype))
+        return view.rates - self.threshold(view, jnp.maximum(view.pulls, 1).astype(view.weights.dtype))
 
     def hurdles(self, state: State) -> PerPitfall | None:
         """About what each pitfall's rate has to reach, if the state says. Rules see it as `Snapshot.hurdles`."""

@@ -11,38 +11,50 @@ from jaxtyping import Array, Float
 from cajax._base.types import PerArm, PerPitfall, Real, Scalar
 from cajax._learning.stops.builtin import GLR
 from cajax._numerics.linalg import dot, log_determinant
-from cajax._problem.models.featured import never_zero
+from cajax._problem.models.featured import Featured, never_zero
 from cajax._problem.models.generalised import Generalised
 from cajax._problem.models.linear import Linear
 from cajax._problem.pitfalls import Pitfalls
+from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
-SCALES = 4.0 ** np.arange(-1, 11)  # the prior precisions, in pulls of every arm
+POWERS = np.arange(-2, 11)
+SCALES = 4.0**POWERS  # the priors' precisions, in multiples of the reference pulls
+SCALE_WEIGHTS = 1 / (6 + (POWERS - 1.5) ** 2)  # the best scale is about a tenth of the pulls of a typical arm
+LEAST_REFERENCE = 0.01  # of the cheapest arm's, which keeps the prior well conditioned
 LARGEST_DETERMINANT = 64  # with more features, the trace bounds it
 PREDICTOR_SPREADS = 1.0, 3.0, 9.0  # under a link: the priors' standard deviations for a typical arm's predictor
 GLR_SHARE = 0.05  # of delta, under a link: separable data and few arms do better by GLR's bound
 
 
-def linear_margins(view: Snapshot, delta: Real) -> PerPitfall:
+def reference_pulls(problem: Problem) -> PerArm:
+    """The prior is the posterior of an equal spend on each arm, as a guess at the shape of the data to come."""
+    prices = jnp.ones(problem.arms) if problem.prices is None else jnp.asarray(problem.prices)
+    pulls = jnp.maximum(prices.min() / prices, LEAST_REFERENCE)
+    return pulls / pulls.mean()
+
+
+def linear_margins(view: Snapshot, delta: Real, reference: PerArm) -> PerPitfall:
     """The mixture over normal priors at the truth, of every scale."""
     model = cast(Linear, view.problem.model)
-    once, so_far = jnp.asarray(1 / model.variances), view.weights / model.variances
+    prior, so_far = reference / model.variances, view.weights / model.variances
     scales = jnp.asarray(SCALES, so_far.dtype)
     if model.rank > LARGEST_DETERMINANT:
-        volumes = model.rank * jnp.log1p(view.weights.sum() / (scales * model.rank))
+        leverages = _variances(model, prior)
+        volumes = model.rank * jnp.log1p((so_far * leverages).sum() / (scales * model.rank))
     else:
-        determinants = jax.lax.map(lambda scale: log_determinant(model.design(once + so_far / scale)), scales)
-        volumes = determinants - log_determinant(model.design(once))
+        determinants = jax.lax.map(lambda scale: log_determinant(model.design(prior + so_far / scale)), scales)
+        volumes = determinants - log_determinant(model.design(prior))
 
     def shortness(kind: Pitfalls) -> PerPitfall:
-        """What one pull of every arm says along the way to the hardest instance, over what the data say."""
+        """What the reference pulls say along the way to the hardest instance, over what the data say."""
         directions = model.directions(view.belief, kind)
-        grams = (dot(model.features.T * precisions, model.features) for precisions in (once, so_far))
-        of_once, of_data = ((dot(directions, gram) * directions).sum(-1) for gram in grams)
-        return jnp.where(of_data > 0, of_once / of_data, 1)
+        grams = (dot(model.features.T * precisions, model.features) for precisions in (prior, so_far))
+        of_prior, of_data = ((dot(directions, gram) * directions).sum(-1) for gram in grams)
+        return jnp.where(of_data > 0, of_prior / of_data, 1)
 
     exponents = view.rates[:, None] / (1 + view.pitfalls.flat(shortness, 0)[:, None] * scales) - volumes / 2
-    evidence = jax.nn.logsumexp(exponents, 1) - math.log(len(SCALES))
+    evidence = jax.nn.logsumexp(exponents + np.log(SCALE_WEIGHTS / SCALE_WEIGHTS.sum()).astype(scales.dtype), 1)
     return jnp.where(view.rates == jnp.inf, jnp.inf, evidence + jnp.log(delta))
 
 
@@ -69,8 +81,8 @@ def link_margins(view: Snapshot, delta: Real) -> PerPitfall:
     rates = view.rates
     reach = leverage * rates + jnp.sqrt(2 * rates)
     margins = rates - jnp.sqrt(jnp.abs(dot(gradient, dot(covariance, gradient)))) * reach - level
-    return jnp.fmax(margins, GLR(GLR_SHARE * delta).margins(view))
+    return jnp.fmax(margins, GLR(cast(float, GLR_SHARE * delta)).margins(view, None))
 
 
-def _variances(model: Generalised, precisions: PerArm) -> Float[Array, " arms"]:
+def _variances(model: Featured, precisions: PerArm) -> Float[Array, " arms"]:
     return (dot(model.features, model.covariance(precisions, None)) * model.features).sum(1)

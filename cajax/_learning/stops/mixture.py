@@ -6,17 +6,17 @@ import jax.numpy as jnp
 from jax import lax
 
 from cajax._base.tracing import changed
-from cajax._base.types import Flag, Index, PerPitfall
+from cajax._base.types import Flag, Index, PerArm, PerPitfall
 from cajax._learning.stops.base import NO_TRUTH, Stop, delta_field
 from cajax._learning.stops.builtin import GLR
 from cajax._learning.stops.independent_tests import independent_margins, score_margins
-from cajax._learning.stops.linear_tests import linear_margins, link_margins
+from cajax._learning.stops.linear_tests import linear_margins, link_margins, reference_pulls
 from cajax._problem.families import Bounded
 from cajax._problem.instance import Truth
 from cajax._problem.models.generalised import Generalised
 from cajax._problem.models.independent import Independent
 from cajax._problem.models.linear import Linear
-from cajax._problem.models.scores import SteadyScores
+from cajax._problem.models.scores import Scores, SteadyScores
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
@@ -28,7 +28,14 @@ class Hurdles(NamedTuple):
     era: Index
 
 
-class Mixture(Stop[Hurdles]):
+class MixtureState(NamedTuple):
+    """For linear arms, `reference` shapes the prior. It is fixed at the start, since prices may follow the data."""
+
+    hurdles: Hurdles
+    reference: PerArm | None
+
+
+class Mixture(Stop[MixtureState]):
     """Stop when a mixture of likelihood ratios refutes every pitfall: `GLR`'s guarantee, at about half its cost.
 
     Under any sampling rule, the chance of ever stopping on a wrong answer is at most delta. Each pitfall's rate has to
@@ -51,46 +58,49 @@ class Mixture(Stop[Hurdles]):
 
     delta: float = delta_field()
 
-    def margins(self, view: Snapshot) -> PerPitfall:
-        model = type(view.problem.model)
-        if model is SteadyScores:
-            return score_margins(view, self.delta)
-        if model is Linear:
-            return linear_margins(view, self.delta)
-        if model is Generalised:
-            return link_margins(view, self.delta)
-        if model is Independent and all(kind.half_space for kind in view.pitfalls.kinds):
-            return independent_margins(view, self.delta)
-        return GLR(self.delta).margins(view)
-
-    def reached(self, view: Snapshot, truth: Truth = NO_TRUTH, running: Flag | bool = True) -> Flag:
-        return (self.margins(view) > 0).all()
-
-    def init(self, problem: Problem) -> Hurdles:
+    def init(self, problem: Problem) -> MixtureState:
         theta = jnp.zeros(problem.model.theta_shape)
         slacks = problem.pitfalls(problem.answer(theta), theta).slacks(problem.model.values(theta))
-        return Hurdles(jnp.zeros_like(slacks), jnp.int32(0))
+        reference = reference_pulls(problem) if type(problem.model) is Linear else None
+        return MixtureState(Hurdles(jnp.zeros_like(slacks), jnp.int32(0)), reference)
 
-    def decide(self, view: Snapshot, state: Hurdles) -> tuple[Flag, Hurdles]:
+    def margins(self, view: Snapshot, state: MixtureState) -> PerPitfall:
+        model = type(view.problem.model)  # a subclass may fit otherwise, and the proofs would not cover it
+        if state.reference is not None:
+            return linear_margins(view, self.delta, state.reference)
+        if model is Generalised:
+            return link_margins(view, self.delta)
+        if model is SteadyScores:
+            return score_margins(view, self.delta)
+        if model is Independent and all(kind.half_space for kind in view.pitfalls.kinds):
+            return independent_margins(view, self.delta)
+        return GLR(self.delta).margins(view, None)
+
+    def reached(self, view: Snapshot, truth: Truth = NO_TRUTH, running: Flag | bool = True) -> Flag:
+        return (self.margins(view, self.init(view.problem)) > 0).all()
+
+    def decide(self, view: Snapshot, state: MixtureState) -> tuple[Flag, MixtureState]:
         """The test costs several rounds, but the hurdles move slowly. Testing less often never adds to the errors.
 
         So it is made when every rate is past its last hurdle, and otherwise four times for each doubling of the pulls.
         """
         if type(self).reached is not Mixture.reached:
             return self.reached(view, NO_TRUTH, True), state
-        rates, floor = view.rates, -jnp.log(self.delta)
-        era = lax.bitcast_convert_type(view.pulls.astype(jnp.float32), jnp.int32) >> 21
+        rates, last = view.rates, state.hurdles
+        era = lax.bitcast_convert_type(view.pulls.astype(jnp.float32), jnp.int32) >> 21  # the exponent, and two bits
 
         def test() -> tuple[Flag, Hurdles]:
-            margins = self.margins(view)
+            margins = self.margins(view, state)
             levels = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, 0)
-            return (margins > 0).all(), Hurdles(levels.astype(state.levels.dtype), era)
+            return (margins > 0).all(), Hurdles(levels.astype(last.levels.dtype), era)
 
-        due = (rates.min() > floor / 2) & ((era != state.era) | (rates > state.levels).all())
-        return lax.cond(due, test, lambda: (jnp.bool_(False), state))
+        in_sight = rates.min() > -jnp.log(self.delta) / 2
+        due = in_sight & ((era != last.era) | (rates > last.levels).all())
+        reached, hurdles = lax.cond(due, test, lambda: (jnp.bool_(False), last))
+        return reached, state._replace(hurdles=hurdles)
 
-    def hurdles(self, state: Hurdles) -> PerPitfall:
-        return state.levels
+    def hurdles(self, state: MixtureState) -> PerPitfall:
+        return state.hurdles.levels
 
     @property
     def proven(self) -> bool:
@@ -99,6 +109,6 @@ class Mixture(Stop[Hurdles]):
     def prepare(self, problem: Problem) -> Problem:
         problem = GLR(self.delta).prepare(problem)
         model = problem.model
-        if isinstance(model.family, Bounded) and isinstance(model, Independent):
+        if type(model.family) is Bounded and type(model) in (Independent, Scores):
             return changed(problem, model=SteadyScores.like(model, self.delta))
         return problem

@@ -95,7 +95,10 @@ class Bernoulli(Family):
 
 
 class Bounded(Bernoulli):
-    """Any rewards from 0 to 1. Bernoulli's bounds hold for them all, and simulations draw that noisiest case."""
+    """Any rewards from 0 to 1. Bernoulli's bounds hold for them all, and `Mixture` also gains from a small variance.
+
+    A simulation draws them as 0 or 1, the noisiest case; or given `variances`, from a Beta law.
+    """
 
     name = "bounded"
     rewards = "from 0 to 1"

@@ -120,6 +120,10 @@ class Model(eqx.Module, Generic[Geometry]):
         """The means that the query is about: by default, the arms'."""
         return self.means(theta)
 
+    def magnitudes(self, theta: Theta) -> PerArm:
+        """For each mean, the size of the numbers that it is computed from, which sets its rounding error."""
+        return jnp.abs(self.means(theta))
+
     def standardised(self, values: Values) -> Values:
         """The values with every objective in units of its noise."""
         return values

@@ -41,7 +41,7 @@ def independent_model(
     if estimate_variances:
         return UnknownVariance(family, _variances(family, np.nan if variances is None else variances, arms))
     if isinstance(family, Bounded) and variances is not None:
-        return Scores(family, np.ones(arms), positive_per_arm("variances", variances, arms))
+        return Scores(family, np.ones(arms), positive_per_arm("variances", variances, arms, or_zero=True))
     return Independent(family, _variances(family, variances, arms))
 
 

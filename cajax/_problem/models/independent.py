@@ -27,7 +27,7 @@ class Shift(NamedTuple):
 
     mean: Array
     target: Array
-    count: Array
+    pulls: Array
     pull_precision: Array
 
 
@@ -106,8 +106,8 @@ class Independent(Model[Array | None]):
         tables = jnp.broadcast_arrays(belief.theta, self._for_means(weights), self.pull_precisions(belief))
         shifts = []
         for move in pitfalls.comparisons[0].moved_by(self._transport(belief, weights), False):
-            mean, count, precision = (take(table.ravel(), move.arm) for table in tables)
-            fields = jnp.broadcast_arrays(mean, move.target, count, precision)
+            mean, pulls, precision = (take(table.ravel(), move.arm) for table in tables)
+            fields = jnp.broadcast_arrays(mean, move.target, pulls, precision)
             shifts.append(Shift(*(x[..., 0] if x.ndim > len(pitfalls.shape) else x for x in fields)))
         return shifts
 

@@ -31,6 +31,9 @@ class Linear(Featured[Influence]):
     def values(self, theta: Theta) -> Values:
         return dot(self.targets, theta)
 
+    def magnitudes(self, theta: Theta) -> PerArm:
+        return dot(jnp.abs(self.features), jnp.abs(theta))
+
     def belief(self, theta: Theta, weights: PerArm) -> Estimate:
         return Belief(theta, self._geometry(weights, None))
 

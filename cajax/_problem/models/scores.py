@@ -8,7 +8,7 @@ from cajax._base.checks import require
 from cajax._base.types import Counts, Index, Numbers, PerArm, Real, Record
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import positions, take
-from cajax._problem.models.base import Belief
+from cajax._problem.models.base import Belief, Model
 from cajax._problem.models.independent import Estimate, Independent
 from cajax._problem.models.unknown_variance import ROUNDING, with_square
 from cajax._problem.tally import Tally
@@ -42,14 +42,14 @@ class Scores(Independent):
 
     def _draw_moments(self, means: PerArm, counts: Counts, dice: Dice) -> Array:
         """Each arm's sum, and sum of squares."""
-        if self.spreads is None:
+        if (spreads := self.spreads) is None:
             hits = super().draw_sums(means, counts, dice)
             return jnp.stack([hits, hits], 1)
         shape, drawn = (DRAWN_IN_A_BLOCK, self.arms), jnp.clip(counts, 1, DRAWN_IN_A_BLOCK)
-        scores = _beta(jnp.broadcast_to(means, shape), jnp.broadcast_to(self.spreads, shape), dice)
+        scores = _beta(jnp.broadcast_to(means, shape), jnp.broadcast_to(spreads, shape), dice)
         used = positions(DRAWN_IN_A_BLOCK)[:, None] < drawn
         moments = jnp.where(used[..., None], jnp.stack([scores, scores**2], -1), 0).sum(0) / drawn[:, None]
-        expected = jnp.stack([means, self.spreads + means**2], 1)
+        expected = jnp.stack([means, spreads + means**2], 1)
         shrinkage = jnp.sqrt(drawn / jnp.maximum(counts, 1))
         return counts[:, None] * (expected + shrinkage[:, None] * (moments - expected))
 
@@ -69,7 +69,7 @@ class SteadyScores(Scores):
     delta: Real
 
     @classmethod
-    def like(cls, model: Independent, delta: Real) -> "SteadyScores":
+    def like(cls, model: Model, delta: Real) -> "SteadyScores":
         return cls(model.family, model.variances, model.spreads if isinstance(model, Scores) else None, delta)
 
     def statistics(self, reward: Numbers) -> Numbers:
@@ -107,8 +107,7 @@ def _beta(means: Array, variances: Array, dice: Dice) -> Array:
     """At the largest variance a score is a coin, and at none it is the mean."""
     weight = means * (1 - means) / variances - 1
     proper = (weight > 1e-6) & (weight < 1e12)
-    shapes = (jnp.where(proper, weight * part, 1) for part in (means, 1 - means))
+    hits, misses = (jnp.where(proper, weight * part, 1) for part in (means, 1 - means))
     coin = (dice.fork(0).uniform(means.shape) < means).astype(means.dtype)
-    return jnp.where(
-        proper, jax.random.beta(dice.key(), *shapes, dtype=means.dtype), jnp.where(weight > 1, means, coin)
-    )
+    limit = jnp.where(weight > 1, means, coin)
+    return jnp.where(proper, jax.random.beta(dice.key(), hits, misses, dtype=means.dtype), limit)

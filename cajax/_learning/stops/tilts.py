@@ -1,0 +1,109 @@
+"""The mixture over tilts, which bets on one arm being too high and another too low. docs/proofs.md derives it.
+
+A tilt l turns a law into the one with exp(l * reward) times its density. The mixture averages the likelihood ratio over
+a prior on the tilts. For any other law on them, its log is at least
+
+    the mean log-likelihood ratio under that law - KL(that law, the prior)
+
+and gamma laws about the tilts that would refute a pitfall best give that a closed form.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from cajax._base.types import PerPitfall
+from cajax._problem.families import Bernoulli, Family, Gaussian
+from cajax._problem.models.independent import Shift
+
+LEAST_SHAPE = 2.0
+
+
+class Normal(NamedTuple):
+    mean: float
+    spread: float
+
+
+class Component(NamedTuple):
+    """Of the prior: normal laws for the log of one arm's tilt, and for the log of the other's over that."""
+
+    weight: float
+    size: Normal
+    ratio: Normal
+
+
+# Tilts are in standard deviations. Usually the arm with fewer pulls needs most of a gap of 0.02 to 1, and the other a
+# like tilt or a far smaller one. The wide component covers the rest. Either arm may come first.
+PRIOR = (
+    Component(0.55, Normal(-2.0, 0.9), Normal(-0.5, 1.1)),
+    Component(0.35, Normal(-0.5, 0.8), Normal(-2.5, 1.5)),
+    Component(0.1, Normal(-2.0, 3.0), Normal(-3.0, 4.0)),
+)
+
+
+class Bet(NamedTuple):
+    """A gamma law for one arm's tilt, and how much log-likelihood ratio is lost by its spread."""
+
+    shape: Array
+    scale: Array
+    loss: Array
+
+
+def tilt_price(family: Family, rates: PerPitfall, shifts: Sequence[Shift]) -> PerPitfall:
+    """How far the mixture's log may fall short of each pitfall's rate, for Gaussian, Bernoulli and Poisson rewards."""
+    if isinstance(family, Gaussian):
+        bets = [_gamma(abs(s.mean - s.target) * jnp.sqrt(s.pull_precision), s.pulls, 0) for s in shifts]
+    else:
+        # An average of 0 would ask for an infinite tilt, so every arm aims the same share short of its average.
+        bets = [_counting_bet(family, shift, short=1 / (2 + 2 * rates)) for shift in shifts]
+    return sum(bet.loss for bet in bets) + divergence_from_prior(bets)
+
+
+def divergence_from_prior(bets: Sequence[Bet]) -> Array:
+    """An upper bound on the KL from one or two bets' laws to the prior."""
+    variances = [1 / (bet.shape - 0.5) for bet in bets]  # of the log tilts, at most
+    logs = [jnp.log(bet.scale / variance) for bet, variance in zip(bets, variances, strict=True)]  # about their means
+
+    def misfit(law: Normal, centre: Array, variance: Array) -> Array:
+        """Minus the mean log density, less log(2 pi) / 2. The mean is within variance^2 / 24 of `centre`."""
+        return ((abs(centre - law.mean) + variance**2 / 24) ** 2 + variance) / (2 * law.spread**2) + math.log(
+            law.spread
+        )
+
+    terms = []
+    for component in PRIOR:
+        for own, other in {(0, len(bets) - 1), (len(bets) - 1, 0)}:
+            term = math.log(component.weight / len(bets)) - misfit(component.size, logs[own], variances[own])
+            if own != other:
+                term -= misfit(component.ratio, logs[other] - logs[own], variances[0] + variances[1])
+            terms.append(term)
+    entropy = sum(1 - jnp.log(bet.shape) for bet in bets) / 2  # at least, and less the same constants
+    return -jax.nn.logsumexp(jnp.stack(terms), 0) - entropy
+
+
+def _gamma(tilt: Array, weight: Array, side: Array | int) -> Bet:
+    """The law whose mean is `tilt` if `side` is 0, and otherwise whose mean of exp(-side * l) is that at `tilt`.
+
+    Either way the loss is about `weight` times half its variance.
+    """
+    shape = LEAST_SHAPE + weight * tilt**2
+    scale = jnp.where(side == 0, tilt / shape, side * jnp.expm1(side * tilt / shape))
+    return Bet(shape, scale, weight * jnp.where(side == 0, shape * scale**2 / 2, abs(shape * scale - tilt)))
+
+
+def _counting_bet(family: Family, shift: Shift, short: Array) -> Bet:
+    """For Poisson counts. A coin's bet is the best of three: on its hits as such counts, on its misses, or on both."""
+    mean, target, pulls, _ = shift
+    aim = mean + short * (target - mean)
+    tilt, weight, side = jnp.log(aim / target), pulls * mean, jnp.where(mean > target, -1, 1)
+    unit = 1.0
+    if isinstance(family, Bernoulli):
+        tilt -= jnp.log((1 - aim) / (1 - target))
+        side = jnp.where(mean < 0.25, side, jnp.where(mean > 0.75, -side, 0))
+        weight, unit = pulls * jnp.minimum(jnp.minimum(mean, 1 - mean), 0.25), 0.5
+    bet = _gamma(abs(tilt), weight, side)
+    return Bet(bet.shape, unit * bet.scale, bet.loss + pulls * family.kl(mean, aim))
