@@ -26,6 +26,8 @@ LOOPS = ["paper-hard", "kanarios", "gk-mu2", "51 Bernoulli arms", "100 Gaussian 
 LOOPS += ["linear, 50 arms, d = 10", "top 10 of 100"]
 OTHERS = ["logistic, 4 arms", "Pareto, 5 by 2", "all-good, 10 arms", "ranking, 10 arms", "10 Bernoulli arms"]
 OTHERS += ["10 Bernoulli arms, epsilon"]
+STOPPED = ["paper-cost-trap", "kanarios", "gk-mu2", "10 Gaussian arms", "10 Bernoulli arms", "10 bounded arms"]
+STOPPED += ["10 Poisson arms", "top 3 of 10", "linear, 12 arms, d = 5", "logistic, 4 arms"]
 
 
 def seconds_of(function, *arguments, **options):
@@ -85,6 +87,20 @@ def rules():
         pulls = 1000 if "paper" in name else 10_000
         speeds[name] = throughput(instances.paper_hard(), rule, replicates=960, pulls=pulls, repeats=3).speed
         yield {"rule": name, "ns": round(1e9 / speeds[name]), "over PAN's": speeds["pan"] / speeds[name]}
+
+
+def stops():
+    """The time of a pull under mixture over that under glr, on one core, with recommended at delta 0.05"""
+    for name in STOPPED:
+        instance, rule, both = PROBLEMS[name](), cx.Recommended(0.05), (cx.Mixture(0.05), cx.GLR(0.05))
+        pilot = cx.simulate(instance, rule, both[0], replicates=32, block_growth=0.02)
+        options = {"replicates": int(np.clip(6e6 / pilot.pulls.mean(), 64, 20_000)), "threads": 1}
+        if "logistic" in name:
+            options["replicates"] //= 8
+        runs = [[cx.simulate(instance, rule, stop, **options) for stop in both] for _ in range(3)]
+        ours, theirs = np.min([[1e9 * r.settings["run_seconds"] / r.pulls.sum() for r in pair] for pair in runs], 0)
+        row = {"problem": name, "mixture, ns": ours, "glr, ns": theirs, "mixture / glr": ours / theirs}
+        yield row | {"compile, s": " and ".join(f"{r.settings['compile_seconds']:.1f}" for r in runs[0])}
 
 
 def blocks():
@@ -159,7 +175,7 @@ def live():
         yield {"trials": f"{trials:,}", "median, ms": np.median(taken), "95th percentile": np.quantile(taken, 0.95)}
 
 
-SECTIONS = {section.__name__: section for section in (numba, models, start, rules, blocks, growth, memory, live)}
+SECTIONS = {section.__name__: section for section in (numba, models, start, rules, stops, blocks, growth, memory, live)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

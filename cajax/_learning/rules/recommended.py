@@ -13,7 +13,6 @@ from cajax._problem.models.base import Support, never_quite_zero
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
-HURDLES = True
 SETTLED = 0.2  # of the level: with this much evidence the answer rarely changes again
 SMALL_BLOCK = 0.1  # of the pulls so far: a larger block is too much to stake on one arm
 USUAL_PARTS = 16  # a block is dealt in parts, since with many arms one pitfall cannot use it all
@@ -70,11 +69,12 @@ class Recommended(Rule[None]):
     def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> Support:
         """Some arms, and numbers proportional to their chances. No other arm has any."""
         level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
-        hurdles = level if view.hurdles is None or not HURDLES else jnp.maximum(view.hurdles, level).astype(jnp.float32)
         rates, slacks, level = (x.astype(jnp.float32) for x in (view.rates, view.slacks, level))  # they only rank
         least = rates.min()
+        hurdles = jnp.maximum(level, least)
+        hurdles = hurdles if view.hurdles is None else jnp.maximum(view.hurdles.astype(jnp.float32), hurdles)
         # The slack less its confidence radius, since a rate is half the squared slack in standard deviations.
-        depths = slacks * (1 - jnp.sqrt(jnp.maximum(hurdles, least).astype(jnp.float32) / rates))
+        depths = slacks * (1 - jnp.sqrt(hurdles / rates))
         depths = jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
         arms, weights = view.ids_support(view.pitfalls.pick(argmin(depths, view.luck)))
         slopes = weights * (1 / never_quite_zero(take(view.weights, arms)))

@@ -21,17 +21,11 @@ from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
 
-class Hurdles(NamedTuple):
-    """The rate that each pitfall had to pass when the test was last made, and the era of that."""
-
-    levels: PerPitfall
-    era: Index
-
-
 class MixtureState(NamedTuple):
-    """For linear arms, `reference` shapes the prior. It is fixed at the start, since prices may follow the data."""
+    """What spares most tests, and the shape of the linear prior, which must not follow prices that follow the data."""
 
-    hurdles: Hurdles
+    hurdles: PerPitfall  # the rate that each pitfall had to pass, when the test was last made
+    era: Index  # of the last call; there are four to each doubling of the pulls
     reference: PerArm | None
 
 
@@ -62,7 +56,7 @@ class Mixture(Stop[MixtureState]):
         theta = jnp.zeros(problem.model.theta_shape)
         slacks = problem.pitfalls(problem.answer(theta), theta).slacks(problem.model.values(theta))
         reference = reference_pulls(problem) if type(problem.model) is Linear else None
-        return MixtureState(Hurdles(jnp.zeros_like(slacks), jnp.int32(0)), reference)
+        return MixtureState(jnp.zeros(slacks.shape, jnp.float32), jnp.int32(0), reference)
 
     def margins(self, view: Snapshot, state: MixtureState) -> PerPitfall:
         model = type(view.problem.model)  # a subclass may fit otherwise, and the proofs would not cover it
@@ -82,25 +76,26 @@ class Mixture(Stop[MixtureState]):
     def decide(self, view: Snapshot, state: MixtureState) -> tuple[Flag, MixtureState]:
         """The test costs several rounds, but the hurdles move slowly. Testing less often never adds to the errors.
 
-        So it is made when every rate is past its last hurdle, and otherwise four times for each doubling of the pulls.
+        So it is made when every rate is past its last hurdle, and otherwise once an era, when replicates in lockstep
+        can share it.
         """
         if type(self).reached is not Mixture.reached:
             return self.reached(view, NO_TRUTH, True), state
-        rates, last = view.rates, state.hurdles
+        rates = view.rates
         era = lax.bitcast_convert_type(view.pulls.astype(jnp.float32), jnp.int32) >> 21  # the exponent, and two bits
 
-        def test() -> tuple[Flag, Hurdles]:
+        def test() -> tuple[Flag, PerPitfall]:
             margins = self.margins(view, state)
-            levels = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, 0)
-            return (margins > 0).all(), Hurdles(levels.astype(last.levels.dtype), era)
+            hurdles = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, 0)
+            return (margins > 0).all(), hurdles.astype(jnp.float32)
 
         in_sight = rates.min() > -jnp.log(self.delta) / 2
-        due = in_sight & ((era != last.era) | (rates > last.levels).all())
-        reached, hurdles = lax.cond(due, test, lambda: (jnp.bool_(False), last))
-        return reached, state._replace(hurdles=hurdles)
+        due = in_sight & ((era != state.era) | (rates.astype(jnp.float32) > state.hurdles).all())
+        reached, hurdles = lax.cond(due, test, lambda: (jnp.bool_(False), state.hurdles))
+        return reached, MixtureState(hurdles, era, state.reference)
 
     def hurdles(self, state: MixtureState) -> PerPitfall:
-        return state.hurdles.levels
+        return state.hurdles
 
     @property
     def proven(self) -> bool:

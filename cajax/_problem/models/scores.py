@@ -1,5 +1,7 @@
 """Independent scores from 0 to 1, which may vary far less than coins do."""
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -81,7 +83,8 @@ class SteadyScores(Scores):
     def fit(self, tally: Tally) -> Estimate:
         means = tally.sums[..., 0] / jnp.maximum(tally.weights, 1)
         worth = self.family.variance(means) / self.cautious_variances(tally, USUAL_PRICE - jnp.log(self.delta))
-        return Belief(means, jnp.stack([self.family.potential(means), jnp.maximum(worth, 1)], -1))
+        potentials = cast(Array, self.family.potential(means))
+        return Belief(means, jnp.stack([potentials, jnp.maximum(worth, 1)], -1))
 
     def reweigh(self, belief: Estimate, weights: PerArm, arm: Index | None = None) -> Estimate:
         return belief
