@@ -89,6 +89,8 @@ def weigh(situation: Situation, fresh: Array) -> Evidence:
 
     tested = strategy.tested(view, memory.rule)
     margins = strategy.stop.margins(tested, memory.stop)
+    if strategy.stop.proven:  # a simulation may put a test off to save time, but here it has been made anyway
+        verdict = verdict._replace(by_stop=ready & fresh & (margins > 0).all())
     rates = jnp.where(ready, tested.rates, jnp.where(tested.slacks < jnp.inf, 0, jnp.inf))
     means_in_doubt = tested.pitfalls.involved(~(margins > 0) & (rates != jnp.inf), view.values.size)
     in_doubt = means_in_doubt.reshape(len(view.values), -1).any(1) | ~ready

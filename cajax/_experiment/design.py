@@ -68,7 +68,7 @@ class Design:
 
     def check_stop(self) -> None:
         """Find out now, and not at the first result, if the stopping rule needs the truth."""
-        if self.stop.defines("reached", "decide"):
+        if not self.stop.proven and self.stop.defines("reached", "decide"):
             self.status([self.no_totals() for _ in self.problem.names], self.first_memory())
 
     def choose(self, totals: list[Totals], memory: Record, size: int) -> list[Row]:
@@ -101,7 +101,7 @@ class Design:
         if result.reward is None:
             own.cancelled, own.wasted = own.cancelled + 1, own.wasted + money(cost)
             return row._replace(status="cancelled", cost=cost)
-        statistics = np.ravel(self.problem.model.statistics(np.asarray(result.reward))).tolist()
+        statistics = np.ravel(self._strategy.problem.model.statistics(np.asarray(result.reward))).tolist()
         own.sums = [total + Fraction(new) for total, new in zip(own.sums, statistics, strict=True)]
         own.done, own.paid = own.done + 1, own.paid + money(cost)
         return row._replace(status="done", reward=result.reward, cost=cost)

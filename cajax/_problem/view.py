@@ -154,7 +154,7 @@ class Snapshot(View):
         tally: the data.
         pulls: the number of pulls so far. Replicates in lockstep share it, so `lax.cond` on it runs one branch only.
         luck: a random word for breaking ties, in `detect` and `kernels.argmax`.
-        hurdles: about what each pitfall's rate has to reach, where the stopping rule says; 0 until it knows.
+        hurdles: about what each pitfall's rate has to reach, if the stopping rule says; otherwise None.
     """
 
     tally: Tally

@@ -4,12 +4,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from cajax._base.types import Counts, Flag, Index, PerArm
+from cajax._base.types import Counts, Flag, Index, PerArm, Scalar
 from cajax._learning.rules.base import Rule
 from cajax._learning.stops.base import delta_field, heuristic_threshold
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import apportion, argmin, draw, draw_among, either, gather_back, take
 from cajax._problem.models.base import Support, never_quite_zero
+from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
@@ -24,10 +25,11 @@ class Recommended(Rule[None]):
 
     - It opens with cheap arms that identify theta, and forces by spend rather than by count.
     - It detects the pitfall that would be deepest if the estimate were off by the level. That finds an
-      underrated arm, and leaves alone what is already ruled out.
+      underrated arm, and leaves alone what is already ruled out. Where the stopping rule gives each pitfall a hurdle
+      of its own, as `Mixture` does, that takes the place of a lower level.
     - While the answer is in doubt it pulls the arm with most KL for its cost, and after that draws by (6).
 
-    Once every rate is past the level, only the forcing differs from PAN.
+    Once every rate is past the level and the hurdles, only the forcing differs from PAN.
 
     Args:
         delta: it sets the level. Give it the stopping rule's.
@@ -68,17 +70,21 @@ class Recommended(Rule[None]):
 
     def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> Support:
         """Some arms, and numbers proportional to their chances. No other arm has any."""
-        level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
-        rates, slacks, level = (x.astype(jnp.float32) for x in (view.rates, view.slacks, level))  # they only rank
-        least = rates.min()
-        hurdles = jnp.maximum(level, least)
-        hurdles = hurdles if view.hurdles is None else jnp.maximum(view.hurdles.astype(jnp.float32), hurdles)
+        level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta).astype(jnp.float32)
+        arms, weights = view.ids_support(self._detect(view, level))
+        slopes = weights * (1 / never_quite_zero(take(view.weights, arms)))
+        in_doubt = view.rates.astype(jnp.float32).min() < SETTLED * level
+        return arms, jnp.where(may_be_greedy & in_doubt, slopes == slopes.max(), weights)
+
+    def _detect(self, view: Snapshot, level: Scalar) -> Pitfalls:
+        rates, slacks = view.rates.astype(jnp.float32), view.slacks.astype(jnp.float32)  # they only rank
+        hurdles = jnp.maximum(level, rates.min())
+        if view.hurdles is not None:
+            hurdles = jnp.maximum(view.hurdles.astype(jnp.float32), hurdles)
         # The slack less its confidence radius, since a rate is half the squared slack in standard deviations.
         depths = slacks * (1 - jnp.sqrt(hurdles / rates))
         depths = jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
-        arms, weights = view.ids_support(view.pitfalls.pick(argmin(depths, view.luck)))
-        slopes = weights * (1 / never_quite_zero(take(view.weights, arms)))
-        return arms, jnp.where(may_be_greedy & (least < SETTLED * level), slopes == slopes.max(), weights)
+        return view.pitfalls.pick(argmin(depths, view.luck))
 
 
 def _parts(view: Snapshot, size: Index) -> Index:

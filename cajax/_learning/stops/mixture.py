@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from cajax._base.tracing import changed
-from cajax._base.types import Flag, Index, PerArm, PerPitfall
+from cajax._base.types import Flag, Index, PerArm, PerPitfall, Scalar
 from cajax._learning.stops.base import NO_TRUTH, Stop, delta_field
 from cajax._learning.stops.builtin import GLR
 from cajax._learning.stops.independent_tests import independent_margins, score_margins
@@ -56,7 +56,7 @@ class Mixture(Stop[MixtureState]):
         theta = jnp.zeros(problem.model.theta_shape)
         slacks = problem.pitfalls(problem.answer(theta), theta).slacks(problem.model.values(theta))
         reference = reference_pulls(problem) if type(problem.model) is Linear else None
-        return MixtureState(jnp.zeros(slacks.shape, jnp.float32), jnp.int32(0), reference)
+        return MixtureState(jnp.full(slacks.shape, self._least_hurdle, jnp.float32), jnp.int32(0), reference)
 
     def margins(self, view: Snapshot, state: MixtureState) -> PerPitfall:
         model = type(view.problem.model)  # a subclass may fit otherwise, and the proofs would not cover it
@@ -86,11 +86,10 @@ class Mixture(Stop[MixtureState]):
 
         def test() -> tuple[Flag, PerPitfall]:
             margins = self.margins(view, state)
-            hurdles = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, 0)
-            return (margins > 0).all(), hurdles.astype(jnp.float32)
+            hurdles = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, self._least_hurdle)
+            return (margins > 0).all(), hurdles.astype(state.hurdles.dtype)
 
-        in_sight = rates.min() > -jnp.log(self.delta) / 2
-        due = in_sight & ((era != state.era) | (rates.astype(jnp.float32) > state.hurdles).all())
+        due = (era != state.era) | (rates.astype(state.hurdles.dtype) > state.hurdles).all()
         reached, hurdles = lax.cond(due, test, lambda: (jnp.bool_(False), state.hurdles))
         return reached, MixtureState(hurdles, era, state.reference)
 
@@ -107,3 +106,7 @@ class Mixture(Stop[MixtureState]):
         if type(model.family) is Bounded and type(model) in (Independent, Scores):
             return changed(problem, model=SteadyScores.like(model, self.delta))
         return problem
+
+    @property
+    def _least_hurdle(self) -> Scalar:
+        return -jnp.log(self.delta)
