@@ -5,17 +5,21 @@ from ._experiment.status import Status
 from ._files.loading import load_instance, load_problem
 from ._learning.learner import Learner, LearnerState
 from ._learning.rules import (
+    CTAS,
     EBTCI,
     KLLUCB,
     PAN,
+    RAGE,
     T3C,
     TSKKT,
     TTTS,
     BestChallenger,
+    ChernoffOverlap,
     CostBlind,
     FixedShares,
     FrankWolfe,
     Game,
+    GreedyChallenger,
     LinGapE,
     MirrorAscent,
     ODLinBAI,
@@ -30,6 +34,7 @@ from ._learning.rules import (
     TrackAndStop,
     TrackAndStopPaper,
     Uniform,
+    XYAdaptive,
 )
 from ._learning.stops import GLR, FixedBudget, GLRHeuristic, Mixture, PosteriorOracle, Stop
 from ._numerics.randomness import Dice
@@ -54,10 +59,12 @@ from ._sweep.grid import Sweep
 from ._version import __version__ as __version__
 
 __all__ = [
+    "CTAS",
     "EBTCI",
     "GLR",
     "KLLUCB",
     "PAN",
+    "RAGE",
     "T3C",
     "TSKKT",
     "TTTS",
@@ -69,6 +76,7 @@ __all__ = [
     "BestArm",
     "BestChallenger",
     "Bounded",
+    "ChernoffOverlap",
     "Comparison",
     "CostBlind",
     "Cross",
@@ -84,6 +92,7 @@ __all__ = [
     "GLRHeuristic",
     "Game",
     "Gaussian",
+    "GreedyChallenger",
     "InputError",
     "Instance",
     "Learner",
@@ -131,6 +140,7 @@ __all__ = [
     "Truth",
     "Uniform",
     "View",
+    "XYAdaptive",
     "compare",
     "dynamics",
     "instances",

@@ -15,10 +15,13 @@ from cajax.testing import PROBLEMS, check_rule
 pytestmark = pytest.mark.slow
 
 PAIRS = {"bernoulli", "linear"}
-SUPPORTED = dict.fromkeys(("top-two", "ttts", "t3c", "eb-tci", "ts-kkt"), PAIRS)
+SUPPORTED = dict.fromkeys(("top-two", "ttts", "t3c", "eb-tci", "ts-kkt", "best-challenger"), PAIRS)
 SUPPORTED |= {
     "kl-lucb": {"bernoulli"},
     "sequential-halving": {"bernoulli"},
+    "chernoff-overlap": {"bernoulli"},
+    "rage": {"linear"},
+    "xy-adaptive": {"linear"},
     "lingape": {"linear"},
     "od-linbai": {"linear"},
 }
@@ -78,7 +81,7 @@ def test_the_contract_catches_a_broken_rule(rule, words):
     "rule",
     [
         *(cx.Recommended(), cx.TrackAndStop("c"), cx.TrackAndStop(period=20), cx.FrankWolfe(), cx.Game()),
-        *(cx.MirrorAscent(), cx.TSKKT(), cx.TTTS(beta="ids"), cx.EBTCI(beta="ids"), cx.Oracle()),
+        *(cx.MirrorAscent(), cx.TSKKT(), cx.TTTS(beta="ids"), cx.EBTCI(beta="ids"), cx.Oracle(), cx.CTAS()),
     ],
     ids=lambda rule: rule.name,
 )
@@ -177,12 +180,12 @@ TOP_TWO = cx.make_instance("bernoulli", means=[0.5, 0.4, 0.3, 0.2, 0.1], query=c
 @pytest.mark.parametrize(
     ("instance", "rule", "mean", "error"),
     [
-        (instances.gk_mu2(), cx.BestChallenger(), 1357, 25),  # Kaufmann's code
+        (instances.gk_mu2(), cx.GreedyChallenger(), 1357, 25),  # Kaufmann's code
         (instances.gk_mu2(), cx.T3C(), 1303, 39),
         (instances.gk_mu2(), cx.Uniform(), 2377, 45),  # the code of Wang et al.
         (TOP_TWO, cx.TSKKT(), 806, 17),  # the code of You et al.
     ],
-    ids=["best-challenger", "t3c", "uniform", "ts-kkt"],
+    ids=["greedy-challenger", "t3c", "uniform", "ts-kkt"],
 )
 @pytest.mark.long
 def test_means_agree_with_the_authors_code(instance, rule, mean, error):

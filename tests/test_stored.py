@@ -12,10 +12,32 @@ from cajax._sweep.store import Store
 
 
 def test_no_part_of_a_sweep_is_taken_to_have_changed():
-    definition = sweep()._definition()
+    with pytest.warns(cx.Note, match="greedy-challenger"):
+        definition = sweep()._as_begun_in(FOLDER / "sweep")._definition()
     Store.open(FOLDER / "sweep", definition)
     with pytest.raises(cx.InputError, match="other problems"):
         Store.open(FOLDER / "sweep", definition | {"problems": definition["problems"][1:]})
+
+
+def test_a_sweep_goes_on_with_the_rule_that_best_challenger_then_named(tmp_path):
+    def run(rule, folder, replicates):
+        rules = {"best-challenger": cx.CostBlind(rule)}
+        options = {"replicates": replicates, "shard": 4}
+        return cx.Sweep({"gk": cx.instances.gk_mu2()}, rules, [cx.GLRHeuristic(0.1)], **options).run(tmp_path / folder)
+
+    run(cx.GreedyChallenger(), "begun", 4)
+    manifest = tmp_path / "begun" / "_sweep.json"
+    manifest.write_text(manifest.read_text().replace("GreedyChallenger", "BestChallenger"))
+    with pytest.warns(cx.Note, match="greedy-challenger"):
+        resumed = run(cx.BestChallenger(), "begun", 8)
+    assert resumed["pulls"].tolist() == run(cx.GreedyChallenger(), "greedy", 8)["pulls"].tolist()
+
+
+def test_a_new_experiment_keeps_the_present_best_challenger(tmp_path):
+    problem, path = cx.instances.kanarios(), tmp_path / "new.sqlite"
+    cx.Experiment(problem, 100, path, rule=cx.BestChallenger(), stop=cx.GLR()).close()
+    with cx.Experiment.open(path) as experiment:
+        assert experiment._design.rule == cx.BestChallenger()
 
 
 def test_runs_are_as_they_would_be_now_and_can_be_saved_again(tmp_path):

@@ -21,6 +21,7 @@ from cajax._experiment.status import Status
 from cajax._files.parts import configure, table_of
 from cajax._files.problems import parse_problem, problem_table
 from cajax._learning.rules import RULES, Rule
+from cajax._learning.rules.former import in_present_names
 from cajax._learning.stops import STOPS, Stop
 from cajax._learning.strategy import Memory, Strategy
 from cajax._numerics.randomness import Dice, replicate_keys
@@ -50,7 +51,8 @@ class Design:
 
     @classmethod
     def from_definition(cls, definition: Record) -> Self:
-        rule, stop = configure("rule", RULES, definition["rule"]), configure("stop", STOPS, definition["stop"])
+        rule = configure("rule", RULES, in_present_names(definition["rule"]))
+        stop = configure("stop", STOPS, definition["stop"])
         return cls(parse_problem(definition["problem"]), rule, stop, definition["budget"], definition["seed"])
 
     def definition(self) -> Record:

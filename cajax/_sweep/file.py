@@ -20,7 +20,8 @@ from cajax._learning.stops import STOPS, Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import Law, RandomInstance
-from cajax._sweep.grid import DefaultStops, RuleMaker, Sweep, refuse_repeats
+from cajax._sweep.former import DefaultStops
+from cajax._sweep.grid import RuleMaker, Sweep, refuse_repeats
 
 KEYS = [field.name for field in dataclasses.fields(Sweep)] + ["deltas"]
 MAX_VARIANTS = 10_000

@@ -1,6 +1,7 @@
 """A sweep's definition, and running it."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
@@ -14,18 +15,17 @@ from tqdm import tqdm
 
 from cajax._base.checks import integer
 from cajax._base.describing import describe, label
-from cajax._base.errors import InputError, blaming
-from cajax._base.tracing import changed
+from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import FilePath, Record
 from cajax._learning.rules import Rule
-from cajax._learning.stops import GLR, Mixture, Stop
+from cajax._learning.rules.former import as_formerly_meant, in_present_names
+from cajax._learning.stops import Mixture, Stop
 from cajax._problem.instance import Instance
-from cajax._problem.models.independent import Independent
-from cajax._problem.models.scores import Scores
 from cajax._problem.random_instance import RandomInstance
 from cajax._results.runs import runs_table
 from cajax._simulation.job import MAX_REPLICATES, make_job
 from cajax._simulation.simulate import DEFAULT_REPLICATES, simulate
+from cajax._sweep.former import DefaultStops, as_coins, stops_as_begun
 from cajax._sweep.store import Store
 
 if TYPE_CHECKING:
@@ -33,10 +33,6 @@ if TYPE_CHECKING:
 
 MAX_SHARDS = 1_000_000
 RuleMaker: TypeAlias = Rule | Callable[[Stop], Rule]
-
-
-class DefaultStops(tuple[Mixture, ...]):
-    """Stopping rules that the user left to the default."""
 
 
 DEFAULT_STOPS = DefaultStops([Mixture()])
@@ -109,18 +105,22 @@ class Sweep:
             A row for each cell and replicate, for `compare` and the plots: `problem`, `stop`, `delta`, `rule`,
                 `replicate`, `status`, `budget`, `pulls` and `correct`; and with checkpoints, lists for the curves.
         """
+        self._check_types()
         begun = Store.definition_in(out)
         return (self if begun is None else self._as_begun(begun))._run(out, client, progress)
 
     def _as_begun(self, begun: Record) -> "Sweep":
-        """With 0.1's defaults, where a folder shows them: `GLR`, and pilot scores drawn as coins."""
-        stops, problems = self.stops, self.problems
-        if isinstance(stops, DefaultStops) and describe(earlier := [GLR(s.delta) for s in stops]) == begun["stops"]:
-            stops = earlier
-        if isinstance(problems, Mapping):
-            digests = dict(begun["problems"])
-            problems = {name: _as_digested(instance, digests.get(str(name))) for name, instance in problems.items()}
-        return dataclasses.replace(self, stops=stops, problems=problems)
+        """The sweep with the meanings that its words had when a folder was begun, so that no cell mixes two."""
+        digests, problems, rules = dict(begun["problems"]), dict(self.problems), self._named_rules()
+        for name, instance in problems.items():
+            if (coins := as_coins(instance)) is not instance and _digest(coins) == digests.get(str(name)):
+                problems[name] = coins
+        if in_present_names(begun) != begun:
+            note("release 0.1 began this folder, so best-challenger there is the rule that is now greedy-challenger")
+            rules = {name: functools.partial(_made_formerly, rule) for name, rule in rules.items()}
+        return dataclasses.replace(
+            self, problems=problems, rules=rules, stops=stops_as_begun(self.stops, begun["stops"])
+        )
 
     def _run(self, out: FilePath, client: "Client | None", progress: bool) -> pd.DataFrame:
         size = integer("replicates", self.replicates, 1, MAX_REPLICATES)
@@ -153,9 +153,11 @@ class Sweep:
         refuse_repeats("rules", [label(rule) for rule in self.rules])
         return {label(rule): rule for rule in self.rules}
 
-    def _cells(self) -> Iterator[Cell]:
+    def _check_types(self) -> None:
         if not isinstance(self.problems, Mapping) or not all(isinstance(stop, Stop) for stop in self.stops):
             raise InputError("problems must be a dictionary of instances, and stops a list of stopping rules")
+
+    def _cells(self) -> Iterator[Cell]:
         refuse_repeats("stops", [label(stop) for stop in self.stops])
         alike = Counter((stop.name, stop.error_level) for stop in self.stops)
         grid = itertools.product(self.problems.items(), self.stops, self._named_rules().items())
@@ -183,18 +185,15 @@ def _made(rule: RuleMaker, stop: Stop) -> Rule:
     return rule(stop) if callable(rule) and not isinstance(rule, Rule | type) else cast(Rule, rule)
 
 
+def _made_formerly(rule: RuleMaker, stop: Stop) -> Rule:
+    return as_formerly_meant(_made(rule, stop))
+
+
 def _digest(instance: Instance | RandomInstance) -> str:
     # The true costs stand in for a cost function, whose code cannot be compared.
     example = instance if isinstance(instance, Instance) else instance.instance(0, 0)
     costs = example.problem.price_function and [f"{cost:.12g}" for cost in example.truth.costs]
     return hashlib.sha256(json.dumps([describe(instance), costs]).encode()).hexdigest()
-
-
-def _as_digested(instance: Instance | RandomInstance, digest: str | None) -> Instance | RandomInstance:
-    if not isinstance(instance, Instance) or not isinstance(model := instance.problem.model, Scores):
-        return instance
-    coins = changed(instance, problem=changed(instance.problem, model=Independent(model.family, model.variances)))
-    return coins if _digest(coins) == digest else instance
 
 
 Shard = tuple[int, range]

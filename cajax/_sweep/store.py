@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from cajax._base.errors import InputError
 from cajax._base.types import FilePath, Record
 from cajax._base.writing import atomically
+from cajax._learning.rules.former import in_present_names
 from cajax._results.shards import MANIFEST, read_shards
 from cajax._results.storage import check_format, write_table
 
@@ -31,7 +32,7 @@ class Store:
                 raise InputError(f"{folder} holds Parquet files that are not a sweep's; choose another folder")
             with atomically(folder / MANIFEST) as file:
                 file.write(json.dumps({"format": FORMAT, "definition": definition}, indent=1).encode())
-        begun = _definition(folder)
+        begun = in_present_names(_definition(folder))
         if changed := [key for key, value in definition.items() if begun.get(key) != value]:
             raise InputError(
                 f"{folder} holds a sweep with other {' and '.join(changed)}; "

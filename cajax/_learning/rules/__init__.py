@@ -1,8 +1,10 @@
 """Sampling rules, and the parts that they share."""
 
 from cajax._learning.rules.base import Rule
-from cajax._learning.rules.best_challenger import BestChallenger
+from cajax._learning.rules.best_challenger import BestChallenger, GreedyChallenger
+from cajax._learning.rules.chernoff_overlap import ChernoffOverlap
 from cajax._learning.rules.cost_blind import CostBlind
+from cajax._learning.rules.ctas import CTAS
 from cajax._learning.rules.doubling import ODLinBAI, SequentialHalving
 from cajax._learning.rules.fixed import FixedShares, Oracle
 from cajax._learning.rules.fixed_horizon import ODLinBAIFixed, SequentialHalvingFixed, SuccessiveRejects
@@ -11,15 +13,19 @@ from cajax._learning.rules.kl_lucb import KLLUCB
 from cajax._learning.rules.lingape import LinGapE
 from cajax._learning.rules.online import Game, MirrorAscent
 from cajax._learning.rules.pan import PAN
+from cajax._learning.rules.rage import RAGE
 from cajax._learning.rules.recommended import Recommended
 from cajax._learning.rules.top_two import EBTCI, T3C, TSKKT, TTTS, TopTwo
 from cajax._learning.rules.track_and_stop import TrackAndStop
 from cajax._learning.rules.track_and_stop_paper import TrackAndStopPaper
 from cajax._learning.rules.uniform import Uniform
+from cajax._learning.rules.xy_adaptive import XYAdaptive
 
 _ALL: tuple[type[Rule], ...] = (
-    *(Recommended, PAN, TrackAndStop, TrackAndStopPaper, BestChallenger, FrankWolfe, Game, MirrorAscent),
-    *(TopTwo, TTTS, T3C, EBTCI, TSKKT, KLLUCB, LinGapE, ODLinBAI, SequentialHalving),
+    *(Recommended, PAN, TrackAndStop, TrackAndStopPaper, CTAS, BestChallenger, GreedyChallenger),
+    *(FrankWolfe, Game, MirrorAscent),
+    *(TopTwo, TTTS, T3C, EBTCI, TSKKT, KLLUCB, LinGapE),
+    *(ChernoffOverlap, RAGE, XYAdaptive, ODLinBAI, SequentialHalving),
     *(ODLinBAIFixed, SequentialHalvingFixed, SuccessiveRejects),
     *(Uniform, FixedShares, Oracle, CostBlind),
 )

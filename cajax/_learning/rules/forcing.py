@@ -31,6 +31,12 @@ def forced_counts(pulls: Index, arms: int) -> Counts:
     return earlier + (positions(arms) < forced_arm(pulls, arms))
 
 
+def arm_below_root(view: Snapshot) -> Index:
+    """The least pulled arm if its count is under sqrt(n), or -1 (Kanarios, Zhang and Ying 2024)."""
+    enough = view.weights.min() ** 2 >= view.pulls.astype(view.weights.dtype)
+    return either(enough, -1, argmin(view.weights, view.luck))
+
+
 def starved_arm(view: Snapshot) -> Index:
     """The least pulled arm if its count is at most sqrt(n) - K / 2, or -1 (Garivier and Kaufmann 2016)."""
     floor = jnp.sqrt(view.pulls.astype(view.weights.dtype)) - view.problem.arms / 2

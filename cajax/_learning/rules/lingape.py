@@ -9,14 +9,14 @@ from cajax._learning.stops.base import delta_field, heuristic_threshold
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmax, argmin
 from cajax._problem.problem import Problem
-from cajax._problem.queries import BestArm
+from cajax._problem.queries import BestArm, TopM
 from cajax._problem.view import Snapshot
 
 
 class LinGapE(Rule[None]):
-    """The greedy rule of Xu, Honda and Sugiyama (2018).
+    """The greedy rule of Xu, Honda and Sugiyama (2018); for the top m, the m-LinGapE of Reda et al. (2021).
 
-    The challenger is the arm with the best optimistic gap to the leader:
+    Of all pairs of a leader in the answer and a challenger outside it, it takes the one with the best optimistic gap:
 
         estimated gap + its standard deviation * sqrt(2 log((1 + log n) / delta))
 
@@ -34,14 +34,14 @@ class LinGapE(Rule[None]):
 
     def check(self, problem: Problem) -> None:
         require_linear(self, problem)
-        require_query(self, problem, BestArm)
+        require_query(self, problem, BestArm, TopM)
 
     def select(self, view: Snapshot, state: None, dice: Dice) -> tuple[Index, None]:
         model, pitfalls = require_linear(self, view.problem), pairs_of(view)
         variances = model.contrast_variances(view.belief, pitfalls)
         level = heuristic_threshold(view.pulls.astype(variances.dtype), self.delta)
         least_gaps = pitfalls.slack(view.values) - jnp.sqrt(2 * level * variances)
-        challenger = pitfalls.pick(argmin(jnp.where(variances > 0, least_gaps, jnp.inf), view.luck))
-        reductions = view.project(challenger).portions / view.weights
+        least_gaps = pitfalls.flat(lambda _: jnp.where(variances > 0, least_gaps, jnp.inf), jnp.inf)
+        reductions = view.project(pitfalls.pick(argmin(least_gaps, view.luck))).portions / view.weights
         reductions /= 1 + model.mean_variances(view.belief) / model.variances
         return argmax(reductions / view.costs if self.cost_aware else reductions, view.luck), state

@@ -11,6 +11,7 @@ from cajax._learning.rules.base import Rule
 from cajax._learning.rules.tracking import follow, no_debts
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import normalise
+from cajax._problem.models.linear import Linear
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
@@ -40,7 +41,7 @@ class Online(Rule[Learning]):
 
         # Nature replies with the hardest instance under those shares.
         trial = view.under(shares)
-        divergences = self.feedback(trial.project(trial.detect(view.luck)).divergences, view.weights, pulls)
+        divergences = self.feedback(view, trial.project(trial.detect(view.luck)).divergences)
         gains = (shares * view.costs).sum() * divergences / view.costs
 
         arm, owed = follow(owed, shares, view.luck)
@@ -56,14 +57,20 @@ class Online(Rule[Learning]):
     def growth(self, totals: PerArm, scale: Scalar, spend: PerArm, gains: PerArm) -> Scalar:
         """What a round adds to the scale."""
 
-    def feedback(self, divergences: PerArm, counts: PerArm, pulls: Scalar) -> PerArm:
+    def feedback(self, view: Snapshot, divergences: PerArm) -> PerArm:
+        """What the learner is told of each arm's KL to the hardest instance."""
         return divergences
 
 
 class Game(Online):
     """AdaHedge against best response, with optimism in place of forcing (Degenne, Koolen and Menard 2019).
 
-    Confidence radii are log(n) / count in KL, and add as they do for Gaussians. One learner serves all answers.
+    Confidence radii are log(n) / count in KL, and add as they do for Gaussians. On linear Gaussian arms it is LinGame
+    (Degenne et al. 2020): with V the design matrix and lambda the hardest instance, an arm x of unit variance gains
+
+        (|x' (estimate - lambda)| + sqrt(2 log(n) * x' V^-1 x))^2 / 2
+
+    One learner serves all answers.
     """
 
     name = "game"
@@ -78,8 +85,13 @@ class Game(Online):
         ratio = jnp.exp(rate * jnp.minimum(after - after.max(), 0)).sum() / jnp.exp(rate * totals).sum()
         return jnp.maximum(after.max() + jnp.log(ratio) / rate - (spend * gains).sum(), 0)
 
-    def feedback(self, divergences: PerArm, counts: PerArm, pulls: Scalar) -> PerArm:
-        return (jnp.sqrt(divergences) + jnp.sqrt(jnp.log(pulls) / counts)) ** 2
+    def feedback(self, view: Snapshot, divergences: PerArm) -> PerArm:
+        model, level = view.problem.model, jnp.log(view.pulls.astype(divergences.dtype))
+        if isinstance(model, Linear):  # every pull informs every mean
+            radii = level * jnp.maximum(model.mean_variances(view.belief), 0) / model.variances
+        else:
+            radii = level / view.weights
+        return (jnp.sqrt(divergences) + jnp.sqrt(radii)) ** 2
 
 
 def _rate(totals: PerArm, scale: Scalar) -> Scalar:

@@ -8,7 +8,7 @@ from cajax._problem.models.independent import Independent
 from cajax._problem.models.linear import Linear
 from cajax._problem.pitfalls import Overtake
 from cajax._problem.problem import Problem
-from cajax._problem.queries import Query
+from cajax._problem.queries import BestArm, Query
 from cajax._problem.view import View
 
 
@@ -27,6 +27,11 @@ def require_independent(rule: Rule, problem: Problem) -> Independent:
 def require_query(rule: Rule, problem: Problem, *kinds: type[Query]) -> None:
     if not isinstance(problem.query, kinds):
         raise InputError(f"rule {rule.name} needs the {' or '.join(kind.name for kind in kinds)} query")
+
+
+def require_exact_best(rule: Rule, problem: Problem) -> None:
+    if not isinstance(problem.query, BestArm) or problem.query.epsilon is not None:
+        raise InputError(f"rule {rule.name} needs the {BestArm.name} query, with no epsilon")
 
 
 def require_pairs(rule: Rule, problem: Problem) -> None:
