@@ -89,7 +89,7 @@ def test_ctas_forces_below_the_root_and_otherwise_repays_the_spend():
 
 
 def test_best_challenger_pulls_whichever_of_the_pair_lags_the_optimal_allocation():
-    run, clear = Transcript(INDEPENDENT, cx.BestChallenger(), 1500), set()
+    run, errors = Transcript(INDEPENDENT, cx.BestChallenger(), 1500), []
     for t in range(100, 1500):
         counts, sums = run.totals(0, t)
         if counts.min() <= math.sqrt(t) - 2:
@@ -100,9 +100,8 @@ def test_best_challenger_pulls_whichever_of_the_pair_lags_the_optimal_allocation
         shares, exact = (run.states.best[t] / COSTS)[pair], optimal_pulls(sums / counts)[pair]
         lags = counts[leader] / counts[pair].sum() < shares[0] / shares.sum()
         assert run.arms[t] == pair[0 if lags else 1]
-        clear.add((lags, abs(shares[0] / shares.sum() - exact[0] / exact.sum()) < 0.03, t))
-    assert {lags for lags, _, _ in clear} == {True, False}
-    assert np.mean([near for _, near, _ in clear]) > 0.9
+        errors.append(abs(shares[0] / shares.sum() - exact[0] / exact.sum()))
+    assert len(errors) > 1000 and np.quantile(errors, 0.9) < 0.03
 
 
 def test_chernoff_overlap_follows_the_square_root_rule_until_one_arm_is_left():

@@ -180,12 +180,13 @@ TOP_TWO = cx.make_instance("bernoulli", means=[0.5, 0.4, 0.3, 0.2, 0.1], query=c
 @pytest.mark.parametrize(
     ("instance", "rule", "mean", "error"),
     [
-        (instances.gk_mu2(), cx.GreedyChallenger(), 1357, 25),  # Kaufmann's code
+        (instances.gk_mu2(), cx.BestChallenger(), 1357, 25),  # Kaufmann's code
+        (instances.gk_mu2(), cx.GreedyChallenger(), 1357, 25),
         (instances.gk_mu2(), cx.T3C(), 1303, 39),
         (instances.gk_mu2(), cx.Uniform(), 2377, 45),  # the code of Wang et al.
         (TOP_TWO, cx.TSKKT(), 806, 17),  # the code of You et al.
     ],
-    ids=["greedy-challenger", "t3c", "uniform", "ts-kkt"],
+    ids=["best-challenger", "greedy-challenger", "t3c", "uniform", "ts-kkt"],
 )
 @pytest.mark.long
 def test_means_agree_with_the_authors_code(instance, rule, mean, error):
