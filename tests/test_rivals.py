@@ -18,7 +18,7 @@ THETA, VARIANCES = np.array([0.3, -0.1, 0.2]), _rng.uniform(0.5, 2, 6)
 COSTS = np.array([4.1, 1, 8.7, 0.55])
 MEANS = np.array([0.9, 0.5, 0.2, -0.3])
 INDEPENDENT = cx.make_instance("gaussian", means=MEANS, variances=1, costs=COSTS)
-SLOW_TO_AGREE = cx.GLR(1e-12)
+SLOW_TO_AGREE = cx.GLR(1e-36)
 
 
 def linear(**options):
@@ -211,7 +211,7 @@ def test_game_on_linear_arms_has_lingames_optimistic_gains():
         np.testing.assert_allclose(run.states.totals[t], after - after.max(), atol=1e-6)
 
 
-ORTHOGONAL = cx.make_instance("gaussian", features=np.eye(4), theta=4 * MEANS, variances=1)
+ORTHOGONAL = cx.make_instance("gaussian", features=np.eye(4), theta=2 * MEANS, variances=1)
 
 
 @pytest.mark.parametrize(
@@ -221,8 +221,8 @@ def test_elimination_goes_on_until_a_stricter_stop_agrees(instance, rule):
     """No pull of these arms says anything of another, so the rule has to come back to those that it dropped."""
     runs = cx.simulate(instance, rule(0.2), SLOW_TO_AGREE, replicates=16, max_budget=1e5)
     assert (runs.status == "stopped").all() and runs.correct.all()
-    # To pass a threshold above 27.6 from below 10 by luck, a gap would have to be out by three standard deviations.
-    assert min(pair_rates(instance.theta, counts, 0).min() for counts in runs.counts) > 10
+    # The threshold is above 82. To pass it from a true rate of 45, a gap would be out by three standard deviations.
+    assert min(pair_rates(instance.theta, counts, 0).min() for counts in runs.counts) > 45
 
 
 @pytest.mark.parametrize("ends_run", [False, True])
