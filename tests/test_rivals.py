@@ -225,6 +225,14 @@ def test_elimination_goes_on_until_a_stricter_stop_agrees(instance, rule):
     assert min(pair_rates(instance.theta, counts, 0).min() for counts in runs.counts) > 45
 
 
+def test_a_phased_rule_starts_again_where_it_would_have_ended():
+    run = Transcript(cx.make_instance("gaussian", features=np.eye(2), theta=[5, 0], variances=1), cx.RAGE(0.1), 600)
+    # Two orthogonal arms have rho = 4, and so wide a gap is settled by each first phase.
+    starts = np.flatnonzero(np.diff(run.states.before.counts.sum(1)))
+    np.testing.assert_allclose(np.diff(starts), 8 * 4 * 1.1 * math.log(2 * 2**2 / 0.1), rtol=0.01)
+    assert len(starts) == 4 and run.states.survivors.all() and not run.ended.any()
+
+
 @pytest.mark.parametrize("ends_run", [False, True])
 def test_an_experiment_calls_no_answer_proven_that_only_elimination_gave(ends_run):
     rule = cx.ChernoffOverlap(0.2, ends_run)
