@@ -49,7 +49,7 @@ gpu_device_info {
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """`limits` are the most kernels, and bytes a lane, that a round may take."""
+    """`limits` are the most kernels, and bytes a lane, that a round may take; a case with them stops by `glr`."""
 
     problem: str
     rule: str = "pan"
@@ -66,7 +66,7 @@ class Case:
         )
 
 
-INDEPENDENT_ONLY = "kl-lucb", "sequential-halving", "sequential-halving-fixed", "successive-rejects"
+INDEPENDENT_ONLY = "kl-lucb", "chernoff-overlap", "sequential-halving", "sequential-halving-fixed", "successive-rejects"
 REQUIRED = dict.fromkeys(["sequential-halving-fixed", "successive-rejects", "od-linbai-fixed"], (1000,))
 REQUIRED["cost-blind"] = (cx.PAN(),)
 QUICK = [
@@ -94,7 +94,7 @@ def check(case, replicates=100_000):
     """A row of the table, and what is wrong."""
     rule = RULES[case.rule](*REQUIRED.get(case.rule, ()))
     options = {"replicates": replicates, "precision": case.precision, "block_growth": 0.01 if case.blocks else None}
-    job = make_job(PROBLEMS[case.problem](), rule, cx.GLR(), **options)
+    job = make_job(PROBLEMS[case.problem](), rule, cx.GLR() if case.limits else cx.Mixture(), **options)
     with jax.enable_x64(job.precision == "float64"):
         signature = Signature.of(*in_precision(job))
     cluster = topologies.get_topology_desc(platform="cuda", target_config=H100, topology=f"1x1x{case.cards}")

@@ -1,4 +1,4 @@
-"""What the files in data/0.1 hold. Release 0.1 wrote them, by running this file."""
+"""What the files in data/0.1 hold. Release 0.1 wrote them, by running this file and default-sweep.toml."""
 
 import json
 import shutil

@@ -61,7 +61,7 @@ def test_every_model_and_query(name):
 def test_every_rule(rule):
     if isinstance(rule, cx.TrackAndStopPaper):
         rule = cx.TrackAndStopPaper(iterations=128)  # its targets often tie, and hundredths would be rounded apart
-    linear = rule.name in ("lingape", "od-linbai", "od-linbai-fixed", "game", "ttts")
+    linear = rule.name in ("lingape", "od-linbai", "od-linbai-fixed", "game", "ttts", "rage", "xy-adaptive")
     assert_engines_agree(unevenly_priced(GAUSSIAN | FEATURES if linear else THREE), rule, cx.GLR(0.1))
 
 

@@ -44,7 +44,7 @@ def test_it_pulls_as_the_simulator_does():
 @pytest.mark.long
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_every_rule(rule):
-    linear = "lin" in rule.name.removeprefix("cost-blind") or rule.name == "recommended"
+    linear = "lin" in rule.name.removeprefix("cost-blind") or rule.name in ("recommended", "rage", "xy-adaptive")
     stop = cx.PosteriorOracle(0.05) if rule.name == "oracle" else cx.GLRHeuristic(0.1)
     assert_as_simulated(cx.make_instance(**GAUSSIAN | FEATURES) if linear else THREE, rule, stop)
 

@@ -263,7 +263,6 @@ def test_twin_best_items_do_not_keep_a_phased_rule_going():
         (linear(items=_rng.normal(size=(501, 3))), cx.RAGE(), "at most 500"),
         (linear(items=_rng.normal(size=(450, 3))), cx.XYAdaptive(), "at most 1,000,000"),
         (linear(query=cx.Ranking()), cx.LinGapE(), "best-arm or top-m"),
-        (linear(items=ITEMS), cx.BestChallenger(), "items"),
     ],
 )
 def test_unsupported_pairings_are_refused_by_name(instance, rule, words):

@@ -15,7 +15,7 @@ from cajax.testing import PROBLEMS, check_rule
 pytestmark = pytest.mark.slow
 
 PAIRS = {"bernoulli", "linear"}
-SUPPORTED = dict.fromkeys(("top-two", "ttts", "t3c", "eb-tci", "ts-kkt", "best-challenger"), PAIRS)
+SUPPORTED = dict.fromkeys(("top-two", "ttts", "t3c", "eb-tci", "ts-kkt"), PAIRS)
 SUPPORTED |= {
     "kl-lucb": {"bernoulli"},
     "sequential-halving": {"bernoulli"},

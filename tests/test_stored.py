@@ -1,5 +1,6 @@
 """Files that release 0.1 wrote still open, and go on as they would have."""
 
+import dataclasses
 import json
 import shutil
 
@@ -13,7 +14,7 @@ from cajax._sweep.store import Store
 
 def test_no_part_of_a_sweep_is_taken_to_have_changed():
     with pytest.warns(cx.Note, match="greedy-challenger"):
-        definition = sweep()._as_begun_in(FOLDER / "sweep")._definition()
+        definition = sweep()._as_begun(Store.definition_in(FOLDER / "sweep"))._definition()
     Store.open(FOLDER / "sweep", definition)
     with pytest.raises(cx.InputError, match="other problems"):
         Store.open(FOLDER / "sweep", definition | {"problems": definition["problems"][1:]})
@@ -31,6 +32,18 @@ def test_a_sweep_goes_on_with_the_rule_that_best_challenger_then_named(tmp_path)
     with pytest.warns(cx.Note, match="greedy-challenger"):
         resumed = run(cx.BestChallenger(), "begun", 8)
     assert resumed["pulls"].tolist() == run(cx.GreedyChallenger(), "greedy", 8)["pulls"].tolist()
+
+
+@pytest.mark.filterwarnings("ignore::cajax.Note")
+def test_a_sweep_that_named_no_stop_goes_on_under_glr_and_draws_pilot_scores_as_coins(tmp_path):
+    longer = dataclasses.replace(cx.load_sweep(FOLDER / "default-sweep.toml"), replicates=8)
+    resumed, fresh = (
+        longer.run(shutil.copytree(FOLDER / "default-sweep", tmp_path / "old")),
+        longer.run(tmp_path / "new"),
+    )
+    coins = cx.make_instance("bounded", means=[0.3, 0.8], costs=[1, 2])
+    assert resumed["pulls"].tolist() == cx.simulate(coins, stop=cx.GLR(0.1), replicates=8).pulls.tolist()
+    assert set(resumed["stop"]) == {"glr"} and set(fresh["stop"]) == {"mixture"}
 
 
 def test_a_new_experiment_keeps_the_present_best_challenger(tmp_path):

@@ -123,7 +123,8 @@ class Strategy(eqx.Module):
         """What the sampling and stopping rules are asked about."""
         answer = self._defended(known.memory, self.problem.model.values(known.belief.theta), luck)
         problem, hurdles = self._as_observed(known.tally), self.stop.hurdles(known.memory.stop)
-        return Snapshot(problem, known.belief, known.tally.weights, answer, known.tally, pulls, luck, hurdles)
+        tally = changed(known.tally, paid=None)  # a rule may keep it beside `Model.no_data`
+        return Snapshot(problem, known.belief, tally.weights, answer, tally, pulls, luck, hurdles)
 
     def assess(self, view: Snapshot, memory: Memory, running: Flag | bool = True) -> tuple[Verdict, Memory]:
         """Show new data to both rules. The stopping rule tests the answer that the sampling rule gives."""

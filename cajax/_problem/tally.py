@@ -16,7 +16,8 @@ class Tally(eqx.Module):
 
     Attributes:
         counts: each arm's pulls, as integers.
-        paid: what each arm's pulls have cost, where costs are only observed; otherwise None.
+        paid: what each arm's pulls have cost, where costs are only observed. A view has None here, and their means in
+            its `costs`.
     """
 
     counts: Counts

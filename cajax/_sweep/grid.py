@@ -118,9 +118,8 @@ class Sweep:
         if in_present_names(begun) != begun:
             note("release 0.1 began this folder, so best-challenger there is the rule that is now greedy-challenger")
             rules = {name: functools.partial(_made_formerly, rule) for name, rule in rules.items()}
-        return dataclasses.replace(
-            self, problems=problems, rules=rules, stops=stops_as_begun(self.stops, begun["stops"])
-        )
+        stops = stops_as_begun(self.stops, begun["stops"])
+        return dataclasses.replace(self, problems=problems, rules=rules, stops=stops)
 
     def _run(self, out: FilePath, client: "Client | None", progress: bool) -> pd.DataFrame:
         size = integer("replicates", self.replicates, 1, MAX_REPLICATES)

@@ -6,7 +6,7 @@ from cajax._base.types import Index
 from cajax._learning.rules.ascent import Ascent, ascend, even_spend, period_field, steps_field
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.forcing import starved_arm, unless_forced
-from cajax._learning.rules.requirements import pairs_of, require_pairs
+from cajax._learning.rules.requirements import pairs_of
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmax, argmin, take
 from cajax._problem.problem import Problem
@@ -21,7 +21,8 @@ class BestChallenger(Rule[Ascent]):
 
         count[B] / (count[B] + count[C]) < p[B] / (p[B] + p[C])
 
-    and otherwise C. An arm with at most sqrt(n) - K / 2 pulls is forced.
+    and otherwise C. An arm with at most sqrt(n) - K / 2 pulls is forced. Where a pitfall is no pair of arms, as with a
+    level or with items, it does as `GreedyChallenger` does.
 
     Args:
         steps: steps of projected ascent in each solve for p, as in `TrackAndStop`.
@@ -33,13 +34,12 @@ class BestChallenger(Rule[Ascent]):
     steps: int = steps_field()
     period: int = period_field()
 
-    def check(self, problem: Problem) -> None:
-        require_pairs(self, problem)
-
     def init(self, problem: Problem) -> Ascent:
         return even_spend(problem.arms)
 
     def select(self, view: Snapshot, state: Ascent, dice: Dice) -> tuple[Index, Ascent]:
+        if view.problem.model.has_items or not view.pitfalls.compares_pairs:
+            return GreedyChallenger().select(view, None, dice)[0], state
         ascent = ascend(view, state, self.steps, self.period)
         pair = pairs_of(view).pick(argmin(view.rates, view.luck))
         progress = view.weights * view.costs / ascent.best  # proportional to count / p
