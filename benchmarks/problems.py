@@ -7,6 +7,12 @@ import numpy as np
 import cajax as cx
 
 
+def typical(instance):
+    """The budget and the pulls that an optimal rule needs, roughly."""
+    best = cx.optimal_allocation(instance, 0.01)
+    return 8 / best.rate, 8 / best.rate / (best.pull_shares @ instance.truth.costs)
+
+
 def bernoulli(arms, query=None):
     """Means spread from 0.1 to 0.8 below a best of 0.85, at prices that differ 500-fold."""
     costs = 500 ** np.random.default_rng(0).random(arms)
