@@ -17,7 +17,7 @@ def describe(thing: Any) -> Any:
         return {"class": type(thing).__name__} | {name: describe(value) for name, value in fields_of(thing).items()}
     if eqx.is_array(thing):
         return thing.tolist()
-    if isinstance(thing, list | tuple):
+    if isinstance(thing, list | tuple | range):
         return [describe(item) for item in thing]
     if isinstance(thing, dict):
         return {str(key): describe(value) for key, value in thing.items()}

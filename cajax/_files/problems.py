@@ -18,6 +18,7 @@ MOST_RECORDED = 100_000  # numbers of an instance that is kept with its results
 PROBLEM_KEYS = (
     *("family", "means", "variances", "estimate_variances", "costs", "cost_variances", "names", "query"),
     *("features", "theta", "link", "ridge", "items", "item_names"),
+    *("questions", "scores"),
 )
 
 
@@ -38,6 +39,8 @@ def parse_problem(table: Record) -> Problem:
     """The problem alone: the truth may be left out, if `arms`, `names` or `features` gives the size."""
     arguments = _arguments(table, "arms", "objectives")
     means, _ = arguments.pop("means", None), arguments.pop("theta", None)
+    if (scores := arguments.pop("scores", None)) is not None:
+        return make_instance(**arguments, scores=scores).problem
     if means is not None:
         arguments = shape_of(means) | arguments
     elif "features" not in arguments and isinstance(arguments.get("names"), list):
@@ -52,13 +55,15 @@ def problem_table(problem: Problem) -> Record:
     names = {"names": list(problem.names)} | ({"item_names": list(problem.item_names)} if model.has_items else {})
     costs = {"costs": problem.prices, "cost_variances": problem.cost_variances}
     costs = {key: np.asarray(value).tolist() for key, value in costs.items() if value is not None}
+    if problem.questions is not None:
+        table["questions"] = len(problem.questions) if isinstance(problem.questions, range) else list(problem.questions)
     return table | names | costs | model.arguments()
 
 
 def instance_table(instance: Instance) -> Record | None:
     """What `parse_instance` builds this instance from, at its true costs; None if it is large or cannot be written."""
     problem = instance.problem
-    if sum(np.size(leaf) for leaf in jax.tree.leaves(instance)) > MOST_RECORDED:
+    if instance.recorded is not None or sum(np.size(leaf) for leaf in jax.tree.leaves(instance)) > MOST_RECORDED:
         return None
     try:
         table = problem_table(priced(problem, instance.truth.costs))

@@ -31,6 +31,7 @@ class LearnerState(NamedTuple):
     Attributes:
         pending: for each arm, the pulls that were asked for and are not yet told.
         too_coarse: whether float32 is too coarse for the means, in which case the learner does not stop.
+        order: for a pool of questions, the order in which every arm answers them.
     """
 
     known: Knowledge
@@ -40,6 +41,7 @@ class LearnerState(NamedTuple):
     stopped: Flag
     answer: Answer
     too_coarse: Flag
+    order: Int[Array, " questions"] | None
 
     @property
     def counts(self) -> Counts:
@@ -87,10 +89,23 @@ class Learner:
             raise InputError(f"problem must be a cajax.Problem, got {problem!r:.60}")
         self._strategy = as_arrays(Strategy.checked(problem, *with_defaults(rule, stop), truth))
 
-    def init(self) -> LearnerState:
-        """The state before any pull."""
+    def init(self, key: PRNGKeyArray | None = None) -> LearnerState:
+        """The state before any pull. A pool of questions needs a `key`, to draw their order."""
         self._strategy.problem.model.check_precision(jnp.result_type(float).name)
-        return _init(self._strategy)
+        if (questions := self._strategy.problem.questions) is None:
+            return _init(self._strategy)
+        if key is None:
+            raise InputError("init needs a key here, since a pool's guarantee rests on a random order of its questions")
+        return _init(self._strategy)._replace(order=jax.random.permutation(key, len(questions)))
+
+    def question(self, state: LearnerState, arm: ArrayLike) -> Index:
+        """In a pool, the index of the question for the pull of `arm` that was last asked for.
+
+        Tell each arm's results in the order in which they were asked.
+        """
+        if state.order is None:
+            raise InputError("this problem has no pool of questions")
+        return state.order[(state.counts + state.pending)[arm] - 1]
 
     def ask(self, state: LearnerState, key: PRNGKeyArray) -> tuple[Index, LearnerState]:
         """Choose the next pull. The first are the rule's opening, which by default is each arm once.
@@ -173,7 +188,7 @@ def _init(strategy: Strategy) -> LearnerState:
     answer = strategy.answer(strategy.look(known, jnp.int32(0), luck), known.memory)
     opening = strategy.rule.opening(strategy.problem)
     no = jnp.bool_(False)
-    state = LearnerState(known, jnp.zeros_like(known.tally.counts), opening, luck, no, answer, no)
+    state = LearnerState(known, jnp.zeros_like(known.tally.counts), opening, luck, no, answer, no, None)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)  # no weak types in a carry
 
 
@@ -190,7 +205,7 @@ def _ask(strategy: Strategy, state: LearnerState, key: PRNGKeyArray) -> tuple[In
     numbers, structure = eqx.partition(strategy.look(known, known.tally.pulls, luck), eqx.is_array)
     view = eqx.combine(seldom(state.pending.any(), with_pending, numbers), structure)
     turns = jnp.where(asked[state.opening] == 0, 0, jnp.inf)
-    arm, rule_state = strategy.next_arm(view, known.memory.rule, dice.fork(0), state.opening, turns)
+    arm, rule_state = strategy.next_arm(view, known.memory, dice.fork(0), state.opening, turns)
     known = known._replace(memory=known.memory._replace(rule=rule_state))
     return arm, state._replace(known=known, pending=add_at(state.pending, arm, 1), luck=luck)
 

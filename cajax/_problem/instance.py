@@ -7,9 +7,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
 from cajax._base.checks import number_array, positive_per_arm, require
+from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
 from cajax._base.tracing import changed, is_traced
 from cajax._base.types import Answer, ArrayInput, Flag, Numbers, PerArm, PlainAnswer, Record, Theta, Values
@@ -17,11 +18,13 @@ from cajax._compiler.host import on_host
 from cajax._problem.families import Family
 from cajax._problem.models.base import Model
 from cajax._problem.pitfalls import Pitfalls
+from cajax._problem.pool import Recorded
 from cajax._problem.problem import Problem, unnamed
 from cajax._problem.queries import Query, plain
 from cajax._problem.view import View
 
 TIE = 1e-13  # means this close, relative to their size, differ by rounding alone
+POOL_TIE = 1e-9
 
 
 class Truth(eqx.Module):
@@ -33,6 +36,8 @@ class Truth(eqx.Module):
         values: the true means that the query is about.
         costs: each arm's true price.
         answer: a right answer.
+        recorded: for a pool of questions, every arm's `scores` and `costs` on them; otherwise None.
+        order: for a pool in a simulation, the order in which this replicate asks the questions.
     """
 
     theta: Theta
@@ -41,6 +46,8 @@ class Truth(eqx.Module):
     costs: PerArm
     answer: Answer
     query: Query
+    recorded: Recorded | None = None
+    order: Int[Array, " questions"] | None = None
 
     @classmethod
     def at(cls, problem: Problem, theta: Theta) -> "Truth":
@@ -55,6 +62,8 @@ class Truth(eqx.Module):
 
     def accepts(self, answer: Answer) -> Flag:
         """Whether an answer is right."""
+        if self.recorded is not None:  # a pool's means may tie, and then either answer is right
+            return self.query.pitfalls(answer, self.values).slacks(self.values).min() >= -POOL_TIE
         several = self.query.count_candidates(self.values)
         return self.query.is_right(answer, self.values) if several else (answer == self.answer).all()
 
@@ -66,7 +75,9 @@ class Instance(eqx.Module):
 
     Args:
         problem: the `Problem`.
-        theta: the true parameter, which for independent arms is the means.
+        theta: the true parameter, which for independent arms is the means. For a pool of questions it is the
+            scores, with a row for each arm; the attribute then holds their means.
+        costs: for a pool, what each of those scores cost, if not its arm's price.
 
     Raises:
         InputError: if `theta` is outside the model, or its answer is not unique or not in doubt.
@@ -74,15 +85,24 @@ class Instance(eqx.Module):
 
     problem: Problem
     theta: Numbers
+    recorded: Recorded | None = eqx.field(metadata=ADDED)
 
-    def __init__(self, problem: Problem, theta: ArrayInput) -> None:
-        self.problem, self.theta = problem, problem.model.check(theta)
-        _check_truth(problem, self.theta)
+    def __init__(self, problem: Problem, theta: ArrayInput, costs: ArrayInput | None = None) -> None:
+        self.problem = problem
+        if problem.questions is not None:
+            paid = np.asarray(problem.prices) if costs is None else costs
+            self.recorded = Recorded.checked(problem.model, len(problem.questions), theta, paid)
+            self.theta = self.recorded.scores.mean(1)
+        elif costs is not None:
+            raise InputError("an instance takes costs only for a pool of questions; give prices to the problem")
+        else:
+            self.theta, self.recorded = problem.model.check(theta), None
+            _check_truth(problem, self.theta)
 
     @property
     def truth(self) -> Truth:
         """The true means, costs and answer."""
-        return _truth(unnamed(self.problem), self.theta)
+        return changed(_truth(unnamed(self.problem), self.theta), recorded=self.recorded)
 
     @property
     def answer(self) -> PlainAnswer:
@@ -91,7 +111,12 @@ class Instance(eqx.Module):
 
 
 def make_instance(
-    family: str | Family | Model, *, means: ArrayInput | None = None, theta: ArrayInput | None = None, **problem: Any
+    family: str | Family | Model,
+    *,
+    means: ArrayInput | None = None,
+    theta: ArrayInput | None = None,
+    scores: ArrayInput | None = None,
+    **problem: Any,
 ) -> Instance:
     """An instance, from the keys of a problem file. Any of the numbers may be traced.
 
@@ -99,6 +124,8 @@ def make_instance(
         family: as for `Problem`.
         means: the true means of independent arms: an entry for each, or a row for vector rewards.
         theta: in place of `means`, the true parameter of a problem with `features`, or of your own model.
+        scores: in place of `means`, a row for each arm of its scores on a pool of questions. `costs` may then have an
+            entry for each score.
         **problem: the other arguments of `Problem`.
 
     Returns:
@@ -108,12 +135,23 @@ def make_instance(
         >>> make_instance("bernoulli", means=[0.4, 0.6], costs=[1, 5]).answer
         1
     """
+    if scores is not None and means is None and theta is None:
+        return _replay(family, scores, **problem)
+    if problem.get("questions") is not None:
+        raise InputError("to simulate a pool of questions, give the scores on them in place of means")
     structured = isinstance(family, Model) or problem.get("features") is not None
     if structured and theta is not None and means is None:
         return Instance(Problem(family, **problem), theta)
     if not structured and means is not None and theta is None:
         return Instance(Problem(family, **shape_of(means), **problem), means)
     raise InputError("give either means, or both features and theta; with a model of your own, give theta")
+
+
+def _replay(family: str | Family | Model, scores: ArrayInput, costs: ArrayInput = 1.0, **problem: Any) -> Instance:
+    arms, questions = number_array("scores", scores, 2).shape
+    each = number_array("costs", costs, 2) if len(shape_of(costs) if np.iterable(costs) else ()) == 2 else None
+    problem = {"arms": arms, "questions": questions, "costs": costs if each is None else each.mean(1)} | problem
+    return Instance(Problem(family, **problem), scores, each)
 
 
 def shape_of(means: ArrayInput) -> Record:

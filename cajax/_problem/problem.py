@@ -18,6 +18,7 @@ from cajax._problem.families import Family
 from cajax._problem.models.base import Model
 from cajax._problem.models.build import family_of, featured_model, independent_model
 from cajax._problem.pitfalls import Pitfalls
+from cajax._problem.pool import Question, pool_of
 from cajax._problem.queries import BestArm, Query
 
 
@@ -45,6 +46,8 @@ class Problem(eqx.Module):
         ridge: with features, the precision of a prior on theta. If left out, the stopping rule chooses it.
         items: with features, the rows that the query is about, if they are not the arms.
         item_names: one for each item.
+        questions: a number of questions, or a list of their ids, if all arms answer that same finite pool. The answer is
+            then about the mean scores over the whole pool; see [Pools](../pools.md).
 
     Attributes:
         model: the `Model` that those arguments describe.
@@ -65,6 +68,7 @@ class Problem(eqx.Module):
     names: tuple[str, ...] = eqx.field(static=True)
     item_names: tuple[str, ...] = eqx.field(static=True)
     cost_variances: Numbers | None = eqx.field(metadata=ADDED)
+    questions: Sequence[Question] | None = eqx.field(static=True, metadata=ADDED)
 
     def __init__(
         self,
@@ -83,6 +87,7 @@ class Problem(eqx.Module):
         ridge: float | None = None,
         items: ArrayInput | None = None,
         item_names: Sequence[str] | None = None,
+        questions: int | Sequence[Question] | None = None,
     ) -> None:
         of_features = {"link": link, "ridge": ridge, "items": items}
         of_arms = {"objectives": objectives, "estimate_variances": estimate_variances or None}
@@ -105,6 +110,7 @@ class Problem(eqx.Module):
         if cost_variances is not None:
             cost_variances = positive_per_arm("cost_variances", cost_variances, self.model.arms, or_zero=True)
         self.cost_variances = cost_variances
+        self.questions = None if questions is None else pool_of(self.model, questions)
         self.names = _names("names", names, self.model.arms)
         if self.model.has_items:
             self.item_names = _names("item_names", item_names, self.model.values_shape[0])
@@ -136,7 +142,7 @@ class Problem(eqx.Module):
 
 def unnamed(problem: Problem) -> Problem:
     """The problem without its names, which are static and would each be compiled for."""
-    return changed(problem, names=(), item_names=())
+    return changed(problem, names=(), item_names=(), questions=problem.questions and range(len(problem.questions)))
 
 
 def priced(problem: Problem, prices: Numbers) -> Problem:

@@ -50,6 +50,8 @@ class RandomInstance:
     def __post_init__(self) -> None:
         if self.costs is not None and self.problem.price_function is not None:
             raise InputError("costs cannot be both random and a function of theta")
+        if self.problem.questions is not None:
+            raise InputError("a pool of questions is simulated from its recorded scores, so it cannot be random")
         self.instance(0, 0)
 
     def instance(self, seed: int, replicate: int) -> Instance:

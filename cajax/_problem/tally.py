@@ -1,11 +1,13 @@
 """Sufficient statistics."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from cajax._base.types import Counts, Index, PerArm, Sums
-from cajax._numerics.select import add_at
+from cajax._numerics.select import add_at, take
 
 
 class Tally(eqx.Module):
@@ -18,17 +20,19 @@ class Tally(eqx.Module):
         counts: each arm's pulls, as integers.
         paid: what each arm's pulls have cost, where costs are only observed. A view has None here, and their means in
             its `costs`.
+        scores: for a pool of questions, each arm's rewards in the order asked. A view has None here too.
     """
 
     counts: Counts
     settled: Sums
     recent: Sums
     paid: PerArm | None = None
+    scores: Float[Array, "arms questions"] | None = None
 
     @classmethod
-    def of(cls, counts: Counts, sums: Sums, paid: PerArm | None = None) -> "Tally":
+    def of(cls, counts: Counts, sums: Sums) -> "Tally":
         """The tally with these totals."""
-        return cls(counts, sums, jnp.zeros_like(sums), paid)
+        return cls(counts, sums, jnp.zeros_like(sums))
 
     @property
     def sums(self) -> Sums:
@@ -51,16 +55,24 @@ class Tally(eqx.Module):
 
     def add(self, counts: Counts, sums: Sums) -> "Tally":
         """The tally after a block of pulls."""
-        return Tally(self.counts + counts, self.settled, self.recent + sums, self.paid)
+        return replace(self, counts=self.counts + counts, recent=self.recent + sums)
 
     def add_one(self, arm: Index, statistics: Array) -> "Tally":
         """The tally after one pull. Arm -1 is no pull."""
-        return Tally(add_at(self.counts, arm, 1), self.settled, add_at(self.recent, arm, statistics), self.paid)
+        tally = self.with_scores(arm, statistics)
+        return replace(tally, counts=add_at(self.counts, arm, 1), recent=add_at(self.recent, arm, statistics))
+
+    def with_scores(self, arms: Index, rewards: Array) -> "Tally":
+        """The tally with these arms' next `scores` filled in, if it keeps any. It does not count them yet."""
+        if self.scores is None:
+            return self
+        places = self.scores.at[arms, take(self.counts, arms)]
+        return replace(self, scores=places.set(rewards, mode="drop", wrap_negative_indices=False))
 
     def pay(self, costs: PerArm) -> "Tally":
         """The tally after paying these sums for each arm's pulls, if it keeps `paid`."""
-        return self if self.paid is None else Tally(self.counts, self.settled, self.recent, self.paid + costs)
+        return self if self.paid is None else replace(self, paid=self.paid + costs)
 
     def settle(self) -> "Tally":
         """The same totals, with only the rounding error left in `recent`."""
-        return Tally(self.counts, self.sums, self.recent - (self.sums - self.settled), self.paid)
+        return replace(self, settled=self.sums, recent=self.recent - (self.sums - self.settled))

@@ -36,7 +36,8 @@ class Compiled(Engine):
         self.workers, self.least_wave = threads, self.kernels[advance].width
 
     def most_wave(self) -> int:
-        return WAVE_ENTRIES // self.signature.lane.progress.tally.counts.size
+        tally = self.signature.lane.progress.tally
+        return WAVE_ENTRIES // (tally.counts.size if tally.scores is None else max(tally.scores.size // 8, 1))
 
     def launch(
         self, own: Setting, key_data: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool

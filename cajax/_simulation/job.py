@@ -16,6 +16,7 @@ from cajax._learning.stops import Stop
 from cajax._learning.strategy import Strategy
 from cajax._problem.instance import Instance
 from cajax._problem.models.resolution import TOO_COARSE, too_coarse
+from cajax._problem.pool import question_orders
 from cajax._problem.problem import priced
 from cajax._problem.random_instance import RandomInstance
 from cajax._simulation.checkpoints import Checkpoints
@@ -23,6 +24,7 @@ from cajax._simulation.rounds import MAX_PULLS, Blocks, Setting
 
 MAX_REPLICATES = 100_000_000
 MAX_ENTRIES = 500_000_000  # counts kept in the results
+MAX_ORDERS = 50_000_000
 ENGINES = "auto", "compiled", "xla"
 LONG_RUN = 1e7  # pulls of one arm, for which float32 has to be fine enough
 DEFAULT_PULLS, DEFAULT_FIXED_PULLS = 1e6, 1e4
@@ -77,7 +79,8 @@ def make_job(
     precision, engine = one_of("precision", precision, ("float64", "float32")), one_of("engine", engine, ENGINES)
     if blocks is not None and not model.family.has_blocks:
         raise InputError(f"family {model.family.name} must define draw_sums to work in blocks")
-    random_costs = instance.problem.cost_variances is not None
+    questions = instance.problem.questions
+    random_costs = instance.problem.cost_variances is not None or questions is not None
     if blocks is not None or random_costs or model.needs_float64:  # the first two make sums too large for float32
         precision = "float64"
     if precision == "float32" and not _fits_float32(instance):
@@ -88,15 +91,23 @@ def make_job(
     _check_size(len(replicates), model.arms, 0)
 
     truth = instance.truth if isinstance(instance, Instance) else instance.truths(seed, np.asarray(replicates))
-    strategy = Strategy.checked(instance.problem, rule, stop, truth, blocks is not None)
     drawn: set[int] = set()  # the arrays that differ between replicates
+    if questions is not None:
+        integer("replicates times questions", len(replicates) * len(questions), 1, MAX_ORDERS)
+        truth = changed(truth, order=question_orders(seed, np.asarray(replicates), len(questions)))
+        drawn = {id(truth.order)}
+    strategy = Strategy.checked(instance.problem, rule, stop, truth, blocks is not None)
     if isinstance(instance, RandomInstance):
         drawn = {id(leaf) for leaf in jax.tree.leaves(truth) if eqx.is_array(leaf)}
         if instance.costs is not None and not random_costs:
             strategy = changed(strategy, problem=priced(strategy.problem, truth.costs))
+    if strategy.follows_race and checkpoints is None:  # the same pulls, in far fewer steps
+        blocks = Blocks(0.0, float(model.arms))
     own, shared = eqx.partition(Setting(strategy, blocks), lambda leaf: id(leaf) in drawn)
 
     costs = np.asarray(truth.costs)
+    if truth.recorded is not None and max_budget is None:
+        max_budget = float(truth.recorded.costs.sum()) * (1 + 1e-9)
     max_budget = _max_budget(max_budget, costs, stop, isinstance(instance, RandomInstance))
     marks = Checkpoints.of(checkpoints, model.arms, int(max_budget * (1 + 1e-14) / costs.min()))
     _check_size(len(replicates), model.arms, marks.wanted)

@@ -8,12 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree, UInt32
 
-from cajax._base.types import Answer, Flag, Index, Real, Scalar
+from cajax._base.tracing import changed
+from cajax._base.types import Answer, Counts, Flag, Index, Numbers, Real, Scalar
+from cajax._learning.races import RaceState
 from cajax._learning.strategy import Knowledge, Memory, Strategy
 from cajax._numerics.randomness import Dice
-from cajax._numerics.select import pad_axes, positions, take, where_tree
+from cajax._numerics.select import pad_axes, positions, ranks, take, where_tree
 from cajax._problem.costs import draw_costs
 from cajax._problem.instance import Truth
+from cajax._problem.pool import Recorded
 from cajax._problem.problem import Problem
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
@@ -94,16 +97,21 @@ class Replicate(eqx.Module):
         """Make the opening pulls, as far as the budget goes: the tally and the status."""
         problem = self.setting.problem
         arms, blank = self.setting.strategy.rule.opening(problem), self.setting.strategy.no_data()
-        costs = jax.vmap(self._cost)(arms, positions(len(arms)))
-        paid = jnp.cumsum(costs) <= budget
-        sums = jax.vmap(lambda *pull: problem.model.statistics(self._reward(*pull)))(arms, positions(len(arms)))
+        firsts = jnp.zeros_like(blank.counts)
+        costs = jax.vmap(self._cost, (0, 0, None))(arms, positions(len(arms)), firsts)
+        rewards = jax.vmap(self._reward, (0, 0, None))(arms, positions(len(arms)), firsts)
+        paid, sums = jnp.cumsum(costs) <= budget, jax.vmap(problem.model.statistics)(rewards)
         sums = jnp.where(pad_axes(paid, sums.ndim - 1), sums, 0)
-        tally = Tally.of(blank.counts.at[arms].add(paid), blank.sums.at[arms].add(sums), blank.paid)
+        tally = changed(blank, counts=blank.counts.at[arms].add(paid), settled=blank.sums.at[arms].add(sums))
+        if blank.scores is not None:
+            tally = changed(tally, scores=blank.scores.at[arms, 0].set(rewards))
         return tally.pay(blank.weights.at[arms].add(paid * costs)), _status(False, True, out_of_money=~paid.all())
 
     def step(self, state: RoundState, pulls: Index, due: Flag | bool = True) -> RoundState:
         """Stop, or make the next round or block. Unless it is `due`, nothing changes."""
         blocks = self.setting.blocks
+        if blocks is not None and self.setting.strategy.race is not None:
+            return self._question(state, pulls, due)
         return self._round(state, pulls, due) if blocks is None else self._block(state, pulls, due, blocks)
 
     def close(self, state: RoundState) -> tuple[Index, Answer, Flag]:
@@ -119,15 +127,15 @@ class Replicate(eqx.Module):
         strategy, (known, balance, status) = self.setting.strategy, state
         running, view = due & (status == RunStatus.RUNNING), self._look(known, pulls)
         verdict, memory = strategy.assess(view, known.memory, running)
-        arm, rule_state = strategy.rule.select(view, memory.rule, self._dice(pulls, _RULE))
+        arm, rule_state = strategy.select(view, memory, self._dice(pulls, _RULE))
         arm = jnp.asarray(arm, jnp.int32)
-        cost = self._cost(arm, pulls)
+        cost, reward = self._cost(arm, pulls, view.counts), self._reward(arm, pulls, view.counts)
 
         valid = (arm >= 0) & (arm < strategy.problem.arms)
         status = jnp.where(running, _status(verdict.ends, valid, out_of_money=cost > balance.left), status)
         going = due & (status == RunStatus.RUNNING)
         known = _remember(known, going, memory, rule_state)
-        known = strategy.observe(known, jnp.where(going, arm, -1), self._reward(arm, pulls), cost)
+        known = strategy.observe(known, jnp.where(going, arm, -1), reward, cost)
         return RoundState(known, balance.pay(cost), status)
 
     def _block(self, state: RoundState, pulls: Index, due: Flag | bool, blocks: Blocks) -> RoundState:
@@ -150,25 +158,51 @@ class Replicate(eqx.Module):
         known = strategy.observe_block(_remember(known, going, memory, rule_state), counts, sums, costs)
         return RoundState(known, balance.pay(costs.sum()), status)
 
+    def _question(self, state: RoundState, pulls: Index, due: Flag | bool) -> RoundState:
+        """The rounds of a race for one question, all at once: the arms that it waits for, cheapest first."""
+        strategy, (known, balance, status) = self.setting.strategy, state
+        recorded, race = cast(Recorded, self.setting.truth.recorded), cast(RaceState, known.memory.race)
+        running, view, arms = due & (status == RunStatus.RUNNING), self._look(known, pulls), strategy.problem.arms
+        costs, rewards = (
+            self._replayed(table, positions(arms), view.counts) for table in (recorded.costs, recorded.scores)
+        )
+        waiting, turns = race.needed & (view.counts == race.position), ranks(-view.costs)
+        in_turn = jnp.cumsum(jnp.zeros_like(costs).at[turns].set(waiting * costs))[turns]
+        pulled = waiting & (in_turn <= balance.left)
+
+        ends = strategy.assess(view, known.memory, running)[0].ends
+        status = jnp.where(running, _status(ends, True, out_of_money=~pulled.any()), status)
+        pulled &= due & (status == RunStatus.RUNNING)
+        known = strategy.observe_each(known, pulled, rewards, pulled * costs)
+        return RoundState(known, balance.pay((pulled * costs).sum()), status)
+
     def _dice(self, pulls: Index, purpose: int) -> Dice:
         return Dice(self.key_data, pulls).fork(purpose)
 
     def _look(self, known: Knowledge, pulls: Index) -> Snapshot:
         return self.setting.strategy.look(known, pulls, self._dice(pulls, _RULE).bits())
 
-    def _cost(self, arm: Index, pulls: Index) -> Scalar:
+    def _replayed(self, table: Numbers, arm: Index, counts: Counts) -> Scalar:
+        """An arm's entry for its next question."""
+        return jnp.asarray(table)[arm, take(cast(Array, self.setting.truth.order), counts[arm])]
+
+    def _cost(self, arm: Index, pulls: Index, counts: Counts) -> Scalar:
+        if (recorded := self.setting.truth.recorded) is not None:
+            return self._replayed(recorded.costs, arm, counts)
         price, variances = take(self.setting.truth.costs, arm), self.setting.problem.cost_variances
         if variances is None:
             return price
         return draw_costs(jnp.int32(1), price, take(variances, arm), self._dice(pulls, _COST))
 
-    def _reward(self, arm: Index, pulls: Index) -> Scalar:
+    def _reward(self, arm: Index, pulls: Index, counts: Counts) -> Scalar:
+        if (recorded := self.setting.truth.recorded) is not None:
+            return self._replayed(recorded.scores, arm, counts)
         return self.setting.problem.model.draw(self.setting.truth.means, arm, self._dice(pulls, _REWARD))
 
 
 def _remember(known: Knowledge, going: Flag, memory: Memory, rule_state: PyTree) -> Knowledge:
     rule_state, stop_state = where_tree(going, (rule_state, memory.stop), (known.memory.rule, known.memory.stop))
-    return known._replace(memory=Memory(rule_state, stop_state, memory.candidate))
+    return known._replace(memory=memory._replace(rule=rule_state, stop=stop_state))
 
 
 def _status(stopped: Flag | bool, valid: Flag | bool, out_of_money: Flag) -> Index:

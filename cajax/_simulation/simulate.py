@@ -98,7 +98,8 @@ def run_job(
         outcome, how = run(job, threads, bar)
 
     settings = {"rule": describe(rule), "stop": {"name": stop.name} | describe(stop), "seed": job.seed}
-    settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(job.shared.blocks)}
+    blocks = None if job.shared.strategy.follows_race else job.shared.blocks
+    settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(blocks)}
     settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
     statuses = np.array([status.name.lower() for status in RunStatus])
     if stop.ends_at_cap:

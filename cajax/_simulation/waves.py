@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from cajax._base.tracing import changed
 from cajax._base.types import Numbers, Real
 from cajax._problem.tally import Tally
 from cajax._simulation.checkpoints import Checkpoints, Reading
@@ -87,7 +88,7 @@ def run_wave(wave: Wave, size: int, has_candidates: bool, job: Job, report: Call
 
 def _reading(wave: Wave) -> Reading:
     status, tally, answers, correct = wave.read(
-        lambda progress: (progress.status, progress.tally, progress.answer, progress.correct)
+        lambda own: (own.status, changed(own.tally, scores=None), own.answer, own.correct)
     )
     totals = tally.counts, tally.sums, tally.paid
     counts, sums, paid = jax.tree.map(lambda total: np.where(status == RunStatus.RUNNING, total, 0), totals)

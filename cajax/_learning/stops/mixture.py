@@ -42,6 +42,7 @@ class Mixture(Stop[MixtureState]):
     | `bounded` scores | those, and bets that gain from a small variance |
     | linear Gaussian arms | the scale of a prior on theta |
     | arms under a link | theta, so the price grows with the features and not the arms |
+    | a [pool of questions](../pools.md) | stakes on paired differences, drawn without replacement |
     | any other | `GLR`'s own |
 
     Args:
@@ -103,7 +104,7 @@ class Mixture(Stop[MixtureState]):
     def prepare(self, problem: Problem) -> Problem:
         problem = GLR(self.delta).prepare(problem)
         model = problem.model
-        if type(model.family) is Bounded and type(model) in (Independent, Scores):
+        if type(model.family) is Bounded and type(model) in (Independent, Scores) and problem.questions is None:
             return changed(problem, model=SteadyScores.like(model, self.delta))
         return problem
 

@@ -1,0 +1,120 @@
+"""The races for the best arm, for the top m, and for a verdict on each arm."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from cajax._base.types import PerArm, Real
+from cajax._learning.races.base import Race, RaceState, Standings
+from cajax._numerics.select import argmax, largest, take
+from cajax._problem.pitfalls import Pitfalls
+from cajax._problem.queries import BestArm, TopM
+
+
+def _leads(ahead: Array, behind: Array) -> Array:
+    """A difference of scores, as a payoff."""
+    return (1 + ahead - behind) / 2
+
+
+def _bar(margin: Real) -> Real:
+    """That of the claim that one arm is ahead of another, or less than `margin` behind."""
+    return (1 - margin) / 2
+
+
+class BestRace(Race):
+    """Row 0 claims, of each arm, that it is behind whichever arm was leading at each question.
+
+    The best arm is behind no other, so one bet covers all its rivals, with no union bound. With an epsilon, a further
+    row for each arm claims that it is within that of each other.
+    """
+
+    query: BestArm
+
+    def payoffs(self, scores: PerArm, state: RaceState) -> Float[Array, "rows arms"]:
+        totals, scores = self._totals(state), self.oriented(scores)
+        leaders = totals == totals.max()
+        leading = (jnp.where(leaders, scores, 0).sum() / leaders.sum())[None]
+        return _leads((leading if self.query.epsilon is None else jnp.concatenate([leading, scores]))[:, None], scores)
+
+    def bars(self) -> Float[Array, "rows arms"]:
+        return self._by_row(_bar(0.0), _bar(self.query.epsilon if self._has_epsilon else 0.0))
+
+    def events(self) -> Real:
+        return self._by_row(2.0, 2.0 * (self.arms - 1)) if self._has_epsilon else 1.0
+
+    def conclude(self, state: RaceState) -> tuple[Standings, Bool[Array, " arms"]]:
+        left = state.needed & ~state.proven[0]
+        decided = left.sum() == 1
+        if self._has_epsilon:
+            leader = argmax(self._totals(state._replace(needed=left)), None)
+            decided |= (take(state.proven[1:], leader) | ~left).all()
+        return jnp.where(left, 0, -1).astype(jnp.int32), left & ~decided
+
+    @property
+    def _has_epsilon(self) -> bool:
+        return self.query.epsilon is not None
+
+    def _totals(self, state: RaceState) -> PerArm:
+        return jnp.where(state.needed, self.query.sign * state.totals, -jnp.inf)
+
+    def _by_row(self, first: Real, others: Real | None) -> Float[Array, "rows arms"]:
+        return jnp.full((1 + self.arms * self._has_epsilon, self.arms), others, float).at[0].set(first)
+
+
+class TopRace(Race):
+    """It claims, of each two arms, that the first is ahead; and with an epsilon, also that it is within that."""
+
+    query: TopM
+
+    def payoffs(self, scores: PerArm, state: RaceState) -> Float[Array, "margins arms arms"]:
+        return jnp.broadcast_to(_leads(self.oriented(scores)[:, None], self.oriented(scores)), self.bars().shape)
+
+    def bars(self) -> Float[Array, "margins arms arms"]:
+        margins = [0.0] if self.query.epsilon is None else [0.0, self.query.epsilon]
+        return jnp.stack([jnp.full((self.arms, self.arms), _bar(margin), float) for margin in margins])
+
+    def events(self) -> Real:
+        return float(self.query.union(self.arms)[0])
+
+    def conclude(self, state: RaceState) -> tuple[Standings, Bool[Array, " arms"]]:
+        left, seats = state.needed, self.query.m - (state.standings > 0).sum()
+        beats = state.proven[0] & left[:, None] & left
+        wins, loses = beats.sum(1) >= left.sum() - seats, beats.sum(0) >= seats
+        standings = jnp.where(left & wins, 1, jnp.where(left & loses, -1, state.standings)).astype(jnp.int32)
+
+        left = standings == 0
+        chosen = largest(self.query.sign * state.totals + standings * 2.0 * self.questions, self.query.m, None)
+        in_doubt = (left & chosen)[:, None] & (left & ~chosen) & ~state.proven[-1]
+        return standings, left & in_doubt.any()
+
+
+class EachRace(Race):
+    """For a query whose answer is a mask with one pitfall for each arm. It claims each arm's slack to be positive:
+    in row 0 were the arm in the answer, and in row 1 were it out.
+    """
+
+    def payoffs(self, scores: PerArm, state: RaceState) -> Float[Array, "2 arms"]:
+        least, span = self._range()
+        return (jnp.stack([side.slack(scores) for side in self._sides()]) - least) / span
+
+    def bars(self) -> Float[Array, "2 arms"]:
+        least, span = self._range()
+        return -least / span
+
+    def events(self) -> Real:
+        return float(self.query.union(self.arms)[0])
+
+    def conclude(self, state: RaceState) -> tuple[Standings, Bool[Array, " arms"]]:
+        side = self._sides()[0]
+        asked = jnp.broadcast_to(side.valid, (self.arms,)) & (state.standings == 0)
+        standings = jnp.where(asked & state.proven[0], 1, jnp.where(asked & state.proven[1], -1, state.standings))
+        return standings.astype(jnp.int32), side.involved(asked & (standings == 0), self.arms)
+
+    def _sides(self) -> list[Pitfalls]:
+        return [self.query.pitfalls(jnp.full(self.arms, inside), jnp.zeros(self.arms)) for inside in (True, False)]
+
+    def _range(self) -> tuple[Array, float]:
+        """The least that each slack can be, and how much more. A slack falls with one score, rises with one, or both."""
+        sides, zeros = self._sides(), jnp.zeros(self.arms)
+        if sides[0].compares_pairs:
+            return jnp.stack([side.slack(zeros) for side in sides]) - 1, 2.0
+        return jnp.stack([jnp.minimum(side.slack(zeros), side.slack(zeros + 1)) for side in sides]), 1.0
