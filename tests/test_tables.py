@@ -1,13 +1,18 @@
 """Tables as problems, and plans."""
 
+import json
 import re
 import shlex
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 import cajax as cx
+from cajax._base.describing import describe
+from cajax._files import grids
+from cajax._files.problems import parse_problem, problem_table
 from cajax._plan.scenarios import with_gaps_scaled
 
 pytestmark = pytest.mark.filterwarnings("ignore::cajax.Note")
@@ -100,6 +105,198 @@ def test_percentages_scale_variances_too(load):
     instance = load("name,mean,cost,variance\na,50,1,100\nb,70,1,400", percent=True, query="best-arm:direction=min")
     np.testing.assert_allclose([instance.theta, instance.problem.model.variances], [[0.5, 0.7], [0.01, 0.04]])
     assert instance.answer == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(("name", "price"), [("é", "2"), ("a", "£2"), ("€", "2\xa0€"), ("Müller “ß”", "2 €")])
+def test_text_is_decoded_as_excel_saves_it(tmp_path, encoding, name, price):
+    (tmp_path / "arms.txt").write_bytes(f"name\tcost\r\n{name}\t{price}\r\nb\t3\r\n".encode(encoding))
+    problem = cx.load_problem(tmp_path / "arms.txt", family="bounded")
+    assert (problem.names, problem.prices.tolist()) == ((name, "b"), [2, 3])
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_is_read_from_the_sheet_with_the_table_and_its_numbers_are_never_doubted(tmp_path):
+    rows = [["Prices"], [], [None, "name", "mean", "cost"], [None, 7, "0,5", 950], [None, "é", "0,75", 1.125]]
+    instance = cx.load_instance(workbook(tmp_path / "a.xlsx", about=[["made", "today"]], arms=rows))
+    assert instance.problem.names == ("7", "é")
+    assert (instance.theta.tolist(), instance.problem.prices.tolist()) == ([0.5, 0.75], [950, 1.125])
+    with pytest.warns(cx.Note, match="read the sheet 'new', and not 'old'"):
+        cx.load_instance(workbook(tmp_path / "a.xlsx", new=rows, old=rows))
+    with pytest.raises(cx.InputError, match=r"not clearly a number.*row 6"):
+        cx.load_instance(workbook(tmp_path / "a.xlsx", arms=[*rows[:4], [], [None, "c", 0.1, "1.200"]]))
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"), [("MAX_COLUMNS", "columns"), ("MAX_CELLS", "cells"), ("MAX_UNPACKED", "unp")]
+)
+def test_a_workbook_has_the_limits_of_a_file(tmp_path, monkeypatch, limit, words):
+    path = workbook(tmp_path / "a.xlsx", arms=[["name", "mean", "cost"], ["a", 0.1, 1], ["b", 0.2, 1]])
+    monkeypatch.setattr(grids, limit, 2)
+    with pytest.raises(cx.InputError, match=words):
+        cx.load_instance(path)
+
+
+def test_json_lines_are_a_table(tmp_path):
+    rows = [{"name": 1, "reward": True, "cost": 1.125}, {"cost": 950, "name": 2, "reward": "FAIL", "log": {"a": [1]}}]
+    (tmp_path / "a.jsonl").write_text("\n\n".join(map(json.dumps, rows)))
+    instance = cx.load_instance(tmp_path / "a.jsonl")
+    assert instance.problem.names == ("1", "2")
+    assert (instance.theta.tolist(), instance.problem.prices.tolist()) == ([1, 0], [1.125, 950])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.xlsx", CLEAN, "not a valid workbook"),
+        ("a.xls", CLEAN, "save it as .xlsx"),
+        ("a.csv", "PK\3\4\0\0,", "not plain text"),
+        ("a.ndjson", '{"name": "a"}\n{"name": ', "line 2 is not valid JSON"),
+        ("a.jsonl", "[1, 2]", "line 1 must be one object"),
+        ("a.jsonl", "", "no rows"),
+        ("a.jsonl", '{"name": "a", "mean": 0.1, "cost": 1}\n\n{"name": "b", "cost": 1}', "mean is blank.*row 3"),
+    ],
+)
+def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, name, content, words):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(cx.InputError, match=words):
+        cx.load_instance(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("rows", "prices"),
+    [
+        ("a;0;950 €\nb;1;1.200 €", None),
+        ("a;0.5;950 €\nb;0.6;1.200 €", None),
+        ("a;0.5;950\nb;0.6;1.200", None),
+        ("a;50%;2.500\nb;60%;1.200", None),
+        ("a\t0\t980\nb\t1\t1.020", None),
+        ("a,0,980\nb,1,1.020", None),
+        ("a,0.5,950 €\nb,0.6,1.200 €", None),
+        ('a,"50,5 %",2.500\nb,60%,1.200', None),
+        ('"1,2",0.5,950\nb,0.6,"1,200"', None),
+        ("a,0,2\nb,1,1.200", [2, 1.2]),
+        ("a,0.5,950\nb,0.6,1.200", [950, 1.2]),
+        ("a;0;0.036\nb;1;1.200", [0.036, 1.2]),
+        ("a\t0.5\t2.500\nb\t0.6\t1.200", [2.5, 1.2]),
+        ("a;0,5;2,500\nb;0,6;1,200", [2.5, 1.2]),
+        ("a;0;1.000.000\nb;1;1.200", [1e6, 1200]),
+        ("a;0;950\nb;1;1 200", [950, 1200]),
+    ],
+)
+def test_a_number_that_can_be_read_two_ways_is_never_guessed(load, rows, prices):
+    text = max(";\t,", key=lambda mark: mark in rows).join(["name", "mean", "cost"]) + "\n" + rows
+    if prices is None:
+        with pytest.raises(cx.InputError, match=r"cost is not clearly a number.*row 3"):
+            load(text)
+    else:
+        assert load(text).problem.prices.tolist() == prices
+
+
+def test_the_numbers_of_a_dataframe_are_never_doubted_but_rewards_in_a_file_are(load):
+    frame = pd.DataFrame({"name": ["a", "b"], "mean": ["0,5", "0,6"], "cost": np.array([980, 1.025], object)})
+    assert cx.load_instance(frame).problem.prices.tolist() == [980, 1.025]
+    with pytest.raises(cx.InputError, match=r"reward is not clearly a number.*row 4.*row 5"):
+        load("name;reward;cost\na;980;1\na;990;1\nb;1.020;1\nb;1.030;1")
+
+
+@pytest.mark.parametrize(
+    "rows", ["a,10000,400,1\nb,2000,1200,1", 'a,"10,000",400,1\nb,"2,000","1,200",1', "a,10.000,400,1\nb,2.000,1.200,1"]
+)
+def test_counts_give_bernoulli_means_once_their_columns_are_named(load, rows):
+    with pytest.raises(cx.InputError, match=r"add: --successes-column conversions --trials-column visitors$"):
+        load("name,visitors,conversions,cost\n" + rows)
+    columns = {"trials_column": "visitors", "successes_column": "conversions"}
+    named = load("name,visitors,conversions,cost\n" + rows, **columns, cost_per="visitors")
+    for instance in (named, load("name,Trials,Successes,cost\n" + rows)):
+        assert (instance.theta.tolist(), instance.problem.model.family.name) == ([0.04, 0.6], "bernoulli")
+    assert named.problem.prices.tolist() == [1 / 10000, 1 / 2000]
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("b,10,11,1", "from 0 to trials.*row 3"),
+        ("b,10,2.5,1", "from 0 to trials.*row 3"),
+        ("b,10,,1", "from 0 to trials.*row 3"),
+        ("b,0,0,1", "at least 1.*row 3"),
+        ("b,100.000,40,1", "two ways.*row 3"),
+    ],
+)
+def test_impossible_or_doubtful_counts_are_refused(load, row, words):
+    with pytest.raises(cx.InputError, match=words):
+        load("name,trials,successes,cost\na,10,1,1\n" + row)
+
+
+def test_pass_and_fail_are_rewards_and_failed_still_cancels_a_trial(load, cli, tmp_path):
+    for good, bad in (("PASS", "Fail"), ("Passed", "FAILED"), ("yes", "no")):
+        assert load(f"name,reward,cost\na,{good},1\na,{bad},1\nb,{good},1").theta.tolist() == [0.5, 1]
+    with pytest.raises(cx.InputError, match=r"cancels a trial.*row 3"):
+        load("name,reward,cost\na,0.8,1\na,failed,1\nb,0.1,1")
+
+    def tell(*rewards):
+        (tmp_path / "told.csv").write_text("trial,reward\n" + "\n".join(map("{},{}".format, numbers, rewards)))
+        return cli("experiment", "tell", tmp_path / "e.db", tmp_path / "told.csv")
+
+    with cx.Experiment(cx.Problem("bernoulli", arms=2), budget=9, path=tmp_path / "e.db") as experiment:
+        numbers = [trial.number for trial in experiment.ask(3)]
+    assert "write PASS or FAIL" in tell("passed", "failed", "passed").err  # or only successes would count
+    assert tell("Pass", "FAIL", "failed").status == 0
+    cli("experiment", "export", tmp_path / "e.db", "--out", tmp_path / "all.csv")
+    told = pd.read_csv(tmp_path / "all.csv")
+    assert (told["status"].tolist(), told["reward"][:2].tolist()) == (["done", "done", "cancelled"], [1, 0])
+
+
+RATINGS = "name,mean,cost,variance\na,2,1,0.8\nb,4.5,1,0.4\n"
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("threshold:level=4", cx.Threshold(0.75)),
+        ("top-m:m=1,epsilon=1", cx.TopM(1, 0.25)),
+        (cx.BestArm(), cx.BestArm()),
+    ],
+)
+def test_a_stated_range_rescales_means_variances_and_the_query_once(load, query, expected):
+    instance = load(RATINGS, reward_range=(1, 5), query=query)
+    assert instance.theta.tolist() == [0.25, 0.875]
+    for problem in (instance.problem, parse_problem(json.loads(json.dumps(problem_table(instance.problem))))):
+        assert (problem.reward_range, problem.model.family.name, problem.query) == ((1, 5), "bounded", expected)
+        assert problem.model.spreads.tolist() == [0.05, 0.025]
+    assert "reward_range" not in describe(cx.Problem("bounded", arms=2))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"reward_range": "1,4"}, r"from 1 to 4.*row 3 \('4.5'\)"),
+        ({"reward_range": "5,1"}, "from a lower score"),
+        ({"reward_range": "1-5"}, "as in 1,5"),
+        ({"reward_range": (1, 5), "family": "gaussian"}, "for bounded rewards"),
+        ({"reward_range": (1, 5), "percent": True}, "not both"),
+        ({"reward_range": (1, 5), "query": "threshold:level=0.5"}, "between 1 and 5, got 0.5"),
+    ],
+)
+def test_a_range_that_does_not_fit_is_refused_on_its_own_scale(load, options, words):
+    with pytest.raises(cx.InputError, match=words):
+        load(RATINGS, **options)
+
+
+def test_ratings_are_advised_to_state_their_range_and_are_shown_on_it(cli, tmp_path):
+    (tmp_path / "arms.csv").write_text("name,mean,cost\na,3.2,1\nb,4.4,1\n")
+    refused = cli("solve", tmp_path / "arms.csv").err
+    assert refused.endswith("add: --reward-range 1,5\n") and "--percent" not in refused
+    assert re.search(r"a +3.2 .*\nb +4.4 ", cli("solve", tmp_path / "arms.csv", "--reward-range", "1,5").out)
 
 
 @pytest.mark.slow

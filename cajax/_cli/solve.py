@@ -10,6 +10,7 @@ from cajax._cli.tables import with_table_options
 from cajax._files.loading import load_instance
 from cajax._optimum.allocation import optimal_allocation
 from cajax._problem.queries import in_words, named, plain
+from cajax._problem.ranges import scores_from_unit
 
 MOST_ROWS = 60
 
@@ -22,7 +23,7 @@ def solve(problem: ProblemName, table: Record, json: AsJson = False) -> None:
         fields = {key: value.tolist() for key, value in dataclasses.asdict(best).items()}
         print(as_json(fields | {"answer": plain(best.answer), "names": names}))
         return
-    means = np.reshape(truth.means, (len(names), -1)).T
+    means = scores_from_unit(np.reshape(truth.means, (len(names), -1)).T, instance.problem.reward_range)
     columns: Record = {f"mean {i}" if len(means) > 1 else "mean": column for i, column in enumerate(means)}
     columns |= {"cost": truth.costs, "pull share": best.pull_shares, "spend share": best.spend_shares}
     shown = np.sort(np.argsort(-best.spend_shares)[:MOST_ROWS])

@@ -14,11 +14,14 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "name_column": (str, "The heading of the arms' names."),
     "mean_column": (str, "The heading of the guessed means, with a row for each arm."),
     "reward_column": (str, "The heading of pilot rewards, with a row for each observation."),
+    "successes_column": (str, "The heading of the counts of successes, in place of means."),
+    "trials_column": (str, "The heading of the counts of trials that they are out of."),
     "cost_column": (str, "The heading of the price of one pull."),
     "variance_column": (str, "The heading of the gaussian variances."),
     "variance": (float, "One gaussian variance for all arms."),
     "estimate_variances": (bool, "The variances are guesses, and the experiment has to estimate them."),
     "percent": (bool, "Means and rewards are percentages. Levels and epsilons are still from 0 to 1."),
+    "reward_range": (str, "LOW,HIGH: the range of the scores. Levels, epsilons and margins are on that scale too."),
     "cost_per": (str, "Each cost is for this many pulls: a number or a heading."),
     "unpriced": (str, "What to do with a zero or blank cost: skip, or a price."),
     "repeats": (str, "number: tell repeated names apart by their rows."),
@@ -29,7 +32,7 @@ def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
     """The command with those options in place of its parameter `table`, which gets the ones that are given."""
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "table"]
     for name, (kind, text) in _OPTIONS.items():
-        option = Option(f"--{name.replace('_', '-')}", help=f"[CSV] {text}")
+        option = Option(f"--{name.replace('_', '-')}", help=f"[table] {text}")
         annotation = cast(Any, Annotated)[kind | None, option]  # a type that is made while running
         parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
 

@@ -9,6 +9,7 @@ import pandas as pd
 from cajax._base.checks import choice
 from cajax._base.errors import InputError, blaming
 from cajax._base.types import FilePath, Record
+from cajax._files.grids import TABLE_SUFFIXES
 from cajax._files.problems import parse_instance, parse_problem
 from cajax._files.sheets import Source
 from cajax._files.tables import read_table
@@ -16,8 +17,6 @@ from cajax._files.text import read_text
 from cajax._problem.instance import Instance
 from cajax._problem.problem import Problem
 from cajax.instances import BY_NAME
-
-TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 
 
 def read_toml(path: FilePath) -> Record:
@@ -31,7 +30,8 @@ def load_instance(source: Source, **options: object) -> Instance:
     """Read a problem and its truth.
 
     Args:
-        source: a TOML problem file, a CSV file, a DataFrame, or a built-in name such as "paper-hard".
+        source: a TOML problem file, a table (CSV, .xlsx or JSON Lines), a DataFrame,
+            or a built-in name such as "paper-hard".
         **options: how to read a table; see [Tables](../problems.md#tables).
 
     Returns:
@@ -65,10 +65,8 @@ def _read(source: Source, needs_means: bool, options: Record) -> Record | Instan
         raise InputError(f"a problem must be a file's path, a DataFrame or a built-in name, got {source!r:.60}")
     if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in TABLE_SUFFIXES:
         return read_table(source, needs_means, options)
-    if Path(source).suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{source} is a workbook; save its sheet as CSV UTF-8")
     if options:
-        raise InputError(f"{next(iter(options))} is an option for CSV tables; {source} says that itself")
+        raise InputError(f"{next(iter(options))} is an option for tables; {source} says that itself")
     if os.path.isfile(source) or Path(source).suffix or len(Path(source).parts) > 1:
         return read_toml(source)
     return choice("problem (neither a file nor a built-in name)", source, BY_NAME)()

@@ -17,8 +17,7 @@ from cajax._problem.queries import QUERIES
 MOST_RECORDED = 100_000  # numbers of an instance that is kept with its results
 PROBLEM_KEYS = (
     *("family", "means", "variances", "estimate_variances", "costs", "cost_variances", "names", "query"),
-    *("features", "theta", "link", "ridge", "items", "item_names"),
-    *("questions", "scores"),
+    *("features", "theta", "link", "ridge", "items", "item_names", "reward_range", "questions", "scores"),
 )
 
 
@@ -57,7 +56,8 @@ def problem_table(problem: Problem) -> Record:
     costs = {key: np.asarray(value).tolist() for key, value in costs.items() if value is not None}
     if problem.questions is not None:
         table["questions"] = len(problem.questions) if isinstance(problem.questions, range) else list(problem.questions)
-    return table | names | costs | model.arguments()
+    scale = {} if problem.reward_range is None else {"reward_range": list(problem.reward_range)}
+    return table | names | costs | scale | model.arguments()
 
 
 def instance_table(instance: Instance) -> Record | None:

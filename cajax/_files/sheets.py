@@ -1,31 +1,29 @@
-"""CSV files and DataFrames, as people really save them."""
+"""Tables with a header, from files and DataFrames, as people really save them."""
 
 import dataclasses
 import functools
-import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from cajax._base.errors import InputError
-from cajax._base.types import FilePath, Record
+from cajax._base.errors import InputError, note
+from cajax._base.types import FilePath
 from cajax._base.writing import FORMULA
-from cajax._files.text import read_text
+from cajax._files.grids import JSON_LINES, Grid, read_grids, read_json_lines
+from cajax._files.numerals import Habits, count_readings, parse_numbers
+from cajax._problem.ranges import Range, scores_to_unit
 
 Source: TypeAlias = FilePath | pd.DataFrame
 
-MAX_COLUMNS = 1000
-MAX_CELLS = 20_000_000
 MOST_LISTED = 30
 BLANKS = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
-_ORNAMENTS = r"^[$€£¥]\s*|\s*[$€£¥%]$"
-_DECIMAL_COMMA = r"[+-]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+|[\d.]+\.\d{3},\d+|\d,\d+[eE][+-]?\d+)"
-_POINT = r"[+-]?(\d*\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d+)([eE][+-]?\d+)?"
-_GROUPED = r"[+-]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})"
+VERDICTS = dict.fromkeys(["true", "pass", "yes", "success", "correct", "win", "wahr", "vrai"], "1")
+VERDICTS |= dict.fromkeys(["false", "fail", "no", "failure", "incorrect", "wrong", "loss", "falsch", "faux"], "0")
 
 
 def key(heading: object) -> str:
@@ -35,11 +33,16 @@ def key(heading: object) -> str:
 
 @dataclasses.dataclass
 class Sheet:
-    """Cells as text, indexed by row number, and what has been found wrong with them so far."""
+    """Cells as text, indexed by row number, and what has been found wrong with them so far.
+
+    Any point in a `typed` column is decimal, since its numbers were never text.
+    """
 
     title: str
     cells: pd.DataFrame
     complaints: dict[str, list[str]] = dataclasses.field(default_factory=lambda: defaultdict(list))
+    typed: frozenset[str] = frozenset()
+    comma_separated: bool = True
 
     def find(self, heading: str) -> str | None:
         """The column with this heading, as the file spells it."""
@@ -56,28 +59,46 @@ class Sheet:
 
     def parse(self, column: str) -> pd.Series:
         """The numbers, and NaN for the other cells. One that ends in % is divided by 100."""
-        cells = self.cells[column]
-        text = cells.str.replace(_ORNAMENTS, "", regex=True).str.replace("\N{MINUS SIGN}", "-")
-        text = text.str.replace(r"(?<=\d)[\s'](?=\d{3}\b)", "", regex=True)
-        if text.str.fullmatch(_DECIMAL_COMMA).any() or (self._has_commas and not text.str.fullmatch(_POINT).any()):
-            # Here a point may only group thousands; anywhere else, the column would be of two minds.
-            text = text.mask(text.str.contains(".", regex=False) & ~text.str.fullmatch(_DECIMAL_COMMA), "?")
-            text = text.str.replace(".", "").str.replace(",", ".")
-        elif (grouped := text.str.fullmatch(_GROUPED)).any():
-            text = text.mask(grouped | text.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}"), text.str.replace(",", ""))
-        # Python's own conversion, since that of pandas can be off in the last digit.
-        values = text.where(pd.to_numeric(text, errors="coerce").notna(), "nan").map(float).astype(float)
-        return values.where(np.isfinite(values)) / np.where(cells.str.endswith("%"), 100, 1)
+        return parse_numbers(self.cells[column], self._habits, column in self.typed)
+
+    def counts(self, column: str) -> tuple[pd.Series, pd.Series]:
+        """The numbers, if 1,200 and 1.200 are over a thousand; and if they are under two."""
+        return count_readings(self.cells[column], column in self.typed)
+
+    def holds_numbers(self, column: str) -> bool:
+        """Whether most cells are numbers, on one reading or another."""
+        return bool((self.parse(column).notna() | self.counts(column)[0].notna()).mean() > 0.5)
 
     @functools.cached_property
-    def _has_commas(self) -> bool:
-        """Whether any column has decimal commas, which makes 1.200 doubtful in all."""
-        return bool(pd.Series(self.cells.iloc[:1000].to_numpy().ravel()).str.fullmatch(_DECIMAL_COMMA).any())
+    def _habits(self) -> Habits:
+        written = self.cells.iloc[:1000].loc[:, ~self.cells.columns.isin(self.typed)]
+        return Habits.of(pd.Series(written.to_numpy().ravel(), dtype=object), self.comma_separated)
+
+    def verdicts(self, column: str) -> pd.Series:
+        """For words such as PASS and FAIL, "1" and "0"; and NaN for the other cells.
+
+        `failed` may mean that a trial gave no result, so it is a verdict only beside `passed`, and so is that.
+        """
+        words = self.cells[column].str.lower()
+        paired = (words == "passed").any() and (words == "failed").any()
+        return words.map(VERDICTS | ({"passed": "1", "failed": "0"} if paired else {}))
 
     def rewards(self, column: str) -> pd.Series:
-        """As `numbers`, where true and false are 1 and 0."""
-        self.cells[column] = self.cells[column].map(lambda cell: {"true": "1", "false": "0"}.get(cell.lower(), cell))
+        """As `numbers`, where `verdicts` are 1 and 0."""
+        verdicts = self.verdicts(column)
+        unpaired = verdicts.isna() & self.cells[column].str.lower().isin(["passed", "failed"])
+        advice = "write PASS or FAIL for a reward, since in results 'failed' cancels a trial"
+        self.complain(unpaired, f"{column} is unclear; {advice}", column)
+        self.cells[column] = self.cells[column].mask(verdicts.notna(), verdicts).mask(unpaired, "0")
         return self.numbers(column)
+
+    def scores(self, column: str, reward_range: Range) -> pd.Series:
+        """The numbers on a stated range, as the learner takes them, with a complaint and NaN for any outside it."""
+        scores = self.numbers(column)
+        outside = scores.notna() & (~scores.between(*reward_range) | self.cells[column].str.endswith("%"))
+        complaint = "{} must be a plain number from {:g} to {:g}, as --reward-range says".format(column, *reward_range)
+        self.complain(outside, complaint, column)
+        return scores_to_unit(scores.mask(outside), reward_range)
 
     def numbers(self, column: str) -> pd.Series:
         """As `parse`, with a complaint for each cell that is neither a number nor blank."""
@@ -91,7 +112,8 @@ class Sheet:
     def complain(self, rows: pd.Series, complaint: str, shown: str) -> bool:
         """Note a fault in some rows, each listed with its cell of the column `shown`."""
         if rows.any():
-            self.complaints[complaint] += self.listed(rows, shown)
+            known = self.complaints[complaint]
+            known += [row for row in self.listed(rows, shown) if row not in known]
         return bool(rows.any())
 
     def listed(self, rows: pd.Series, shown: str) -> list[str]:
@@ -109,45 +131,52 @@ def read_sheet(source: Source, headings: Iterable[str]) -> Sheet:
     """The table below the first row that has one of the `headings`, or else below the first of the fullest rows."""
     if isinstance(source, pd.DataFrame):
         frame = source.reset_index(drop=source.index.name is None or source.index.name in source)
-        cells = frame.astype(object).map(_as_text).set_axis(frame.index + 1)
-        return _sheet("the table", cells.set_axis([" ".join(map(str, np.ravel(c))).strip() for c in frame], axis=1))
-    grid = _grid(source)
-    filled, top = (grid != "").sum(axis=1), grid.iloc[:100]
-    named = top.map(key).isin([key(heading) for heading in headings]).any(axis=1) & (filled.iloc[:100] >= 2)
+        header = [" ".join(map(str, np.ravel(column))).strip() for column in frame]
+        return _sheet("the table", frame.set_axis(frame.index + 1).set_axis(header, axis=1), True)
+    if Path(source).suffix.lower() in JSON_LINES:
+        return _sheet(str(source), read_json_lines(source).rename(columns=str.strip), True)
+    keys, grids = [key(heading) for heading in headings], read_grids(source)
+    fitting = [grid for grid in grids if _header_row(grid, keys)[1]] or grids
+    if len(fitting) > 1:
+        others = ", ".join(repr(grid.name) for grid in fitting[1:])
+        note(
+            f"{source}: read the sheet {fitting[0].name!r}, and not {others:.200}; move a sheet to the front to read it"
+        )
+    return _below_header(str(source), fitting[0], _header_row(fitting[0], keys)[0])
+
+
+def _header_row(grid: Grid, keys: list[str]) -> tuple[int, bool]:
+    """Its number, and whether it has one of the headings."""
+    top = grid.cells.iloc[:100].map(_as_text)
+    filled = (top != "").sum(axis=1)
+    named = top.map(key).isin(keys).any(axis=1) & (filled >= 2)
     # A line such as "Name: prices" above the table has fewer cells than the header.
-    row = filled[named.index[named]].idxmax() if named.any() else filled.iloc[:100].idxmax()
-    header, body = grid.loc[row], grid.loc[row + 1 :]
-    spilled = (body.loc[:, header[header != ""].index.max() + 1 :] != "").any(axis=1)
+    return (filled[named] if named.any() else filled).idxmax(), bool(named.any())
+
+
+def _below_header(title: str, grid: Grid, row: int) -> Sheet:
+    header, body = grid.cells.loc[row].map(_as_text), grid.cells.loc[row + 1 :]
+    spilled = (body.loc[:, header[header != ""].index.max() + 1 :].map(_as_text) != "").any(axis=1)
     if spilled.any():
-        raise InputError(f"{source}: row {spilled.idxmax()} has more cells than the header; quote text that has commas")
-    body = body[(body != header).any(axis=1)]  # a header may be repeated where two files were joined
-    return _sheet(str(source), body.set_axis(list(header), axis=1).loc[:, list(header != "")])
+        raise InputError(f"{title}: row {spilled.idxmax()} has more cells than the header; quote text that has commas")
+    return _sheet(title, body.set_axis(list(header), axis=1).loc[:, list(header != "")], grid.comma_separated)
 
 
-def _sheet(title: str, cells: pd.DataFrame) -> Sheet:
-    cells = cells[(cells != "").any(axis=1)].astype(object)
+def _sheet(title: str, given: pd.DataFrame, comma_separated: bool) -> Sheet:
+    cells = given.astype(object).map(_as_text).astype(object)
+    repeats_header = (cells == list(cells.columns)).all(axis=1)  # as where two files were joined
+    cells = cells[(cells != "").any(axis=1) & ~repeats_header]
     if cells.empty:
         raise InputError(f"{title} has no rows of data below its header")
-    return Sheet(title, cells)
+    written = {
+        heading
+        for heading, column in given.items()
+        if any(isinstance(cell, str) and ("." in cell or "," in cell) for cell in column.tolist())
+    }
+    return Sheet(title, cells, typed=frozenset(cells.columns) - written, comma_separated=comma_separated)
 
 
 def _as_text(cell: object) -> str:
+    if isinstance(cell, str):
+        return cell.strip()
     return "" if pd.isna(cell) is True else str(int(cell) if isinstance(cell, bool | np.bool_) else cell).strip()
-
-
-def _grid(path: FilePath) -> pd.DataFrame:
-    text = re.sub(r"(?m)^```\w*$", "", read_text(path)).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a page
-    lines = text.split("\n")
-    # The separator is on every line of the table; a decimal comma is not in the header.
-    separator = max("\t;,|", key=lambda mark: sum(mark in line for line in lines[:1000]))
-    width = 1 + max(line.count(separator) for line in lines)
-    if width == 1:
-        raise InputError(f"{path} has no columns: separate them with commas, semicolons or tabs")
-    if width > MAX_COLUMNS or width * len(lines) > MAX_CELLS:
-        raise InputError(f"{path} is past the limits of {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells")
-    options: Record = {"na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-    try:
-        grid = pd.read_csv(io.StringIO(text), sep=separator, names=range(width), dtype=object, **options)
-    except pd.errors.ParserError as error:
-        raise InputError(f"{path} is not valid CSV: {error}") from None
-    return grid.apply(lambda column: column.str.strip()).set_axis(range(1, len(grid) + 1))

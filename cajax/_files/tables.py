@@ -2,26 +2,24 @@
 
 import dataclasses
 import re
-import shlex
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from cajax._base.checks import choice, known_keys, number
-from cajax._base.errors import InputError, note
+from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import Record
+from cajax._files.columns import Columns
+from cajax._files.counts import CountColumns
+from cajax._files.parts import configure
 from cajax._files.sheets import Sheet, Source, key, read_sheet
-from cajax._problem.families import Bounded, Family, Gaussian
+from cajax._problem.families import Bernoulli, Bounded, Family, Gaussian
 from cajax._problem.models.build import family_of
-from cajax._problem.queries import Query
+from cajax._problem.queries import QUERIES, Query
+from cajax._problem.ranges import checked_range, query_to_unit, width
 
-# Only for suggesting options: no column is used on a guess.
-_LOOKALIKES = {
-    "cost": "cost|price|usd|eur|spend|fee",
-    "mean": "mean|rate|score|acc|avg|average|pct|percent|reward|value",
-    "name": "name|model|arm|variant|option|offer|label|",
-    "count": "(^|_)(n|cases|count|trials|samples|runs|pulls|users|tasks)($|_)",
-}
+_USUAL_RANGES = (1, 5), (0, 5), (1, 10), (0, 10)
 _SUMMARIES = ["total", "totals", "grand_total", "subtotal", "sum", "average", "mean"]
 
 
@@ -42,6 +40,9 @@ class TableOptions:
     cost_per: str | float | None = None
     unpriced: str | float | None = None
     repeats: str | None = None
+    successes_column: str | None = None
+    trials_column: str | None = None
+    reward_range: str | Sequence[float] | None = None
 
 
 def read_table(source: Source, needs_means: bool, given: Record) -> Record:
@@ -55,54 +56,43 @@ def read_table(source: Source, needs_means: bool, given: Record) -> Record:
 class _Reader:
     def __init__(self, sheet: Sheet, options: TableOptions, needs_means: bool) -> None:
         self.sheet, self.options, self.needs_means = sheet, options, needs_means
-        self.fixes: dict[str, str | bool] = {}
         self.notes: list[str] = []
-        self.taken: set[str | None] = set()
-        self.name = self._required("name")
-        self.reward = None if options.mean_column else self._column("reward", False)
-        self.cost = self._required("cost")
-        value = self.reward if options.reward_column else self._column("mean", needs_means and not self.reward)
-        self.reward = None if value not in (None, self.reward) else self.reward
-        self.value = value or self.reward
-        self.variance = self._column("variance", False)
+        self.range = checked_range(options.reward_range, family_of(options.family or "bounded"))
+        asked = {name.removesuffix("_column"): value for name, value in vars(options).items() if "_column" in name}
+        self.columns = columns = Columns(sheet, asked)
+        self.name, self.cost = columns.required("name"), columns.required("cost")
+        self.counts = CountColumns.find(columns, needs_means)
+        self._refuse_conflicts()
+        self.reward = self.value = None
+        if not self.counts:
+            self.reward = None if options.mean_column else columns.find("reward")
+            value = self.reward if options.reward_column else columns.find("mean", needs_means and not self.reward)
+            self.reward = None if value not in (None, self.reward) else self.reward
+            self.value = value or self.reward
+        self.variance = columns.find("variance")
 
     def problem(self) -> Record:
         costs = self._costs()  # first, since it may leave rows out
         rows = self._without_repeats(pd.DataFrame({"name": self._names(), "cost": costs, "value": self._values()}))
         family = self._family(rows["value"].dropna())
         noise = self._noise(rows, family)
-        options = " ".join(_flag(option, value) for option, value in self.fixes.items())
-        self.sheet.raise_complaints(*[f"If that is what you mean, add: {options}"] * bool(options))
+        self.columns.raise_complaints()
         for text in self.notes:
             note(f"{self.sheet.title}: {text}")
         arms = rows.groupby("name", sort=False).mean()
-        table = {"family": family, "query": self.options.query, "names": list(arms.index), "costs": arms["cost"].values}
-        return table | noise | ({"means": arms["value"].to_numpy()} if self.needs_means else {})
+        with blaming(self.sheet.title):
+            query = query_to_unit(configure("query", QUERIES, self.options.query), self.range)
+        table = {"family": family, "query": query, "names": list(arms.index), "costs": arms["cost"].values}
+        means = {"means": arms["value"].to_numpy()} if self.needs_means else {}
+        return table | noise | means | ({"reward_range": self.range} if self.range else {})
 
-    def _required(self, role: str) -> str:
-        return str(self._column(role, True))
-
-    def _column(self, role: str, required: bool) -> str | None:
-        asked, sheet = getattr(self.options, f"{role}_column"), self.sheet
-        found, headings = sheet.find(asked or role), ", ".join(sheet.cells)
-        if found is None and (asked or required):
-            found = None if asked else self._lookalike(role)
-            if found is None:
-                advice = "" if asked else f"; add one, or give {_flag(f'{role}_column', 'HEADING')}"
-                raise InputError(f"{sheet.title} has no column {asked or role!r}, only: {headings:.400}{advice}")
-            self._suggest(f"there is no column {role!r}; {found!r} looks like it", f"{role}_column", found)
-        self.taken.add(found)
-        return found
-
-    def _lookalike(self, role: str) -> str | None:
-        free = [c for c in self.sheet.cells if c not in self.taken and self.sheet.find(c)]
-        fitting = [c for c in free if (self.sheet.parse(c).notna().mean() > 0.5) != (role == "name")]
-        patterns = _LOOKALIKES[role].split("|") if role != "count" else [_LOOKALIKES[role]]
-        return next((c for pattern in patterns for c in fitting if re.search(pattern, key(c))), None)
-
-    def _suggest(self, complaint: str, option: str, value: str | bool) -> None:
-        self.sheet.complaints.setdefault(complaint, [])
-        self.fixes[option] = value
+    def _refuse_conflicts(self) -> None:
+        options = self.options
+        if options.percent and self.range:
+            raise InputError("give either --percent or --reward-range, not both")
+        if self.counts and (options.percent or self.range or options.mean_column or options.reward_column):
+            others = "--mean-column, --reward-column, --percent and --reward-range"
+            raise InputError(f"{self.sheet.title}: the counts of successes give the means, so leave out {others}")
 
     def _names(self) -> pd.Series:
         names = self.sheet.names(self.name)
@@ -127,7 +117,7 @@ class _Reader:
             sheet.complain(blank, f"{self.cost} is blank", self.name)
             sheet.complaints.setdefault(f"for each row with no price: {advice}", [])
             if not self.reward:  # leaving out observations is no mere repair
-                self.fixes["unpriced"] = "skip"
+                self.columns.fixes["unpriced"] = "skip"
         elif free.any():
             done = "left out" if unpriced == "skip" else f"gave the price {unpriced} to"
             self.notes.append(f"{done} the rows with no price: {', '.join(sheet.listed(free, self.name))}")
@@ -140,22 +130,34 @@ class _Reader:
 
     def _pulls_paid_for(self) -> pd.Series | float:
         per = self.options.cost_per
-        if per is None and self.fixes and "total" in key(self.cost) and (count := self._lookalike("count")):
-            self._suggest(f"{self.cost} looks like the price of {count} pulls, not of one", "cost_per", count)
+        if per is None and self.columns.fixes and "total" in key(self.cost):
+            count = self.counts.trials if self.counts else self.columns.lookalike("count")
+            if count:
+                self.columns.suggest(
+                    f"{self.cost} looks like the price of {count} pulls, not of one", "cost_per", count
+                )
         if not isinstance(per, str):
             return 1 if per is None else number("cost_per", per, 0)
         if (column := self.sheet.find(per)) is None:
             raise InputError(f"{self.sheet.title} has no column {per!r} for --cost-per")
+        if self.counts and column == self.counts.trials:
+            return self.counts.read(self.sheet, True)[1]
         pulls = self.sheet.parse(column)
         self.sheet.complain(~(pulls > 0), f"{column} must be a positive number", self.name)
         return pulls.where(pulls > 0)
 
     def _values(self) -> pd.Series | float:
+        sheet = self.sheet
+        if self.counts:
+            successes, trials = self.counts.read(sheet, self.needs_means)
+            return successes / trials
         if self.value is None:
             return np.nan
-        sheet, values = self.sheet, self.sheet.rewards(self.value)
+        values = sheet.scores(self.value, self.range) if self.range else sheet.rewards(self.value)
         if self.needs_means:
             sheet.complain(sheet.is_blank(self.value), f"{self.value} is blank; fill it or delete the row", self.name)
+        if self.range:
+            return values
         marked = sheet.cells[self.value].str.endswith("%")
         if self.options.percent and (values <= 1).all() and not marked.any():
             self.notes.append(f"--percent divides {self.value} by 100, though it is never above 1")
@@ -163,7 +165,7 @@ class _Reader:
             bare = f"{self.value} has % in other rows; add it, or use --percent"
             sheet.complain(~marked & values.notna() & (values != 0), bare, self.value)
             if self.variance or self.options.variance is not None:
-                self._suggest("the variances may be of percentages or of fractions", "percent", True)
+                self.columns.suggest("the variances may be of percentages or of fractions", "percent", True)
         return values / np.where(self.options.percent & ~marked, 100, 1)
 
     def _without_repeats(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -173,7 +175,7 @@ class _Reader:
         if self.options.repeats is None:
             advice = "rename it, or use --repeats number; for a row per observation, use --reward-column"
             self.sheet.complain(repeated, f"{self.name} is repeated; {advice}", self.name)
-            self.fixes["repeats"] = "number"
+            self.columns.fixes["repeats"] = "number"
         else:
             choice("repeats", self.options.repeats, {"number": None})
         return rows.assign(name=rows["name"].mask(repeated, rows["name"] + [f" (row {row})" for row in rows.index]))
@@ -182,6 +184,8 @@ class _Reader:
         options, percent_like = self.options, len(values) and values.between(0, 100).all() and not self.options.percent
         if options.family is not None:
             family = family_of(options.family)
+        elif self.range or self.counts:
+            family = Bounded() if self.range else Bernoulli()
         elif self.variance or options.variance is not None or options.estimate_variances:
             family = Gaussian()
         elif len(values) and (values.between(0, 1).all() or (percent_like and not self.reward)):
@@ -189,23 +193,34 @@ class _Reader:
             self.notes.append("rewards are taken to lie from 0 to 1; if they may not, give --family")
         elif self.reward:
             family = Gaussian()
+            if _usual_range(values):
+                self.notes.append("if the rewards are scores on a fixed scale, give it with --reward-range LOW,HIGH")
         else:
-            advice = "give --family bounded for rewards from 0 to 1, or --family gaussian and a --variance"
+            advice = "give --family bounded (0 to 1), or --reward-range LOW,HIGH, or --family gaussian and a --variance"
             self.sheet.complaints.setdefault(f"the kind of reward is not known; {advice}", [])
             return Bounded()
-        sound = family.admits(values) if self.reward else values.between(*family.means)
-        suits = family.rewards if self.reward else "from {:g} to {:g}".format(*family.means)
-        scalable = percent_like and family.means[1] == 1 and values.max() > 1
-        advice = "correct it, or choose another --family" + "; for percentages, use --percent" * bool(scalable)
-        complaint = f"{self.value} must be {suits} for {family.name} rewards; {advice}"
-        if scalable and (values > 1).mean() > 0.5:
-            self._suggest(f"{complaint} (it goes up to {values.max():g}, in row {values.idxmax()})", "percent", True)
-        elif len(values) and self.value:
-            self.sheet.complain(~pd.Series(sound, values.index), complaint, self.value)
+        if len(values) and self.value:
+            self._check_values(self.value, values, family, bool(percent_like))
         return family
 
+    def _check_values(self, column: str, values: pd.Series, family: Family, percent_like: bool) -> None:
+        sound = family.admits(values) if self.reward else values.between(*family.means)
+        suits = family.rewards if self.reward else "from {:g} to {:g}".format(*family.means)
+        complaint = f"{column} must be {suits} for {family.name} rewards; correct it, or choose another --family"
+        fix: tuple[str, str | bool] | None = None
+        if percent_like and family.means[1] == 1 and values.max() > 1:
+            scale = None if re.search("%|pct|percent|(^|_)rate", key(column)) else _usual_range(values)
+            fix = ("reward_range", scale) if scale else ("percent", True)
+            complaint += "; for percentages, use --percent" * (not scale)
+        if family.means[1] == 1:
+            complaint += "; for scores on another scale, use --reward-range LOW,HIGH"
+        if fix and (values > 1).mean() > 0.5:
+            self.columns.suggest(f"{complaint} (it goes up to {values.max():g}, in row {values.idxmax()})", *fix)
+        else:
+            self.sheet.complain(~pd.Series(sound, values.index), complaint, column)
+
     def _noise(self, rows: pd.DataFrame, family: Family) -> Record:
-        options, scale = self.options, 100.0**2 if self.options.percent else 1.0
+        options, scale = self.options, 100.0**2 if self.options.percent else width(self.range) ** 2
         if self.variance and options.variance is not None:
             raise InputError(f"{self.sheet.title} has a column of variances, so leave --variance out")
         if options.percent and not self.needs_means and isinstance(family, Gaussian):
@@ -240,5 +255,8 @@ def _score_variances(rows: pd.DataFrame) -> Record:
     return {"variances": np.fmin(by_arm.var(), by_arm.mean() * (1 - by_arm.mean())).to_numpy()}
 
 
-def _flag(option: str, value: str | bool) -> str:
-    return f"--{option.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}")
+def _usual_range(values: pd.Series) -> str | None:
+    """The narrowest of the usual rating scales that holds these values, to suggest."""
+    return next(
+        (f"{low},{high}" for low, high in _USUAL_RANGES if len(values) and values.between(low, high).all()), None
+    )

@@ -1,4 +1,4 @@
-"""Reading a file's text."""
+"""Reading a file's bytes, and its text."""
 
 from pathlib import Path
 
@@ -8,12 +8,18 @@ from cajax._base.types import FilePath
 MAX_BYTES = 50_000_000
 
 
-def read_text(path: FilePath) -> str:
+def read_bytes(path: FilePath) -> bytes:
     try:
         if Path(path).stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
-        return Path(path).read_text(encoding="utf-8-sig")
+        return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 (from a spreadsheet, as CSV UTF-8)") from None
+
+
+def read_text(path: FilePath) -> str:
+    """In the encoding of its byte-order mark; or else in UTF-8 if it is valid so; or else in Windows-1252."""
+    from bs4 import UnicodeDammit  # slow, and most programs read no file
+
+    text = UnicodeDammit(read_bytes(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return text.replace("\r\n", "\n").replace("\r", "\n")

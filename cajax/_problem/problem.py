@@ -20,6 +20,7 @@ from cajax._problem.models.build import family_of, featured_model, independent_m
 from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.pool import Question, pool_of
 from cajax._problem.queries import BestArm, Query
+from cajax._problem.ranges import Range, checked_range
 
 
 class Problem(eqx.Module):
@@ -48,6 +49,8 @@ class Problem(eqx.Module):
         item_names: one for each item.
         questions: a number of questions, or a list of their ids, if all arms answer that same finite pool. The answer is
             then about the mean scores over the whole pool; see [Pools](../pools.md).
+        reward_range: for bounded rewards, the lowest and highest score as people give and read them. Means,
+            variances and the query's settings are still on the learner's scale, from 0 to 1.
 
     Attributes:
         model: the `Model` that those arguments describe.
@@ -69,6 +72,7 @@ class Problem(eqx.Module):
     item_names: tuple[str, ...] = eqx.field(static=True)
     cost_variances: Numbers | None = eqx.field(metadata=ADDED)
     questions: Sequence[Question] | None = eqx.field(static=True, metadata=ADDED)
+    reward_range: Range | None = eqx.field(static=True, metadata=ADDED)
 
     def __init__(
         self,
@@ -88,6 +92,7 @@ class Problem(eqx.Module):
         items: ArrayInput | None = None,
         item_names: Sequence[str] | None = None,
         questions: int | Sequence[Question] | None = None,
+        reward_range: Sequence[float] | None = None,
     ) -> None:
         of_features = {"link": link, "ridge": ridge, "items": items}
         of_arms = {"objectives": objectives, "estimate_variances": estimate_variances or None}
@@ -111,6 +116,7 @@ class Problem(eqx.Module):
             cost_variances = positive_per_arm("cost_variances", cost_variances, self.model.arms, or_zero=True)
         self.cost_variances = cost_variances
         self.questions = None if questions is None else pool_of(self.model, questions)
+        self.reward_range = checked_range(reward_range, self.model.family)
         self.names = _names("names", names, self.model.arms)
         if self.model.has_items:
             self.item_names = _names("item_names", item_names, self.model.values_shape[0])
@@ -141,8 +147,9 @@ class Problem(eqx.Module):
 
 
 def unnamed(problem: Problem) -> Problem:
-    """The problem without its names, which are static and would each be compiled for."""
-    return changed(problem, names=(), item_names=(), questions=problem.questions and range(len(problem.questions)))
+    """The problem without its names and its range, which are static and would each be compiled for."""
+    questions = problem.questions and range(len(problem.questions))
+    return changed(problem, names=(), item_names=(), reward_range=None, questions=questions)
 
 
 def priced(problem: Problem, prices: Numbers) -> Problem:

@@ -1,0 +1,56 @@
+"""Counts of trials and successes, which stand for a column of means."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cajax._files.columns import Columns
+from cajax._files.sheets import Sheet
+
+ROLES = "successes", "trials"
+
+
+class CountColumns(NamedTuple):
+    successes: str
+    trials: str
+
+    @classmethod
+    def find(cls, columns: Columns, needs_means: bool) -> "CountColumns | None":
+        """Those that are asked for; or else, where nothing else gives the means, those so called or that look so."""
+        sheet = columns.sheet
+        if not any(columns.asked.get(role) for role in ROLES):
+            if any(columns.asked.get(role) or sheet.find(role) for role in ("mean", "reward")):
+                return None
+            alike = needs_means and not columns.lookalike("mean") and all(map(columns.lookalike, ROLES))
+            if not alike and not all(map(sheet.find, ROLES)):
+                return None
+        return cls(*map(columns.required, ROLES))
+
+    def read(self, sheet: Sheet, needed: bool) -> tuple[pd.Series, pd.Series]:
+        """The successes and the trials, with NaN where a row is at fault. Unless they are `needed`, it may be blank.
+
+        A count has no decimals, and no more successes than trials. That mostly tells how to read 10,000 or 10.000.
+        """
+        (many, few), (large, small) = sheet.counts(self.successes), sheet.counts(self.trials)
+        given = ~(sheet.is_blank(self.successes) & sheet.is_blank(self.trials)) | needed
+        possible = [(s, t) for s, t in ((many, large), (few, small)) if _are_counts(s, t)[given].all()]
+        successes, trials = possible[0] if possible else (many, large)
+        if len(possible) == 2:
+            doubt = "the counts can be read two ways; write them with no thousands separator and no decimals"
+            sheet.complain(given & ~np.isclose(many / large, few / small, atol=0), doubt, self.trials)
+        sheet.complain(given & ~_is_whole(trials, 1), f"{self.trials} must be a whole number, at least 1", self.trials)
+        fits = _is_whole(successes, 0) & ~(successes > trials)
+        sheet.complain(
+            given & ~fits, f"{self.successes} must be a whole number from 0 to {self.trials}", self.successes
+        )
+        sound = _are_counts(successes, trials)
+        return successes.where(sound), trials.where(sound)
+
+
+def _is_whole(counts: pd.Series, least: int) -> pd.Series:
+    return (counts % 1 == 0) & (counts >= least)
+
+
+def _are_counts(successes: pd.Series, trials: pd.Series) -> pd.Series:
+    return _is_whole(successes, 0) & _is_whole(trials, 1) & (successes <= trials)
