@@ -21,5 +21,7 @@ def read_text(path: FilePath) -> str:
     """In the encoding of its byte-order mark; or else in UTF-8 if it is valid so; or else in Windows-1252."""
     from bs4 import UnicodeDammit  # slow, and most programs read no file
 
-    text = UnicodeDammit(read_bytes(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if not (content := read_bytes(path)):
+        return ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
