@@ -46,7 +46,7 @@ from ._problem.instance import Instance, Truth, make_instance
 from ._problem.models.base import Belief, Model, Projection
 from ._problem.pitfalls import Comparison, Cross, Either, Overtake, Pitfalls, Together
 from ._problem.problem import Problem
-from ._problem.queries import AllGood, AnyBelow, BestArm, Pareto, Query, Ranking, Threshold, TopM
+from ._problem.queries import AllGood, AnyBelow, BeatsControl, BestArm, Pareto, Query, Ranking, Threshold, TopM
 from ._problem.random_instance import RandomInstance
 from ._problem.tally import Tally
 from ._problem.view import Snapshot, View
@@ -71,6 +71,7 @@ __all__ = [
     "AllGood",
     "Allocation",
     "AnyBelow",
+    "BeatsControl",
     "Belief",
     "Bernoulli",
     "BestArm",

@@ -16,7 +16,7 @@ from cajax._files.parts import configure
 from cajax._files.sheets import Sheet, Source, key, read_sheet
 from cajax._problem.families import Bernoulli, Bounded, Family, Gaussian
 from cajax._problem.models.build import family_of
-from cajax._problem.queries import QUERIES, Query
+from cajax._problem.queries import QUERIES, BeatsControl, Query
 from cajax._problem.ranges import checked_range, query_to_unit, width
 
 _USUAL_RANGES = (1, 5), (0, 5), (1, 10), (0, 10)
@@ -53,6 +53,19 @@ def read_table(source: Source, needs_means: bool, given: Record) -> Record:
     return _Reader(sheet, options, needs_means).problem()
 
 
+def table_query(given: str | Record | Query, names: list[str]) -> Query:
+    """The query about a table's arms. In text, `control=2` may be an index or a name, and is refused if it is both."""
+    query = configure("query", QUERIES, given)
+    if isinstance(given, str) and isinstance(query, BeatsControl) and "control" in given.partition(":")[2]:
+        index, name = query.control, str(query.control)
+        if isinstance(index, int) and name in names:
+            if 0 <= index < len(names) and names[index] != name:
+                advice = f"put the name in quotes: control='{name}' or control='{names[index]}'"
+                raise InputError(f"control={name} is one arm's name and another's index; {advice}")
+            return dataclasses.replace(query, control=name)
+    return query
+
+
 class _Reader:
     def __init__(self, sheet: Sheet, options: TableOptions, needs_means: bool) -> None:
         self.sheet, self.options, self.needs_means = sheet, options, needs_means
@@ -81,7 +94,7 @@ class _Reader:
             note(f"{self.sheet.title}: {text}")
         arms = rows.groupby("name", sort=False).mean()
         with blaming(self.sheet.title):
-            query = query_to_unit(configure("query", QUERIES, self.options.query), self.range)
+            query = query_to_unit(table_query(self.options.query, list(arms.index)), self.range)
         table = {"family": family, "query": query, "names": list(arms.index), "costs": arms["cost"].values}
         means = {"means": arms["value"].to_numpy()} if self.needs_means else {}
         return table | noise | means | ({"reward_range": self.range} if self.range else {})

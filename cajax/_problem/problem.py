@@ -19,7 +19,7 @@ from cajax._problem.models.base import Model
 from cajax._problem.models.build import family_of, featured_model, independent_model
 from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.pool import Question, pool_of
-from cajax._problem.queries import BestArm, Query
+from cajax._problem.queries import BeatsControl, BestArm, Query
 from cajax._problem.ranges import Range, checked_range
 
 
@@ -108,6 +108,8 @@ class Problem(eqx.Module):
         else:
             _refuse(of_arms, "independent arms")
             self.model = featured_model(family_of(family), features, items, variances, link, ridge)
+        if isinstance(query, BeatsControl):
+            query = query.among(item_names if self.model.has_items else names)
         self.query = BestArm() if query is None else query
         _check_query(self.model, self.query)
         self.price_function = costs if callable(costs) else None
@@ -182,6 +184,8 @@ def _check_query(model: Model, query: Query) -> None:
         for comparison in pitfalls.comparisons:
             comparison.check(model.family.name, *model.family.means)
     model.check_pitfalls(pitfalls)
+    if query.has_negative_margins:
+        model.check_negative_margins(query.name)
 
 
 def _names(field: str, names: Sequence[str] | None, size: int) -> tuple[str, ...]:

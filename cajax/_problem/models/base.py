@@ -247,6 +247,9 @@ class Model(eqx.Module, Generic[Geometry]):
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:
         """Raise `InputError` if the model cannot settle pitfalls like these."""
 
+    def check_negative_margins(self, query: str) -> None:
+        """Raise `InputError` if the model might miss the cheapest way to bring two means within a margin."""
+
     def check_precision(self, precision: str) -> None:
         """Raise `InputError` if "float32" or "float64" is too coarse for this model."""
 

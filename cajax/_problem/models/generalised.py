@@ -67,6 +67,9 @@ class Generalised(Featured[Loss]):
             self.require_seen(self.items)
         super().check_pitfalls(pitfalls)
 
+    def check_negative_margins(self, query: str) -> None:
+        raise InputError(f"query {query} takes no margin under a link, where its pitfalls would not be convex")
+
     def arguments(self) -> Record:
         return super().arguments() | {"link": self.link.name}
 

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
 from cajax._base.types import Flag, Index, Numbers, PerArm, PerPitfall, Record, Scalar, Theta, Values
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import gather_back, pad_axes, set_at, take
-from cajax._problem.families import Gaussian
+from cajax._problem.families import Bernoulli, Gaussian, Poisson
 from cajax._problem.models.base import Belief, Model, Projection, Support
 from cajax._problem.models.transport import Move, Transport
 from cajax._problem.pitfalls import Overtake, Pitfalls
@@ -120,6 +121,11 @@ class Independent(Model[Array | None]):
         if not is_traced(means):
             self.family.check("means", np.asarray(means))
         return means
+
+    def check_negative_margins(self, query: str) -> None:
+        if not isinstance(self.family, Gaussian | Bernoulli | Poisson):  # their KLs are convex, so have one minimum
+            families = "gaussian, bernoulli, bounded and poisson"
+            raise InputError(f"query {query} takes a margin only for {families} rewards, got {self.family.name}")
 
     def arguments(self) -> Record:
         if self.reward_shape:

@@ -24,7 +24,7 @@ class Overtake(Comparison):
     Args:
         challenger: the index of the mean that the answer holds to be worse.
         leader: that of the mean that it holds to be better.
-        margin: how far ahead the challenger has to get; None for no margin.
+        margin: how far ahead the challenger has to get; None for no margin. If negative, it may stay that far behind.
         sign: 1 if larger is better, and -1 if smaller is.
         valid: which pitfalls of the array are real.
 
@@ -58,7 +58,7 @@ class Overtake(Comparison):
 
     def check(self, rewards: str, low: float, high: float) -> None:
         if self.margin is not None:
-            number(f"epsilon, for {rewards} rewards,", np.abs(self.margin).max(), -np.inf, high - low)
+            number(f"the margin or epsilon, for {rewards} rewards,", np.abs(self.margin).max(), -np.inf, high - low)
 
     def moved_by(self, mover: Mover[T], jointly: bool) -> T:
         return mover.overtake(self, jointly)

@@ -1,10 +1,11 @@
 """Queries: what is asked of the means, and the ways in which an answer could be wrong."""
 
 from cajax._problem.queries.base import Query, in_words, named, plain
+from cajax._problem.queries.control import BeatsControl
 from cajax._problem.queries.levels import AnyBelow, Threshold
 from cajax._problem.queries.orders import AllGood, BestArm, Ranking, TopM
 from cajax._problem.queries.pareto import Pareto
 
 QUERIES: dict[str, type[Query]] = {
-    query.name: query for query in (BestArm, TopM, Threshold, AllGood, AnyBelow, Ranking, Pareto)
+    query.name: query for query in (BestArm, TopM, Threshold, BeatsControl, AllGood, AnyBelow, Ranking, Pareto)
 }

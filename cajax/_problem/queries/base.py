@@ -114,6 +114,11 @@ class Query(Named):
         return self.sign * (self.sign * means).max(0)
 
     @property
+    def has_negative_margins(self) -> bool:
+        """Whether a lone `Overtake` may have a negative margin, so that models which could misjudge one refuse it."""
+        return False
+
+    @property
     def sign(self) -> np.ndarray | int:
         """1 where larger is better, and -1 where smaller is."""
         if isinstance(self.direction, tuple):
