@@ -159,20 +159,23 @@ def memory():
 def live():
     """An ask and a tell on 50 arms, in a file"""
     rng = np.random.default_rng(0)
-    problem = cx.Problem("bounded", arms=50, costs=rng.uniform(0.1, 3, 50))
-    times = {1000: [], 100_000: []}
+    cases = [(None, 1000), (None, 100_000), (10_000, 1000), (10_000, 100_000)]  # the questions, and the trials so far
+    experiments, times = {}, {case: [] for case in cases}
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as files:
-        experiments = {n: files.enter_context(cx.Experiment(problem, 1e9, Path(folder) / f"{n}.db")) for n in times}
-        for trials, experiment in experiments.items():
+        for number, (questions, trials) in enumerate(cases):
+            problem = cx.Problem("bounded", arms=50, costs=rng.uniform(0.1, 3, 50), questions=questions)
+            experiment = files.enter_context(cx.Experiment(problem, 1e9, Path(folder) / f"{number}.db"))
             numbers = [trial.number for trial in experiment.ask(trials)]
-            experiment.tell_table(pd.DataFrame({"trial": numbers, "reward": rng.random(trials)}))
+            experiment.tell_table(pd.DataFrame({"trial": numbers, "reward": 0.5}))  # all tie, so none drops out
+            experiments[questions, trials] = experiment
         for _ in range(300):
-            for trials, experiment in experiments.items():  # in turns, so that a slow spell of the disk hits both
+            for case, experiment in experiments.items():  # in turns, so that a slow spell of the disk hits all
                 began = time.perf_counter()
                 experiment.tell(experiment.ask()[0], rng.random())
-                times[trials].append(1e3 * (time.perf_counter() - began))
-    for trials, taken in times.items():
-        yield {"trials": f"{trials:,}", "median, ms": np.median(taken), "95th percentile": np.quantile(taken, 0.95)}
+                times[case].append(1e3 * (time.perf_counter() - began))
+    for (questions, trials), taken in times.items():
+        row = {"pool": f"{questions:,} questions" if questions else "none", "trials": f"{trials:,}"}
+        yield row | {"median, ms": np.median(taken), "95th percentile": np.quantile(taken, 0.95)}
 
 
 SECTIONS = {section.__name__: section for section in (numba, models, start, rules, stops, blocks, growth, memory, live)}

@@ -1,6 +1,7 @@
 from . import instances, kernels, plot
 from ._base.errors import InputError, Note
-from ._experiment.experiment import Experiment, Trial
+from ._experiment.experiment import Experiment
+from ._experiment.results import Trial
 from ._experiment.status import Status
 from ._files.loading import load_instance, load_problem
 from ._learning.learner import Learner, LearnerState

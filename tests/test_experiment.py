@@ -73,7 +73,7 @@ def test_pending_trials_steer_the_allocation_and_are_no_evidence():
 
 def test_an_arm_with_no_result_is_next_and_is_not_the_answer():
     experiment = cx.Experiment(cx.Problem("gaussian", arms=3, variances=0.01), 100, rule=cx.Uniform())
-    for trial in experiment.ask(15):
+    for trial in experiment.ask(6):
         experiment.cancel(trial, 0) if trial.arm == 2 else experiment.tell(trial, -3 - trial.arm)
     assert (experiment.status().verdict, experiment.status().answer, experiment.ask()[0].arm) == ("running", "0", 2)
 
@@ -98,7 +98,7 @@ def test_three_equal_rewards_prove_nothing_when_the_variance_is_unknown():
 
 
 def test_run_decides_where_the_glr_passes_the_threshold():
-    experiment = cx.Experiment(scores(), 1000)
+    experiment = cx.Experiment(scores(), 1000, stop=cx.GLR())
     status = experiment.run(lambda name: {"reward": [0.1, 0.9, 0.4][NAMES.index(name)], "cost": 0.25})
     (_, lead, rival), (_, high, low) = status.arms["done"], status.arms["mean"]
     middle = (lead * high + rival * low) / (lead + rival)
@@ -120,7 +120,9 @@ def test_an_arm_that_always_fails_neither_starves_the_others_nor_takes_the_budge
     experiment = cx.Experiment(scores(), 1000)
     with pytest.raises(cx.InputError, match="20 times"):
         experiment.run(lambda name: {"reward": None, "cost": 3} if name == NAMES[0] else 0.5)
-    assert experiment.status().arms["done"].tolist() == [0, 1, 1] and experiment.ask()[0].cost == 3
+    arms = experiment.status().arms
+    assert arms["cancelled"].tolist() == [20, 0, 0] and arms["done"].iloc[1:].min() > 100
+    assert {trial.cost for trial in experiment.ask(40) + experiment.ask(1) if trial.arm == 0} == {3}
 
 
 def test_a_refused_reward_is_still_charged_its_actual_cost():

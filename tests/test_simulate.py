@@ -75,7 +75,7 @@ def test_new_numbers_and_names_do_not_recompile():
     run()
     compiled = compilations()
     other = gaussian([0, 2, 5], [1, 2, 3], costs=[3, 2, 1], names=["a", "b", "c"])
-    assert run(other, stop=cx.GLR(0.2), seed=9, max_budget=500).summary().pull_shares[2] > 0.3
+    assert run(other, stop=cx.Mixture(0.2), seed=9, max_budget=500).summary().pull_shares[2] > 0.3
     assert compilations() == compiled
 
 

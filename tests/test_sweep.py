@@ -60,7 +60,7 @@ def wait_for(condition):
 def test_a_cell_is_a_simulation_and_its_files_say_how_it_was_made(path, undisturbed):
     compiled = compilations()
     instance = cx.make_instance("gaussian", means=[1.0, 0.97, 0.0], variances=1, costs=[1, 9, 1])
-    runs = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=25, max_budget=1e5, seed=3)
+    runs = cx.simulate(instance, cx.PAN(), cx.Mixture(0.1), replicates=25, max_budget=1e5, seed=3)
     cell = undisturbed.query("problem == 'three(costs.1=9)' and delta == 0.1")
     np.testing.assert_array_equal(cell["budget"][:25], runs.budget)
     assert compilations() == compiled

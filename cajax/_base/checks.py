@@ -37,6 +37,13 @@ def number_array(field: str, value: object, ndim: int) -> Numbers:
     return array.astype(float)
 
 
+def has_rows(value: object) -> bool:
+    """Whether it is meant as a table, though it may be ragged."""
+    if isinstance(value, list | tuple):
+        return any(isinstance(row, list | tuple) or np.ndim(row) for row in value)
+    return getattr(value, "ndim", 1) == 2
+
+
 def require(field: str, array: Numbers, holds: Numbers, what: str) -> None:
     """Refuse the first entry of `array` at which `holds` is false."""
     if not is_traced(holds) and not np.all(holds):

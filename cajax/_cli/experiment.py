@@ -53,15 +53,18 @@ def ask(
     with Experiment.open(file) as opened:
         trials = opened.pending() if pending else opened.ask(n)
         rows = [{"trial": t.number, "name": t.name, "arm": t.arm, "price": t.cost} for t in trials]
+        shown = ["trial", "name", "price"]
+        if opened.problem.questions is not None:
+            rows = [row | {"question": trial.question} for row, trial in zip(rows, trials, strict=True)]
+            shown.insert(2, "question")
         # The reward is last, so that a decimal comma in it spills past the header and is noticed.
         blanks = ["cost", *reward_columns(opened.problem)]
-        sheet = as_csv(
-            ["trial", "name", "price", *blanks], [(t.number, t.name, t.cost, *[""] * len(blanks)) for t in trials]
-        )
+        sheet = as_csv([*shown, *blanks], [[row.get(column, "") for column in (*shown, *blanks)] for row in rows])
         print(as_json({"trials": rows}) if json else sheet, end="\n" * json, flush=True)
         if not pending and len(trials) < n:
-            decided = opened.status().verdict == "decided"
-            note("the experiment is decided" if decided else "the budget does not cover the next trial")
+            others = "" if opened.problem.questions is None else ", or the pool has none that is needed"
+            undecided = f"the budget does not cover the next trial{others}"
+            note("the experiment is decided" if opened.verdict == "decided" else undecided)
 
 
 @experiment.command(context_settings={"ignore_unknown_options": True})  # so that a reward may be negative
@@ -90,9 +93,50 @@ def cancel(file: File, trial: int, cost: Cost = None, json: AsJson = False) -> N
         _acknowledge(opened, int(opened.cancel(trial, cost)), json)
 
 
+@experiment.command(context_settings={"ignore_unknown_options": True})
+def amend(
+    file: File,
+    trial: int,
+    reward: Annotated[list[float], Argument(help="The right reward; one for each objective.")],
+    cost: Annotated[float | None, Option(help="The right cost, if that was wrong too.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Correct a result, and decide again. The old value stays on record."""
+    with Experiment.open(file) as opened:
+        opened.amend(trial, reward[0] if len(reward) == 1 else reward, cost)
+        _report(opened, {"amended": trial}, f"trial {trial} is amended", json)
+
+
+@experiment.command()
+def record(
+    file: File,
+    table: Annotated[Path, Argument(help="A table with name and reward, and for a pool question.")],
+    json: AsJson = False,
+) -> None:
+    """Count results that were paid for elsewhere. The budget is not charged."""
+    with Experiment.open(file) as opened:
+        _acknowledge(opened, opened.record(table), json)
+
+
+@experiment.command()
+def retire(file: File, name: str, json: AsJson = False) -> None:
+    """Leave an arm out from now on, and decide among the others."""
+    with Experiment.open(file) as opened:
+        opened.retire(name)
+        _report(opened, {"retired": name}, f"{name} is retired", json)
+
+
+@experiment.command()
+def set_budget(file: File, budget: float, json: AsJson = False) -> None:
+    """Change the most that may be committed."""
+    with Experiment.open(file) as opened:
+        opened.set_budget(budget)
+        _report(opened, {"budget": budget}, f"the budget is {budget:,g}", json)
+
+
 @experiment.command()
 def status(file: File, json: AsJson = False) -> None:
-    """Show the verdict, the answer so far and the spend."""
+    """Show the verdict, the answer so far, each arm's interval and the spend."""
     with Experiment.open(file) as opened:
         print(as_json(opened.status().to_dict()) if json else opened.status())
 
@@ -113,5 +157,8 @@ def export(file: File, out: Annotated[Path | None, Option(help="A file, in place
 
 
 def _acknowledge(opened: Experiment, count: int, json: bool) -> None:
-    verdict = opened.status().verdict
-    print(as_json({"recorded": count, "verdict": verdict}) if json else f"{count:,} new recorded; {verdict}")
+    _report(opened, {"recorded": count}, f"{count:,} new recorded", json)
+
+
+def _report(opened: Experiment, facts: Record, words: str, json: bool) -> None:
+    print(as_json(facts | {"verdict": opened.verdict}) if json else f"{words}; {opened.verdict}")

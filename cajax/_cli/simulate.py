@@ -7,7 +7,7 @@ from typer import Option
 from cajax import plot
 from cajax._base.describing import label
 from cajax._base.types import Record
-from cajax._base.writing import atomically
+from cajax._base.writing import amount, atomically
 from cajax._cli.common import (
     ENGINE_HELP,
     AsJson,
@@ -79,7 +79,14 @@ def simulate(
         "results": rows,
     }
     heading = f"{problem}, stopping by {stopping.name}" + (f" at delta {delta:g}" if stopping.error_level else "")
-    print(as_json(report) if json else f"{heading}\n{side_by_side(summaries)}")
+    lines = [heading, side_by_side(summaries)]
+    if instance.recorded is not None:
+        report["full_cost"] = full = float(instance.recorded.costs.sum())
+        lines.append(f"Every arm on every question costs {amount(full)}.")
+        for row, runs in zip(rows, results, strict=True):
+            row["share_of_full_cost"] = share = float(runs.budget.mean()) / full
+            lines.append(f"{row['rule']} spends {amount(share * full)} on average, which is {share:.1%} of that.")
+    print(as_json(report) if json else "\n".join(lines))
     if out is not None:
         _write(out, instance, results, report)
 
@@ -89,18 +96,19 @@ def _write(out: Path, instance: Instance, results: list[Runs], report: Record) -
         runs.save(out / (re.sub(r"[^\w.=-]+", "_", runs.rule).strip("_") + ".parquet"))
     with atomically(out / "summary.json") as file:
         file.write(as_json(report).encode())
-    best = optimal_allocation(instance)
+    best = optimal_allocation(instance) if instance.recorded is None else None  # a pool has no long run
     plots = {
         "budgets": lambda ax: plot.budgets(results, ax),
         "allocation": lambda ax: plot.allocation(results, best, ax),
     }
     if results[0].curves is not None:
-        plots["posterior-error"] = lambda ax: plot.posterior_error(results, best, ax)
+        if best is not None:
+            plots["posterior-error"] = lambda ax: plot.posterior_error(results, best, ax)
         plots["error"] = lambda ax: plot.error_against_budget(results, ax)
     for name, draw in plots.items():
         with new_figure(out / f"{name}.png") as figure:
             draw(figure.subplots())
-    if results[0].curves is not None:
+    if results[0].curves is not None and best is not None:
         with new_figure(out / "shares.png") as figure:
             figure.set_size_inches(7, 3.5 * len(results))
             plot.shares_over_time(results, best, figure.subplots(len(results)))

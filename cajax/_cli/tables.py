@@ -25,6 +25,10 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "cost_per": (str, "Each cost is for this many pulls: a number or a heading."),
     "unpriced": (str, "What to do with a zero or blank cost: skip, or a price."),
     "repeats": (str, "number: tell repeated names apart by their rows."),
+    "pool": (bool, "The table has every arm's score on every question of one finite pool."),
+    "prices": (str, "With --pool and a matrix of scores: a table with the columns name and cost."),
+    "questions": (str, "For an experiment on a pool: the number of questions, or a table with a column of them."),
+    "question_column": (str, "The heading of the questions."),
 }
 
 
@@ -42,6 +46,8 @@ def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
         for name in {"cost_per", "unpriced"} & set(table):
             with contextlib.suppress(ValueError):
                 table[name] = float(table[name])
+        if table.get("questions", "").isdecimal():
+            table["questions"] = int(table["questions"])
         command(**arguments, table=table)
 
     vars(run)["__signature__"] = inspect.Signature(parameters)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
+from cajax._base.tracing import changed
 from cajax._base.types import Answer, Counts, Index, Scalar
 from cajax._compiler.host import on_host
 from cajax._learning.strategy import Knowledge, Memory, Strategy, Verdict
@@ -16,6 +17,7 @@ from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
 
 MOST_AT_ONCE = 1024
+CLEAR = 2.5
 
 
 class Situation(eqx.Module):
@@ -25,6 +27,7 @@ class Situation(eqx.Module):
     tally: Tally
     pending: Counts
     cancelled: Counts
+    room: Counts  # how many more trials each arm may have for now
     opening: Int[Array, " pulls"]
     memory: Memory
     dice: Dice
@@ -58,15 +61,16 @@ class _Batch(NamedTuple):
 
 @on_host
 def next_arms(situation: Situation, size: Index) -> tuple[Int[Array, " most"], PyTree]:
-    """The next `size` arms, at the start of a longer array, and the rule's state after them."""
+    """The next `size` arms, or -1 once none has room; at the start of a longer array, and the rule's state after them."""
     strategy, opening = situation.strategy, situation.opening
     view = situation.look(strategy.with_stand_ins(situation.known, opening))
 
     def add(i: Index, batch: _Batch) -> _Batch:
         dice = situation.dice.later(i)
-        expected = view.expecting(batch.asked - view.counts, dice.bits())
+        expected = _tidying(view.expecting(batch.asked - view.counts, dice.bits()))
+        memory, allowed = situation.memory._replace(rule=batch.rule_state), batch.asked - start.asked < situation.room
         turns = jnp.where(batch.asked[opening] == 0, situation.cancelled[opening], jnp.inf)  # the least failed first
-        arm, rule_state = strategy.next_arm(expected, batch.rule_state, dice.fork(0), opening, turns)
+        arm, rule_state = strategy.next_arm(expected, memory, dice.fork(0), opening, turns, allowed)
         return _Batch(batch.arms.at[i].set(arm), batch.asked + one_hot(arm, len(batch.asked)), rule_state)
 
     start = _Batch(
@@ -76,6 +80,20 @@ def next_arms(situation: Situation, size: Index) -> tuple[Int[Array, " most"], P
     return batch.arms, batch.rule_state
 
 
+def _tidying(view: Snapshot) -> Snapshot:
+    """A rule brings all pitfalls to their hurdles together, so a run cut short would have ruled nothing out.
+
+    Once a pitfall's gap is many times the error of the best measured one, its last few pulls come first.
+    """
+    if view.hurdles is None:
+        return view
+    radii = jnp.where(
+        (view.rates > 0) & (view.rates < jnp.inf), view.slacks * jnp.sqrt(view.hurdles / view.rates), jnp.inf
+    )
+    overdue = (view.slacks > CLEAR * radii.min()) & (view.rates <= view.hurdles)
+    return changed(view, hurdles=jnp.where(overdue, 2 * view.hurdles, view.hurdles))
+
+
 @on_host
 def weigh(situation: Situation, fresh: Array) -> Evidence:
     """Only results count here, and nothing is decided before the opening has them all.
@@ -83,6 +101,10 @@ def weigh(situation: Situation, fresh: Array) -> Evidence:
     Unless the results are `fresh`, the rules have taken them in already.
     """
     strategy, view = situation.strategy, situation.look(situation.known)
+    if (race := situation.memory.race) is not None:
+        return Evidence(
+            view.answer, *strategy.assess(view, situation.memory), jnp.zeros(()), jnp.full((), jnp.inf), race.needed
+        )
     ready = (view.counts[situation.opening] > 0).all()
     undecided = Verdict(jnp.bool_(False), jnp.bool_(False)), situation.memory
     verdict, memory = where_tree(ready & fresh, strategy.assess(view, situation.memory), undecided)

@@ -1,53 +1,64 @@
-"""An experiment's fixed design, and what it does with the totals and the learner's memory."""
+"""An experiment's design, and what the learner does with its books."""
 
-import copy
 import json
+from collections.abc import Iterator
 from fractions import Fraction
-from typing import Self, cast
+from typing import NamedTuple, Self, cast
 
-import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from cajax._base.checks import integer, number
 from cajax._base.errors import InputError
 from cajax._base.tracing import changed
 from cajax._base.types import Record
-from cajax._compiler.host import on_host
-from cajax._experiment import advice
+from cajax._experiment import advice, backoff
 from cajax._experiment.ledger import Row, Totals, money
-from cajax._experiment.results import Result
-from cajax._experiment.status import Status
+from cajax._experiment.lineup import Lineup, as_lists, stored
+from cajax._experiment.scorebook import Scorebook
 from cajax._files.parts import configure, table_of
 from cajax._files.problems import parse_problem, problem_table
 from cajax._learning.rules import RULES, Rule
 from cajax._learning.rules.former import in_present_names
 from cajax._learning.stops import STOPS, Stop
-from cajax._learning.strategy import Memory, Strategy
 from cajax._numerics.randomness import Dice, replicate_keys
 from cajax._problem.problem import Problem, priced
 from cajax._problem.queries import named
+from cajax._problem.ranges import scores_to_unit
 from cajax._problem.tally import Tally
 
-_MEMORY_KEYS = "rule", "stop", "favourite"  # what the file calls the fields of a `Memory`
 
+class Books(NamedTuple):
+    """Where an experiment stands, within one transaction. `memory` also holds any new budget, and the retired arms."""
 
-@on_host
-def _blanks(strategy: Strategy) -> tuple[Tally, Memory, Array]:
-    return strategy.problem.model.no_data(), strategy.first_memory(), strategy.rule.opening(strategy.problem)
+    totals: list[Totals]
+    memory: Record
+    scorebook: Scorebook | None
+
+    @property
+    def trials(self) -> int:
+        return sum(arm.trials for arm in self.totals)
+
+    @property
+    def results(self) -> int:
+        return sum(arm.done for arm in self.totals)
+
+    @property
+    def committed(self) -> Fraction:
+        return sum((part for arm in self.totals for part in (arm.reserved, arm.paid, arm.wasted) if part), Fraction(0))
 
 
 class Design:
-    """Its methods change the `totals` and `memory` that they are given, and touch no file."""
+    """Its methods read or change the books that they are given, and touch no file."""
 
     def __init__(self, problem: Problem, rule: Rule, stop: Stop, budget: float, seed: int) -> None:
         if problem.prices is None:
             raise InputError("costs must be numbers here, not a function; tell each trial's actual cost instead")
         self.problem, self.prices, self.rule, self.stop = problem, np.asarray(problem.prices), rule, stop
-        self.budget, self.seed = money(number("budget", budget, 0)), integer("seed", seed, 0, 2**64 - 1)
-        self._strategy = Strategy.checked(problem, rule, stop, truth=None)
+        self._budget, self.seed = number("budget", budget, 0), integer("seed", seed, 0, 2**64 - 1)
         self._key_data = cast(Array, replicate_keys(self.seed, np.zeros(1))[:, 0])
-        self._no_data, self._first_memory, self._opening = _blanks(self._strategy)
+        self._everyone = Lineup(problem, rule, stop, retired=())
+        self._lineups: dict[tuple[int, ...], Lineup] = {(): self._everyone}
 
     @classmethod
     def from_definition(cls, definition: Record) -> Self:
@@ -59,123 +70,126 @@ class Design:
         """The design as JSON data."""
         parts = {"problem": problem_table(self.problem), "rule": table_of(self.rule, RULES)}
         parts["stop"] = table_of(self.stop, STOPS)
-        return json.loads(json.dumps(parts | {"budget": float(self.budget), "seed": self.seed}))
+        return json.loads(json.dumps(parts | {"budget": self._budget, "seed": self.seed}))
 
-    def no_totals(self) -> Totals:
-        zero = Fraction(0)
-        return Totals(0, 0, 0, zero, zero, zero, [zero] * self._no_data.sums[0].size)
+    def blank_books(self) -> Books:
+        zero, memory = Fraction(0), stored(self._everyone.first_memory) | {"decision": None}
+        sums = (zero,) * self._everyone.no_data.sums[0].size
+        return Books([Totals(0, 0, 0, zero, zero, zero, sums) for _ in self.prices], memory, self.blank_scorebook())
 
-    def first_memory(self) -> Record:
-        return _stored(self._first_memory) | {"decision": None}
+    def blank_scorebook(self) -> Scorebook | None:
+        return None if self.problem.questions is None else Scorebook(self.problem, self.seed)
 
-    def check_stop(self) -> None:
-        """Find out now, and not at the first result, if the stopping rule needs the truth."""
-        if not self.stop.proven and self.stop.defines("reached", "decide"):
-            self.status([self.no_totals() for _ in self.problem.names], self.first_memory())
+    def budget(self, books: Books) -> Fraction:
+        return money(books.memory.get("budget", self._budget))
 
-    def choose(self, totals: list[Totals], memory: Record, size: int) -> list[Row]:
-        """New trials, up to the first that the budget cannot cover."""
-        rows: list[Row] = []
-        left = self.budget - sum(arm.reserved + arm.paid + arm.wasted for arm in totals)
-        while len(rows) < size and memory["decision"] is None:
-            situation, wanted = self._situation(totals, memory), min(size - len(rows), advice.MOST_AT_ONCE)
-            arms, state = advice.next_arms(situation, np.int32(wanted))
-            first, start = int(situation.dice.round) + 1, len(rows)
-            for trial, arm in enumerate(arms[:wanted].tolist(), first):
-                if not 0 <= arm < len(totals):
+    def lineup(self, books: Books) -> Lineup:
+        if (retired := tuple(books.memory.get("retired", ()))) not in self._lineups:
+            self._lineups[retired] = Lineup(self.problem, self.rule, self.stop, retired)
+        return self._lineups[retired]
+
+    # Keeping the books
+
+    def enter(self, books: Books, row: Row, old: Row | None = None) -> None:
+        """Count a new trial, or one that has changed from `old`."""
+        arm = books.totals[row.arm]
+        for each, sign in ((old, -1), (row, 1)) if old else ((row, 1),):
+            cost = sign * money(each.cost)
+            if each.status == "pending":
+                arm.pending, arm.reserved = arm.pending + sign, arm.reserved + cost
+            elif each.status == "cancelled":
+                arm.cancelled, arm.wasted = arm.cancelled + sign, arm.wasted + cost
+            else:
+                reward = scores_to_unit(np.asarray(each.reward), self.problem.reward_range)
+                statistics = np.ravel(self._everyone.strategy.problem.model.statistics(np.asarray(reward))).tolist()
+                arm.sums = tuple(total + sign * Fraction(new) for total, new in zip(arm.sums, statistics, strict=True))
+                arm.done, arm.paid, arm.recorded = arm.done + sign, arm.paid + cost, arm.recorded + sign * each.recorded
+        if old and old.status == "pending":
+            arm.failing = arm.failing + 1 if row.status == "cancelled" else 0
+            arm.failed_at = books.trials if arm.failing else 0
+        if books.scorebook is not None:
+            books.scorebook.enter(row)
+
+    # Asking
+
+    def choose(self, books: Books, size: int) -> Iterator[Row]:
+        """New trials, up to the first that the budget cannot cover. Each is to be entered before the next is taken."""
+        left, lineup, scorebook = self.budget(books) - books.committed, self.lineup(books), books.scorebook
+        while size and books.memory["decision"] is None:
+            situation, wanted = self.situation(books), min(size, advice.MOST_AT_ONCE)
+            arms, rule_state = advice.next_arms(situation, np.int32(wanted))
+            first, size, questions = int(situation.dice.round) + 1, size - wanted, {}
+            for taken, chosen in enumerate(arms[:wanted].tolist()):
+                if not 0 <= chosen < len(lineup.arms) and not _is_full(situation, arms[:taken]):
                     raise InputError(f"rule {self.rule.name} could not choose an arm from these results")
-                own = totals[arm]
-                mean_cost = float((own.paid + own.wasted) / max(own.done + own.cancelled, 1))
-                price = max(float(self.prices[arm]), mean_cost)
-                if money(price) > left:
-                    size = len(rows)
-                    state = advice.next_arms(situation, np.int32(size - start))[1]
+                arm = int(lineup.arms[chosen])
+                if chosen < 0 or money(price := self._price(books, arm)) > left:
+                    size, rule_state = 0, advice.next_arms(situation, np.int32(taken))[1]
                     break
-                left, own.reserved, own.pending = left - money(price), own.reserved + money(price), own.pending + 1
-                rows.append(Row(trial, arm, "pending", None, price))
-            memory["rule"] = _as_lists(state)
-        return rows
+                if scorebook is not None and arm not in questions:
+                    questions[arm] = iter(scorebook.open_questions(arm))
+                left -= money(price)
+                yield Row(first + taken, arm, "pending", None, price, int(next(questions[arm])) if questions else None)
+            books.memory["rule"] = as_lists(rule_state)
 
-    def settle(self, totals: list[Totals], row: Row, result: Result) -> Row:
-        """A pending trial with its result."""
-        own, cost = totals[row.arm], float(self.prices[row.arm]) if result.cost is None else result.cost
-        own.pending, own.reserved = own.pending - 1, own.reserved - money(row.cost)
-        if result.reward is None:
-            own.cancelled, own.wasted = own.cancelled + 1, own.wasted + money(cost)
-            return row._replace(status="cancelled", cost=cost)
-        statistics = np.ravel(self._strategy.problem.model.statistics(np.asarray(result.reward))).tolist()
-        own.sums = [total + Fraction(new) for total, new in zip(own.sums, statistics, strict=True)]
-        own.done, own.paid = own.done + 1, own.paid + money(cost)
-        return row._replace(status="done", reward=result.reward, cost=cost)
+    def _price(self, books: Books, arm: int) -> float:
+        """What to reserve."""
+        own = books.totals[arm]
+        return max(float(self.prices[arm]), float(own.spent / max(own.done - own.recorded + own.cancelled, 1)))
 
-    def judge(self, totals: list[Totals], memory: Record, results_before: int) -> None:
+    # Deciding
+
+    def judge(self, books: Books, results_before: int) -> None:
         """Decide, if new results allow it. A proven bound holds at all times at once, so a decision stands."""
-        results = sum(arm.done for arm in totals)
-        if memory["decision"] is not None or results == results_before:
+        memory, lineup = books.memory, self.lineup(books)
+        if memory["decision"] is not None or books.results == results_before:
             return
-        if self._first_memory.candidate is not None and results.bit_length() > results_before.bit_length():
-            memory |= _stored(advice.choose_candidate(self._situation(totals, memory)))
-        evidence = advice.weigh(self._situation(totals, memory), np.True_)
-        memory |= _stored(evidence.memory)
+        if books.scorebook is not None and books.scorebook.race(lineup).needed.any():
+            return
+        if lineup.first_memory.candidate is not None and books.results.bit_length() > results_before.bit_length():
+            memory |= stored(advice.choose_candidate(self.situation(books)))
+        evidence = advice.weigh(self.situation(books), np.True_)
+        memory |= stored(evidence.memory)
         if evidence.verdict.ends:
             by_rule = {} if evidence.verdict.by_stop else {"by_rule": True}
-            memory["decision"] = {"answer": named(evidence.answer, self.problem.item_names)} | by_rule
+            memory["decision"] = {"answer": named(evidence.answer, lineup.problem.item_names)} | by_rule
 
-    def status(self, totals: list[Totals], memory: Record) -> Status:
-        situation, names = self._situation(totals, memory), self.problem.item_names
-        evidence, decision = advice.weigh(situation, np.False_), memory["decision"]
-        running = any(arm.pending for arm in totals) or self.choose(copy.deepcopy(totals), dict(memory), 1)
-        so_far = named(evidence.answer, names) if situation.tally.counts.any() else None
-        by_rule = bool(decision and decision.get("by_rule"))
-        return Status(
-            verdict="decided" if decision else "running" if running else "inconclusive",
-            answer=decision["answer"] if decision else so_far,
-            stop=self.stop.name,
-            delta=self.stop.error_level,
-            decided_by=None if not decision else self.rule.name if by_rule else self.stop.name,
-            proven=bool(decision) and self.stop.proven and not by_rule,
-            contenders=[] if decision else [names[item] for item in np.flatnonzero(evidence.in_doubt)],
-            evidence=float(np.nan_to_num(evidence.statistic)),
-            threshold=float(evidence.threshold) if np.isfinite(evidence.threshold) else None,
-            budget=float(self.budget),
-            spent=float(sum(arm.paid + arm.wasted for arm in totals)),
-            reserved=float(sum(arm.reserved for arm in totals)),
-            _arms=[self._account(name, arm) for name, arm in zip(self.problem.names, totals, strict=True)],
-        )
+    def judge_afresh(self, books: Books) -> None:
+        """Withdraw any decision, since what it rested on has changed, and decide again."""
+        books.memory["decision"] = None
+        self.judge(books, 0)
 
-    def _account(self, name: str, arm: Totals) -> Record:
-        objectives = self.problem.model.variances[0].size
-        means = [float(total / arm.done) if arm.done else None for total in arm.sums[:objectives]]
-        row = {"name": name, "done": arm.done, "pending": arm.pending, "cancelled": arm.cancelled}
-        row |= {f"mean_{i}" if objectives > 1 else "mean": mean for i, mean in enumerate(means)}
-        return row | {"spent": float(arm.paid + arm.wasted)}
-
-    def _situation(self, totals: list[Totals], memory: Record) -> advice.Situation:
-        done, pending, cancelled = np.array([(arm.done, arm.pending, arm.cancelled) for arm in totals], np.int32).T
-        sums = cast(Array, np.array([arm.sums for arm in totals], float).reshape(self._no_data.sums.shape))
+    def situation(self, books: Books) -> advice.Situation:
+        lineup, trials = self.lineup(books), books.trials
+        totals, memory = [books.totals[arm] for arm in lineup.arms], lineup.recalled(books.memory)
+        columns = [(arm.done, arm.pending, arm.cancelled, arm.recorded) for arm in totals]
+        done, pending, cancelled, recorded = np.array(columns, np.int32).T
+        sums = np.array([arm.sums for arm in totals], float).reshape(lineup.no_data.sums.shape)
         # The rule plans with the actual costs, among which the listed price counts once.
-        prices = (self.prices + np.array([arm.paid for arm in totals], float)) / (1 + done)
-        parts = zip(_MEMORY_KEYS, self._first_memory, strict=True)
+        prices = (self.prices[lineup.arms] + np.array([arm.paid for arm in totals], float)) / (1 + done - recorded)
+
+        most = np.full(len(totals), backoff.UNLIMITED)
+        if (scorebook := books.scorebook) is not None:  # an arm is as far along as its first question not yet asked
+            memory, asked = memory._replace(race=scorebook.race(lineup)), scorebook.asked[lineup.arms]
+            most = len(scorebook.order) - done - pending
+            if lineup.strategy.follows_race:
+                most *= np.asarray(scorebook.race(lineup).needed)
+            sums, done, pending = sums / np.maximum(done, 1) * asked, asked, 0 * pending
+        others_can_go = any(room and not backoff.is_failing(arm) for arm, room in zip(totals, most, strict=True))
         return advice.Situation(
-            changed(self._strategy, problem=priced(self._strategy.problem, prices)),
-            Tally(done, sums, 0 * sums),
+            changed(lineup.strategy, problem=priced(lineup.strategy.problem, prices)),
+            Tally(done, cast(Array, sums), cast(Array, 0 * sums)),
             pending,
             cancelled,
-            self._opening,
-            Memory(*(_from_lists(memory.get(key, []), example) for key, example in parts)),
-            Dice(self._key_data, (done + pending + cancelled).sum(dtype=np.int32)),
+            cast(
+                Array, np.minimum(most, [backoff.room(arm, trials, others_can_go) for arm in totals]).astype(np.int32)
+            ),
+            lineup.opening,
+            memory,
+            Dice(self._key_data, cast(Array, np.int32(trials))),
         )
 
 
-def _stored(memory: Memory) -> Record:
-    return dict(zip(_MEMORY_KEYS, map(_as_lists, memory), strict=True))
-
-
-def _as_lists(tree: PyTree) -> list:
-    return [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(tree)]
-
-
-def _from_lists(lists: list, example: PyTree) -> PyTree:
-    leaves, structure = jax.tree.flatten(example)
-    arrays = [np.asarray(stored, np.asarray(leaf).dtype) for stored, leaf in zip(lists, leaves, strict=True)]
-    return jax.tree.unflatten(structure, arrays)
+def _is_full(situation: advice.Situation, arms: Array) -> bool:
+    """Whether these trials leave no arm room for another."""
+    return bool((np.bincount(arms, minlength=len(situation.room)) >= situation.room).all())

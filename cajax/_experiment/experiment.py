@@ -5,18 +5,25 @@ A command that asks or tells is over in about a second, so only the methods that
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
+import json
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from cajax._base.checks import integer
-from cajax._base.errors import InputError, note
+from cajax._base.checks import integer, known_keys, number
+from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import ArrayInput, FilePath, Record
-from cajax._experiment.design import Design
-from cajax._experiment.ledger import Ledger, Row
-from cajax._experiment.results import Result, reward_columns
+from cajax._experiment.design import Books, Design
+from cajax._experiment.ledger import Ledger, Row, money
+from cajax._experiment.lineup import stored
+from cajax._experiment.reporting import status_of, verdict_of
+from cajax._experiment.results import Result, Trial, reward_columns
+from cajax._experiment.running import Measure, Runner
 from cajax._experiment.status import Status
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
@@ -32,22 +39,7 @@ if TYPE_CHECKING:
 
 MAX_BATCH = 1_000_000
 MOST_FAILURES = 20
-
-
-class Trial(NamedTuple):
-    """One pull to make, as `Experiment.ask` hands it out.
-
-    Attributes:
-        number: it counts from 1, and names the trial when its result is told.
-        name: the arm's name.
-        arm: the arm's index.
-        cost: what has been reserved for it.
-    """
-
-    number: int
-    name: str
-    arm: int
-    cost: float
+PARALLEL_BATCH = 16
 
 
 class Experiment:
@@ -60,7 +52,7 @@ class Experiment:
         delta: the error level of the defaults for `rule` and `stop`, which are `Recommended` and `Mixture`.
         rule: any sampling rule but an oracle. With a `path`, a class of your own has to be importable.
         stop: any stopping rule that does not read the truth; likewise.
-        seed: it decides the rule's draws.
+        seed: it decides the rule's draws, and the order of a pool's questions.
 
     Examples:
         >>> test = Experiment(Problem("bounded", arms=2, names=["a", "b"], costs=[0.1, 0.5]), budget=100)
@@ -87,10 +79,12 @@ class Experiment:
         if path is not None:  # run what the file will hold, so that a part which cannot be read back is refused now
             definition = self._design.definition()
             self._design = Design.from_definition(definition)
-        self._design.check_stop()
-        self._ledger = Ledger(path, create=True)
+        books = self._design.blank_books()
+        if not self._design.stop.proven and self._design.stop.defines("reached", "decide"):
+            status_of(self._design, books)  # to find out now, and not at the first result, if it needs the truth
+        self._ledger, self._scorebook = Ledger(path, create=True), books.scorebook
         with self._ledger.transaction():
-            self._ledger.create(definition, problem.names, self._design.first_memory(), self._design.no_totals())
+            self._ledger.create(definition, problem.names, books.memory, books.totals[0])
 
     @classmethod
     def open(cls, path: FilePath) -> Self:
@@ -100,6 +94,7 @@ class Experiment:
         with self._ledger.transaction(writes=False):
             definition = self._ledger.definition()
         self._design = Design.from_definition(definition)
+        self._scorebook = self._design.blank_scorebook()
         return self
 
     @property
@@ -108,13 +103,15 @@ class Experiment:
         return self._design.problem
 
     def ask(self, n: int = 1) -> list[Trial]:
-        """Up to `n` new trials: fewer if the budget runs out, and none once the answer is decided."""
+        """Up to `n` new trials: fewer if the budget or the pool runs out, and none once the answer is decided."""
         n = integer("n", n, 1, MAX_BATCH)
-        with self._ledger.transaction():
-            totals, memory = self._ledger.totals(), self._ledger.memory()
-            rows = self._design.choose(totals, memory, n)
+        rows = []
+        with self._books() as books:
+            for row in self._design.choose(books, n):
+                self._design.enter(books, row)
+                rows.append(row)
             if rows:
-                self._ledger.write(rows, totals, memory)
+                self._write(books, rows)
         return list(map(self._trial, rows))
 
     def tell(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> bool:
@@ -133,7 +130,10 @@ class Experiment:
         return bool(self._record([Result(_number(trial), reward, cost)]))
 
     def cancel(self, trial: Trial | int, cost: float | None = None) -> bool:
-        """Give up a trial. It is charged its price, unless `cost` says otherwise, and is no evidence."""
+        """Give up a trial. It is charged its price, unless `cost` says otherwise, and is no evidence.
+
+        In a pool, its question is handed out again to the same arm.
+        """
         return bool(self._record([Result(_number(trial), None, cost)]))
 
     def tell_table(self, results: Source) -> int:
@@ -144,43 +144,147 @@ class Experiment:
         from cajax._experiment.result_tables import read_results
 
         found, blank = read_results(results, self.problem)
-        new = self._record(found)
+        new = len(self._record(found))
         if blank:
             note(f"{blank} of the rows have no reward, so their trials stay as they were")
         return new
 
-    def run(self, measure: Callable[[str], ArrayInput | Record | None], batch: int = 1) -> Status:
-        """Call `measure(name)` for each trial until no more can be asked for.
+    def run(
+        self,
+        measure: Measure,
+        batch: int | None = None,
+        *,
+        executor: Executor | None = None,
+        progress: bool = True,
+        resume: bool = True,
+    ) -> Status:
+        """Call `measure(name)`, or in a pool `measure(name, question)`, for each trial until no more can be asked for.
 
-        If it raises, that trial is cancelled and charged, and the rest of its batch is cancelled for nothing.
-        An arm that fails 20 times running ends the run with an error, rather than take the whole budget.
+        If it raises, that trial is cancelled and charged, and those of its batch that were not begun are cancelled for
+        nothing. An arm that fails 20 times running ends the run with an error, rather than take the whole budget.
 
         Args:
             measure: it gives the reward, or a dictionary with `reward` and `cost`. A reward of None cancels the trial.
-            batch: the trials to ask for at a time.
+            batch: the trials to ask for at a time: by default 1, or with an executor 16.
+            executor: a `concurrent.futures` executor, on which to make a batch's calls in parallel.
+            progress: show the spend, if standard error is a terminal.
+            resume: first make the trials that are pending, as after a kill. Turn it off if others are at work on them.
 
         Returns:
             The status at the end.
         """
-        failures: Counter[str] = Counter()
-        while trials := self.ask(batch):
-            for done, trial in enumerate(trials):
-                result = Result(trial.number, None, None)
-                try:
-                    outcome = measure(trial.name)
-                    outcome = outcome if isinstance(outcome, dict) else {"reward": outcome}
-                    result = result._replace(cost=outcome.get("cost")).checked(self.problem)
-                    if "reward" not in outcome:
-                        raise InputError(f"measure gave a dictionary with no reward: {outcome!r:.60}")
-                    result = result._replace(reward=outcome["reward"]).checked(self.problem)
-                    failures[trial.name] = failures[trial.name] + 1 if result.reward is None else 0
-                    if failures[trial.name] >= MOST_FAILURES:
-                        raise InputError(f"{trial.name!r} failed {MOST_FAILURES} times running; mend it and run again")
-                except BaseException:
-                    self._record([result, *(Result(later.number, None, 0) for later in trials[done + 1 :])])
-                    raise
-                self._record([result])
+        from tqdm import tqdm
+
+        batch = integer("batch", (PARALLEL_BATCH if executor else 1) if batch is None else batch, 1, MAX_BATCH)
+        failures: Counter[int] = Counter()
+        with self._books(writes=False) as books:
+            bar = tqdm(total=float(self._design.budget(books)), desc="spent", unit="", disable=not progress or None)
+            left_over = self._ledger.rows("status = 'pending'") if resume and not books.memory["decision"] else []
+            trials = [self._trial(row) for row in left_over if row.arm in self._design.lineup(books).arms]
+
+        def keep(results: Sequence[Result], judged: bool) -> None:
+            for row in self._record(results, judged, strict=False):
+                failures[row.arm] = failures[row.arm] + 1 if row.status == "cancelled" else 0
+                bar.update(row.cost)
+
+        runner = Runner(self.problem, measure, keep)
+        with bar:
+            bar.update(float(sum(arm.spent for arm in books.totals)))
+            while trials := trials or self.ask(batch):
+                runner.in_turn(trials) if executor is None else runner.together(trials, executor)
+                trials = []
+                if worst := [self.problem.names[arm] for arm, count in failures.items() if count >= MOST_FAILURES]:
+                    raise InputError(
+                        f"{worst[0]!r} failed {MOST_FAILURES} times running; mend it or retire it, and run again"
+                    )
         return self.status()
+
+    def set_budget(self, budget: float) -> None:
+        """Change the cap, to no less than is spent and reserved. The guarantee holds, whatever prompted the change."""
+        budget = number("budget", budget, 0)
+        with self._books() as books:
+            if money(budget) < books.committed:
+                raise InputError(f"budget must be at least the {float(books.committed):g} that is spent and reserved")
+            self._ledger.log({"change": "budget", "from": float(self._design.budget(books)), "to": budget})
+            books.memory["budget"] = budget
+            self._write(books, [])
+
+    def record(self, results: Source) -> int:
+        """Count results that were paid for elsewhere, such as a pilot's. The budget is not charged.
+
+        The guarantee holds if they are all of those results, and did not decide which arms the experiment has.
+
+        Args:
+            results: a table with the columns `name` and `reward`, and for a pool `question`. It is taken whole or not
+                at all. The same table again adds nothing, nor does a score that a pool already has.
+
+        Returns:
+            The number of new results.
+        """
+        from cajax._experiment.result_tables import read_earlier
+
+        earlier, rows = read_earlier(results, self.problem), dict[int, Row]()
+        digest = hashlib.sha256(json.dumps(sorted(earlier)).encode()).hexdigest()
+        with self._books() as books:
+            if any(change.get("digest") == digest for change in self._ledger.changes()):
+                note("these same results were recorded before, so they are not counted again")
+                return 0
+            before, first = books.results, books.trials + 1
+            for arm, reward, question in earlier:
+                row = Row(first + len(rows), arm, "done", reward, 0.0, question, recorded=True)
+                if (holder := _holder(books, row)) is None:
+                    self._design.enter(books, row)
+                    rows[row.trial] = row
+                elif (rows.get(holder) or self._row(holder)).reward != reward:
+                    raise InputError(f"{self._title(row)} is trial {holder}, which conflicts; nothing was recorded")
+            self._ledger.log({"change": "record", "results": len(rows), "digest": digest})
+            self._design.judge(books, before)
+            self._write(books, list(rows.values()))
+        return len(rows)
+
+    def retire(self, name: str) -> None:
+        """Leave an arm out from now on. Its trials stay on record, and any decision is made again without it.
+
+        The answer is then about the other arms. The guarantee holds unless the rewards prompted the retiring.
+        """
+        known_keys("arm", [str(name)], self.problem.names)
+        arm = self.problem.names.index(str(name))
+        with self._books() as books, blaming(f"{name!r} cannot be retired"):
+            if arm not in (retired := books.memory.get("retired", [])):
+                books.memory["retired"] = sorted([*retired, arm])
+                books.memory.update(stored(self._design.lineup(books).first_memory))
+                self._ledger.log({"change": "retire", "name": str(name)})
+                self._design.judge_afresh(books)
+                self._write(books, [])
+
+    def amend(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> None:
+        """Correct a result. The old one is kept in `changes`, and any decision is withdrawn and made again.
+
+        The guarantee holds if you correct mistakes alone, and the welcome ones as readily as the others.
+
+        Args:
+            trial: one that is done or cancelled, or its number.
+            reward: the right reward; None if the trial should have been cancelled.
+            cost: the right cost, if that was wrong too.
+        """
+        result = Result(_number(trial), reward, cost).checked(self.problem)
+        with self._books() as books:
+            if (old := self._row(result.trial)).status == "pending":
+                raise InputError(f"trial {old.trial} has no result to amend; tell it")
+            row = _settled(old, result, old.cost)
+            if row.status == "done" and (holder := _holder(books, row)) not in (None, row.trial):
+                raise InputError(f"{self._title(row)} has been handed out again, as trial {holder}; tell or amend that")
+            if row != old:
+                self._design.enter(books, row, old)
+                values = {key: {"reward": each.reward, "cost": each.cost} for key, each in (("from", old), ("to", row))}
+                self._ledger.log({"change": "amend", "trial": row.trial} | values)
+                self._design.judge_afresh(books)
+                self._write(books, [row])
+
+    def changes(self) -> list[Record]:
+        """Each new budget, table recorded, arm retired and result amended, oldest first, with any old value."""
+        with self._ledger.transaction(writes=False):
+            return self._ledger.changes()
 
     def pending(self) -> list[Trial]:
         """The trials that have no result yet."""
@@ -189,20 +293,32 @@ class Experiment:
 
     def status(self) -> Status:
         """The verdict, the answer so far, and the accounts."""
-        with self._ledger.transaction(writes=False):
-            totals, memory = self._ledger.totals(), self._ledger.memory()
-        return self._design.status(totals, memory)
+        with self._books(writes=False) as books:
+            return status_of(self._design, books)
+
+    @property
+    def verdict(self) -> str:
+        """That of the `status`, which is quicker to find alone."""
+        with self._books(writes=False) as books:
+            return verdict_of(self._design, books)
 
     def export(self) -> pd.DataFrame:
-        """A row for each trial."""
+        """A row for each trial. Where they apply, it has columns `question`, `recorded` and `amended_from`."""
         import pandas as pd
 
         with self._ledger.transaction(writes=False):
-            rows = self._ledger.rows()
+            rows, changes = self._ledger.rows(), self._ledger.changes()
         columns = reward_columns(self.problem)
         blank, names = [np.nan] * len(columns), self.problem.names
-        cells = [(t, names[a], s, *(blank if r is None else np.array(r, ndmin=1)), c) for t, a, s, r, c in rows]
-        return pd.DataFrame(cells, columns=["trial", "name", "status", *columns, "cost"])
+        cells = [(t, names[a], s, *(blank if r is None else np.array(r, ndmin=1)), c) for t, a, s, r, c, *_ in rows]
+        table = pd.DataFrame(cells, columns=["trial", "name", "status", *columns, "cost"])
+        if self.problem.questions is not None:
+            table.insert(2, "question", [self._trial(row).question for row in rows])
+        if any(row.recorded for row in rows):
+            table["recorded"] = [bool(row.recorded) for row in rows]
+        if firsts := {each["trial"]: each["from"]["reward"] for each in changes[::-1] if each["change"] == "amend"}:
+            table["amended_from"] = table["trial"].map({t: "cancelled" if r is None else r for t, r in firsts.items()})
+        return table
 
     def close(self) -> None:
         """Close the file, as leaving a `with` block does. Everything is on disk already."""
@@ -214,35 +330,81 @@ class Experiment:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @contextlib.contextmanager
+    def _books(self, writes: bool = True) -> Iterator[Books]:
+        """One transaction. A pool's scorebook is kept between them, and catches up with what others have written."""
+        with self._ledger.lock:
+            try:
+                with self._ledger.transaction(writes):
+                    memory, scorebook = self._ledger.memory(), self._scorebook
+                    if scorebook is not None and scorebook.revision != memory.get("revision", 0):
+                        for row in self._ledger.rows("revision > ?", scorebook.revision):
+                            scorebook.enter(row)
+                        scorebook.revision = memory["revision"]
+                    yield Books(self._ledger.totals(), memory, scorebook)
+            except BaseException:
+                self._scorebook = self._design.blank_scorebook()  # it may hold what was rolled back
+                raise
+
+    def _write(self, books: Books, rows: Sequence[Row]) -> None:
+        if books.scorebook is not None:
+            books.memory["revision"] = books.scorebook.revision = books.scorebook.revision + 1
+        self._ledger.write(rows, books.totals, books.memory)
+
+    def _row(self, trial: int) -> Row:
+        if not (found := self._ledger.rows("trial = ?", trial)):
+            raise InputError(f"trial {trial} was never asked for; nothing was recorded")
+        return found[0]
+
     def _trial(self, row: Row) -> Trial:
-        return Trial(row.trial, self.problem.names[row.arm], row.arm, row.cost)
+        question = None if row.question is None else (self.problem.questions or ())[row.question]
+        return Trial(row.trial, self.problem.names[row.arm], row.arm, row.cost, question)
 
-    def _record(self, results: Sequence[Result]) -> int:
+    def _title(self, row: Row) -> str:
+        return f"{self._trial(row).name!r} on question {self._trial(row).question!r}"
+
+    def _record(self, results: Sequence[Result], judged: bool = True, strict: bool = True) -> list[Row]:
+        """The trials that these results settle. Unless `strict`, one that others have settled is passed over."""
         results = [result.checked(self.problem) for result in results]
-        with self._ledger.transaction():
-            totals, memory = self._ledger.totals(), self._ledger.memory()
-            before = sum(arm.done for arm in totals)
+        with self._books() as books:
             settled: dict[int, Row] = {}
+            unjudged = books.memory.pop("unjudged", 0)
+            before = books.results - unjudged
             for result in results:
-                row = settled.get(result.trial) or next(iter(self._ledger.rows("trial = ?", result.trial)), None)
-                if row is None:
-                    raise InputError(f"trial {result.trial} was never asked for; nothing was recorded")
-                if self._is_news(row, result):
-                    settled[result.trial] = self._design.settle(totals, row, result)
-            if settled:
-                self._design.judge(totals, memory, before)
-                self._ledger.write(settled.values(), totals, memory)
-        return len(settled)
-
-    def _is_news(self, row: Row, result: Result) -> bool:
-        name = self.problem.names[row.arm]
-        if result.name is not None and result.name.split() != name.split():
-            raise InputError(f"trial {row.trial} is of {name!r}, not of {result.name!r}; nothing was recorded")
-        if row.status != "pending" and (row.reward != result.reward or result.cost not in (None, row.cost)):
-            old = "was cancelled" if row.reward is None else f"already has the reward {row.reward}"
-            raise InputError(f"trial {row.trial} {old}, at a cost of {row.cost}, which conflicts; nothing was recorded")
-        return row.status == "pending"
+                old = settled.get(result.trial) or self._row(result.trial)
+                if strict:
+                    _check_told(old, self._trial(old), result)
+                if old.status == "pending":
+                    settled[old.trial] = _settled(old, result, float(self._design.prices[old.arm]))
+                    self._design.enter(books, settled[old.trial], old)
+            if judged:
+                self._design.judge(books, before)
+            else:
+                books.memory["unjudged"] = books.results - before
+            if settled or unjudged:
+                self._write(books, list(settled.values()))
+        return list(settled.values())
 
 
 def _number(trial: Trial | int) -> int:
     return trial.number if isinstance(trial, Trial) else trial
+
+
+def _settled(row: Row, result: Result, usual_cost: float) -> Row:
+    status, cost = "cancelled" if result.reward is None else "done", usual_cost if result.cost is None else result.cost
+    return row._replace(status=status, reward=result.reward, cost=cost)
+
+
+def _holder(books: Books, row: Row) -> int | None:
+    """In a pool, the trial that has this one's arm and question."""
+    return None if books.scorebook is None or row.question is None else books.scorebook.holder(row.arm, row.question)
+
+
+def _check_told(row: Row, trial: Trial, result: Result) -> None:
+    for what, own, told in (("of", trial.name, result.name), ("on question", trial.question, result.question)):
+        if told is not None and told.split() != str(own).split():
+            raise InputError(f"trial {row.trial} is {what} {own!r}, not {what} {told!r}; nothing was recorded")
+    if row.status != "pending" and (row.reward != result.reward or result.cost not in (None, row.cost)):
+        old = "was cancelled" if row.reward is None else f"already has the reward {row.reward}"
+        conflict = f"{old}, at a cost of {row.cost}, which conflicts; nothing was recorded. To correct it, use amend"
+        raise InputError(f"trial {row.trial} {conflict}")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from cajax._base.errors import InputError
 from cajax._base.types import ArrayInput, FilePath, Record
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION = int.from_bytes(b"cajx")
 PATIENCE = 120.0  # seconds to wait for another process
 _SCHEMA = (
@@ -25,9 +25,16 @@ _SCHEMA = (
     " status TEXT NOT NULL CHECK (status IN ('pending', 'done', 'cancelled')), reward TEXT, cost REAL NOT NULL)",
     "CREATE INDEX pending ON trials (trial) WHERE status = 'pending'",
     f"PRAGMA application_id = {APPLICATION}",
-    f"PRAGMA user_version = {FORMAT}",
 )
-_fraction = functools.lru_cache(maxsize=4096)(Fraction)  # most arms have not changed since the last reading
+# A new file is made as one of format 1, and then migrated like any other.
+_TO_FORMAT_2 = (
+    "ALTER TABLE trials ADD COLUMN question INTEGER",
+    "ALTER TABLE trials ADD COLUMN recorded INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE trials ADD COLUMN revision INTEGER",
+    "CREATE INDEX revised ON trials (revision) WHERE revision IS NOT NULL",
+    "CREATE TABLE changes (number INTEGER PRIMARY KEY, change TEXT NOT NULL)",
+    "PRAGMA user_version = 2",
+)
 
 
 def money(amount: float) -> Fraction:
@@ -45,16 +52,32 @@ class Totals:
     reserved: Fraction
     paid: Fraction  # for the trials that are done
     wasted: Fraction  # on those cancelled
-    sums: list[Fraction]
+    sums: tuple[Fraction, ...]
+    recorded: int = 0  # of those done, the results that were paid for elsewhere
+    failing: int = 0  # the trials cancelled since its last result
+    failed_at: int = 0  # how many trials there were, of all arms, at its last cancellation
+
+    @property
+    def trials(self) -> int:
+        return self.done + self.pending + self.cancelled
+
+    @property
+    def spent(self) -> Fraction:
+        return self.paid + self.wasted
 
     def to_text(self) -> str:
         return json.dumps(vars(self), default=str)
 
     @classmethod
     def from_text(cls, text: str) -> "Totals":
-        fields = json.loads(text)
-        exact = {key: _fraction(fields[key]) for key in ("reserved", "paid", "wasted")}
-        return cls(**fields | exact | {"sums": list(map(_fraction, fields["sums"]))})
+        return cls(**_fields(text))
+
+
+@functools.lru_cache(maxsize=4096)  # most arms have not changed since the last reading
+def _fields(text: str) -> Record:
+    fields = json.loads(text)
+    exact = {key: Fraction(fields[key]) for key in ("reserved", "paid", "wasted")}
+    return fields | exact | {"sums": tuple(map(Fraction, fields["sums"]))}
 
 
 class Row(NamedTuple):
@@ -63,31 +86,35 @@ class Row(NamedTuple):
     status: str
     reward: ArrayInput | None
     cost: float
+    question: int | None = None  # its index in the pool
+    recorded: bool = False
 
 
 class Ledger:
     """Everything but `close` is for use inside `transaction`."""
 
     def __init__(self, path: FilePath | None, create: bool) -> None:
-        self.title, self._lock = "the experiment" if path is None else str(path), threading.RLock()
+        self.title, self.lock = "the experiment" if path is None else str(path), threading.RLock()
         if path is not None and not create and not os.path.isfile(path):
             raise InputError(f"there is no experiment at {path}; start one with cajax experiment new")
         with self._explained():
             place = ":memory:" if path is None else Path(path).absolute()
             self._db = sqlite3.connect(place, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+            self._db.execute("PRAGMA synchronous = EXTRA")  # a commit deletes the journal, so the folder is synced too
 
     @contextlib.contextmanager
     def transaction(self, writes: bool = True) -> Iterator[None]:
         """All or nothing, and on disk once it ends. A writer takes the lock before it reads."""
-        with self._lock, self._explained(), self._db:
+        with self.lock, self._explained(), self._db:
             self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            if writes and self._one("PRAGMA user_version") == 1 and self._one("PRAGMA application_id") == APPLICATION:
+                self._execute(_TO_FORMAT_2)
             yield
 
     def create(self, definition: Record, names: Iterable[str], memory: Record, totals: Totals) -> None:
         if self._one("SELECT count(*) FROM sqlite_master"):
             raise InputError(f"{self.title} already holds data; open it, or choose another file")
-        for statement in _SCHEMA:
-            self._db.execute(statement)
+        self._execute(_SCHEMA + _TO_FORMAT_2)
         self._db.execute("INSERT INTO experiment VALUES (?, ?)", (json.dumps(definition), json.dumps(memory)))
         arms = [(arm, name, totals.to_text()) for arm, name in enumerate(names)]
         self._db.executemany("INSERT INTO arms VALUES (?, ?, ?)", arms)
@@ -106,19 +133,35 @@ class Ledger:
         return [Totals.from_text(text) for (text,) in self._db.execute("SELECT totals FROM arms ORDER BY arm")]
 
     def rows(self, where: str = "1", *values: object) -> list[Row]:
-        found = self._db.execute(f"SELECT * FROM trials WHERE {where} ORDER BY trial", values)
-        return [Row(trial, arm, status, text and json.loads(text), cost) for trial, arm, status, text, cost in found]
+        found = self._db.execute(
+            f"SELECT * FROM trials WHERE {where} ORDER BY +trial", values
+        )  # + lets it use an index
+        return [row._replace(reward=row.reward and json.loads(str(row.reward))) for row in (Row(*r[:7]) for r in found)]
+
+    def changes(self) -> list[Record]:
+        """What was done beyond asking and telling, oldest first."""
+        if self._one("PRAGMA user_version") == 1:
+            return []
+        return [json.loads(text) for (text,) in self._db.execute("SELECT change FROM changes ORDER BY number")]
+
+    def log(self, change: Record) -> None:
+        self._db.execute("INSERT INTO changes (change) VALUES (?)", (json.dumps(change),))
 
     def write(self, rows: Collection[Row], totals: list[Totals], memory: Record) -> None:
         """Store new or changed trials, the totals of their arms, and the learner's memory."""
-        stored = [(*row[:3], None if row.reward is None else json.dumps(row.reward), row.cost) for row in rows]
-        self._db.executemany("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", stored)
+        revision = memory.get("revision")  # a pool's, by which another process finds what it has yet to read
+        stored = [(*r[:3], None if r.reward is None else json.dumps(r.reward), *r[4:], revision) for r in rows]
+        self._db.executemany("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?)", stored)
         changed = [(totals[arm].to_text(), arm) for arm in {row.arm for row in rows}]
         self._db.executemany("UPDATE arms SET totals = ? WHERE arm = ?", changed)
         self._db.execute("UPDATE experiment SET memory = ?", (json.dumps(memory),))
 
     def close(self) -> None:
         self._db.close()
+
+    def _execute(self, statements: Iterable[str]) -> None:
+        for statement in statements:
+            self._db.execute(statement)
 
     def _one(self, query: str) -> Any:
         return self._db.execute(query).fetchone()[0]

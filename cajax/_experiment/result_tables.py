@@ -1,10 +1,13 @@
 """Results reported as a table."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from cajax._base.errors import InputError
-from cajax._experiment.results import Result, reward_columns
-from cajax._files.sheets import Source, read_sheet
+from cajax._base.errors import InputError, note
+from cajax._base.types import ArrayInput
+from cajax._experiment.results import Result, checked_reward, reward_columns
+from cajax._files.sheets import Sheet, Source, read_sheet
 from cajax._problem.problem import Problem
 
 FAILURES = ["failed", "cancelled", "canceled"]
@@ -13,10 +16,7 @@ FAILURES = ["failed", "cancelled", "canceled"]
 def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:
     """The results in a table, and how many of its rows have none yet."""
     sheet = read_sheet(source, ["trial"])
-    for heading in ("trial", *reward_columns(problem)):
-        if sheet.find(heading) is None:
-            raise InputError(f"{sheet.title} has no column {heading!r}, only: {', '.join(sheet.cells):.400}")
-    trial, *rewards = (str(sheet.find(heading)) for heading in ("trial", *reward_columns(problem)))
+    trial, *rewards = _required(sheet, "trial", *reward_columns(problem))
     cost, name, status = map(sheet.find, ("cost", "name", "status"))
     failed = sheet.cells[rewards[0]].str.lower().isin(FAILURES)
     sheet.cells.loc[failed, rewards] = ""
@@ -29,9 +29,58 @@ def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:
     costs = sheet.numbers(cost) if cost else trials * np.nan
     sheet.raise_complaints()
     names = sheet.names(name) if name else [None] * len(trials)
+    questions = _questions(sheet, problem)
     vector, results = bool(problem.model.reward_shape), []
-    for number_, row, price, arm, cancelled in zip(trials, values, costs, names, failed, strict=True):
+    for number_, row, price, arm, question, cancelled in zip(
+        trials, values, costs, names, questions, failed, strict=True
+    ):
         if cancelled or not np.isnan(row).all():
             reward = None if cancelled else row if vector else row[0]
-            results.append(Result(int(number_), reward, None if np.isnan(price) else price, arm or None))
+            results.append(
+                Result(int(number_), reward, None if np.isnan(price) else price, arm or None, question or None)
+            )
     return results, len(trials) - len(results)
+
+
+class Earlier(NamedTuple):
+    """A result from outside the experiment. `question` is an index in the pool."""
+
+    arm: int
+    reward: ArrayInput
+    question: int | None
+
+
+def read_earlier(source: Source, problem: Problem) -> list[Earlier]:
+    sheet, pooled = read_sheet(source, ["name"]), problem.questions is not None
+    name, *rewards = _required(sheet, "name", *reward_columns(problem))
+    arms = sheet.names(name).map({name: arm for arm, name in enumerate(problem.names)})
+    sheet.complain(arms.isna(), f"{name} is not one of the experiment's arms", name)
+    values = np.column_stack([sheet.rewards(column) for column in rewards])
+    sheet.complain(sheet.is_blank(rewards[0]), f"{rewards[0]} is blank; fill it or delete the row", name)
+    indices = {str(question): index for index, question in enumerate(problem.questions or ())}
+    questions = [indices.get(str(question)) for question in _questions(sheet, problem)]
+    if pooled:
+        (column,) = _required(sheet, "question")
+        sheet.complain(~sheet.names(column).isin(indices), f"{column} is not in the experiment's pool", column)
+    sheet.raise_complaints()
+    rows = zip(sheet.cells.index, arms, values if problem.model.reward_shape else values[:, 0], questions, strict=True)
+    return [
+        Earlier(int(arm), checked_reward(problem, f"the reward in row {row}", value), question)
+        for row, arm, value, question in rows
+    ]
+
+
+def _required(sheet: Sheet, *headings: str) -> list[str]:
+    for heading in headings:
+        if sheet.find(heading) is None:
+            raise InputError(f"{sheet.title} has no column {heading!r}, only: {', '.join(sheet.cells):.400}")
+    return [str(sheet.find(heading)) for heading in headings]
+
+
+def _questions(sheet: Sheet, problem: Problem) -> list[str]:
+    """Each row's, or blanks where there are none to use."""
+    column = sheet.find("question")
+    if column and problem.questions is None:
+        advice = "if all arms answer the same ones, start an experiment with --questions"
+        note(f"the column {column!r} is not used, since this experiment has no pool of questions; {advice}")
+    return list(sheet.names(column)) if column and problem.questions is not None else [""] * len(sheet.cells)

@@ -12,6 +12,8 @@ _LOOKALIKES = {
     "cost": ["cost", "price", "usd", "eur", "spend", "fee"],
     "mean": ["mean", "rate", "score", "acc", "avg", "average", "pct", "percent", "reward", "value", "rating"],
     "name": ["name", "model", "arm", "variant", "option", "offer", "label", ""],
+    "question": ["question", "instance", "task", "problem", "item", "example", "prompt", "(^|_)id$"],
+    "reward": ["reward", "score", "resolved", "correct", "pass", "result", "acc"],
     "count": ["(^|_)(n|cases|count|trials|samples|runs|pulls|users|tasks)($|_)"],
     "successes": ["success|conver|click|purchase|order|sign_?up|sales|wins|hits|pass|correct|solved"],
     "trials": [
@@ -46,7 +48,7 @@ class Columns:
 
     def lookalike(self, role: str) -> str | None:
         free = [c for c in self.sheet.cells if c not in self.taken and self.sheet.find(c)]
-        fitting = [c for c in free if self.sheet.holds_numbers(c) != (role == "name")]
+        fitting = [c for c in free if role in ("question", "reward") or self.sheet.holds_numbers(c) != (role == "name")]
         return next((c for pattern in _LOOKALIKES[role] for c in fitting if re.search(pattern, key(c))), None)
 
     def suggest(self, complaint: str, option: str, value: str | bool) -> None:

@@ -50,7 +50,7 @@ def parse_problem(table: Record) -> Problem:
 def problem_table(problem: Problem) -> Record:
     """What `parse_problem` builds this problem from, as JSON data."""
     model = problem.model
-    table = {"family": table_of(model.family, FAMILIES), "query": table_of(problem.query, QUERIES)}
+    table: Record = {"family": table_of(model.family, FAMILIES), "query": table_of(problem.query, QUERIES)}
     names = {"names": list(problem.names)} | ({"item_names": list(problem.item_names)} if model.has_items else {})
     costs = {"costs": problem.prices, "cost_variances": problem.cost_variances}
     costs = {key: np.asarray(value).tolist() for key, value in costs.items() if value is not None}

@@ -127,9 +127,14 @@ class Sheet:
             raise InputError("\n".join([f"{self.title} cannot be used as it is:", *lines, *closing]))
 
 
-def read_sheet(source: Source, headings: Iterable[str]) -> Sheet:
-    """The table below the first row that has one of the `headings`, or else below the first of the fullest rows."""
+def read_sheet(source: Source, headings: Iterable[str], corner: str = "") -> Sheet:
+    """The table below the first row that has one of the `headings`, or else below the first of the fullest rows.
+
+    A column with no heading is left out, unless it is the first and `corner` names it.
+    """
     if isinstance(source, pd.DataFrame):
+        if corner and source.index.name is None and not pd.api.types.is_integer_dtype(source.index):
+            source = source.rename_axis(corner) if source.index.nlevels == 1 else source.reset_index()
         frame = source.reset_index(drop=source.index.name is None or source.index.name in source)
         header = [" ".join(map(str, np.ravel(column))).strip() for column in frame]
         return _sheet("the table", frame.set_axis(frame.index + 1).set_axis(header, axis=1), True)
@@ -142,20 +147,24 @@ def read_sheet(source: Source, headings: Iterable[str]) -> Sheet:
         note(
             f"{source}: read the sheet {fitting[0].name!r}, and not {others:.200}; move a sheet to the front to read it"
         )
-    return _below_header(str(source), fitting[0], _header_row(fitting[0], keys)[0])
+    return _below_header(str(source), fitting[0], _header_row(fitting[0], keys, bool(corner))[0], corner)
 
 
-def _header_row(grid: Grid, keys: list[str]) -> tuple[int, bool]:
+def _header_row(grid: Grid, keys: list[str], blank_corner: bool = False) -> tuple[int, bool]:
     """Its number, and whether it has one of the headings."""
     top = grid.cells.iloc[:100].map(_as_text)
     filled = (top != "").sum(axis=1)
     named = top.map(key).isin(keys).any(axis=1) & (filled >= 2)
+    if blank_corner:
+        filled += (top.iloc[:, 0] == "") & (filled >= 2)
     # A line such as "Name: prices" above the table has fewer cells than the header.
     return (filled[named] if named.any() else filled).idxmax(), bool(named.any())
 
 
-def _below_header(title: str, grid: Grid, row: int) -> Sheet:
+def _below_header(title: str, grid: Grid, row: int, corner: str) -> Sheet:
     header, body = grid.cells.loc[row].map(_as_text), grid.cells.loc[row + 1 :]
+    if header.iloc[0] == "" and (body.iloc[:, 0].map(_as_text) != "").any():
+        header.iloc[0] = corner
     spilled = (body.loc[:, header[header != ""].index.max() + 1 :].map(_as_text) != "").any(axis=1)
     if spilled.any():
         raise InputError(f"{title}: row {spilled.idxmax()} has more cells than the header; quote text that has commas")

@@ -90,6 +90,8 @@ class _Reader:
         family = self._family(rows["value"].dropna())
         noise = self._noise(rows, family)
         self.columns.raise_complaints()
+        if self.reward and self.sheet.find("question"):
+            self.notes.append("the column of questions is not used; if all arms answer the same ones, add --pool")
         for text in self.notes:
             note(f"{self.sheet.title}: {text}")
         arms = rows.groupby("name", sort=False).mean()

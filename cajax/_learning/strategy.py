@@ -217,7 +217,7 @@ class Strategy(eqx.Module):
         return arm, where_tree(~opening_left, after, memory.rule)
 
     def select(self, view: Snapshot, memory: Memory, dice: Dice, allowed: Allowed = None) -> tuple[Index, PyTree]:
-        """The rule's arm and its next state. In place of one that is not `allowed`, the one that has had least spent on it.
+        """The rule's arm and its next state. In place of one that is not `allowed`, the one with the least spend.
 
         By default all are allowed that have a question left. If none is, the arm is -1.
         """

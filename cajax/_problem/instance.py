@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from cajax._base.checks import number_array, positive_per_arm, require
+from cajax._base.checks import has_rows, number_array, positive_per_arm, require
 from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
 from cajax._base.tracing import changed, is_traced
@@ -149,15 +149,14 @@ def make_instance(
 
 def _replay(family: str | Family | Model, scores: ArrayInput, costs: ArrayInput = 1.0, **problem: Any) -> Instance:
     arms, questions = number_array("scores", scores, 2).shape
-    each = number_array("costs", costs, 2) if len(shape_of(costs) if np.iterable(costs) else ()) == 2 else None
+    each = number_array("costs", costs, 2) if has_rows(costs) else None
     problem = {"arms": arms, "questions": questions, "costs": costs if each is None else each.mean(1)} | problem
     return Instance(Problem(family, **problem), scores, each)
 
 
 def shape_of(means: ArrayInput) -> Record:
     """The arguments `arms` and `objectives` of the problem that has these means."""
-    has_rows = isinstance(means, list | tuple) and any(isinstance(row, list | tuple) or np.ndim(row) for row in means)
-    shape = number_array("means", means, 2 if has_rows or getattr(means, "ndim", 1) == 2 else 1).shape
+    shape = number_array("means", means, 2 if has_rows(means) else 1).shape
     return dict(zip(("arms", "objectives"), shape, strict=False))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cajax._base.checks import integer, number_array, require
+from cajax._base.checks import has_rows, integer, number_array, require
 from cajax._base.errors import InputError
 from cajax._base.threefry import threefry
 from cajax._base.types import ArrayInput, Numbers
@@ -31,7 +31,7 @@ class Recorded(NamedTuple):
     def checked(cls, model: Model, questions: int, scores: ArrayInput, costs: ArrayInput) -> "Recorded":
         """`costs` may have one entry for each arm."""
         table, shape = np.asarray(number_array("scores", scores, 2)), (model.arms, questions)
-        paid = np.asarray(number_array("costs", costs, 2)) if np.ndim(costs) == 2 else np.reshape(costs, (-1, 1))
+        paid = np.asarray(number_array("costs", costs, 2)) if has_rows(costs) else np.asarray(costs).reshape(-1, 1)
         if table.shape != shape or paid.shape not in (shape, (model.arms, 1)):
             raise InputError(f"scores and costs must be {shape[0]} arms by {shape[1]} questions, got {table.shape}")
         require("scores", table, model.family.admits(table), model.family.rewards)

@@ -47,8 +47,8 @@ class Problem(eqx.Module):
         ridge: with features, the precision of a prior on theta. If left out, the stopping rule chooses it.
         items: with features, the rows that the query is about, if they are not the arms.
         item_names: one for each item.
-        questions: a number of questions, or a list of their ids, if all arms answer that same finite pool. The answer is
-            then about the mean scores over the whole pool; see [Pools](../pools.md).
+        questions: a number of questions, or a list of their ids, if all arms answer that same finite pool. The answer
+            is then about the mean scores over the whole pool; see [Pools](../pools.md).
         reward_range: for bounded rewards, the lowest and highest score as people give and read them. Means,
             variances and the query's settings are still on the learner's scale, from 0 to 1.
 

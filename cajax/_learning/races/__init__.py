@@ -1,13 +1,18 @@
-"""How a pool of questions is decided: the arms race along one random order of it, and bets on their scores drop them."""
+"""How a pool of questions is decided: the arms race along one random order of it, and bets drop them."""
 
 from cajax._base.errors import InputError
 from cajax._base.types import Real
 from cajax._learning.races.base import Race, RaceState
 from cajax._learning.races.kinds import BestRace, EachRace, TopRace
 from cajax._problem.problem import Problem
-from cajax._problem.queries import BestArm, Threshold, TopM
+from cajax._problem.queries import BeatsControl, BestArm, Query, Threshold, TopM
 
-_BY_QUERY: dict[type, type[Race]] = {BestArm: BestRace, TopM: TopRace, Threshold: EachRace}
+_BY_QUERY: dict[type[Query], type[Race]] = {
+    BestArm: BestRace,
+    TopM: TopRace,
+    Threshold: EachRace,
+    BeatsControl: EachRace,
+}
 
 
 def race_for(problem: Problem, delta: Real) -> Race:

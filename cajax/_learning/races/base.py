@@ -30,8 +30,8 @@ class RaceState(NamedTuple):
 class Race(eqx.Module):
     """A question counts once all the arms that are still needed have answered it.
 
-    A *claim* says that some payoff, from 0 to 1 and affine in a question's scores, has a mean over the pool that is above
-    a bar. It is proven when the wealth from betting on it reaches its odds.
+    A *claim* says that some payoff, from 0 to 1 and affine in a question's scores, has a mean over the pool that is
+    above a bar. It is proven when the wealth from betting on it reaches its odds.
     """
 
     query: Query
@@ -86,7 +86,7 @@ class Race(eqx.Module):
     def next_arm(self, state: RaceState, asked: Counts, prices: PerArm, allowed: Bool[Array, " arms"]) -> Index:
         """The cheapest arm that the next question waits for; -1 if none is `allowed`.
 
-        When all are asked, a batch runs ahead. Those trials are wasted on an arm that drops out, so cheap arms go furthest.
+        When all are asked, a batch runs ahead. That is wasted on an arm that drops out, so cheap arms go furthest.
         """
         ahead = jnp.maximum(asked - state.position, 0)
         candidates, roots = state.needed & allowed, jnp.sqrt(prices / prices.max())

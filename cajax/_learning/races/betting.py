@@ -1,7 +1,7 @@
 """Betting that the mean of a finite list of numbers from 0 to 1 is above a bar, as they are drawn without replacement.
 
-If it is not, those still to come have a mean of at most what would just bring the list to the bar. A bet at those odds is
-fair at best, so by Ville's inequality the wealth is unlikely ever to grow large (Waudby-Smith and Ramdas 2020).
+If it is not, those still to come have a mean of at most what would just bring the list to the bar. A bet at those odds
+is fair at best, so by Ville's inequality the wealth is unlikely ever to grow large (Waudby-Smith and Ramdas 2020).
 """
 
 import jax.numpy as jnp
@@ -26,8 +26,8 @@ def bet(
 ) -> tuple[Float[Array, "*claims stakes"], Bool[Array, "*claims"]]:
     """The wealth after one more draw, and whether the bar is now passed whatever comes.
 
-    `sums` are those of the numbers `drawn` before. Stakes rise as the list runs out, since a given lead is then a larger
-    share of what is left.
+    `sums` are those of the numbers `drawn` before. Stakes rise as the list runs out, since a given lead is then a
+    larger share of what is left.
     """
     left, owed = size - drawn, size * (bars + max(ROUNDING, 8 * float(jnp.finfo(draws.dtype).eps))) - sums
     fair = jnp.clip(owed / left, ROUNDING, 1)

@@ -36,7 +36,7 @@ class BestRace(Race):
         return _leads((leading if self.query.epsilon is None else jnp.concatenate([leading, scores]))[:, None], scores)
 
     def bars(self) -> Float[Array, "rows arms"]:
-        return self._by_row(_bar(0.0), _bar(self.query.epsilon if self._has_epsilon else 0.0))
+        return self._by_row(_bar(0.0), _bar(0.0 if self.query.epsilon is None else self.query.epsilon))
 
     def events(self) -> Real:
         return self._by_row(2.0, 2.0 * (self.arms - 1)) if self._has_epsilon else 1.0
@@ -56,7 +56,7 @@ class BestRace(Race):
     def _totals(self, state: RaceState) -> PerArm:
         return jnp.where(state.needed, self.query.sign * state.totals, -jnp.inf)
 
-    def _by_row(self, first: Real, others: Real | None) -> Float[Array, "rows arms"]:
+    def _by_row(self, first: Real, others: Real) -> Float[Array, "rows arms"]:
         return jnp.full((1 + self.arms * self._has_epsilon, self.arms), others, float).at[0].set(first)
 
 
@@ -113,7 +113,7 @@ class EachRace(Race):
         return [self.query.pitfalls(jnp.full(self.arms, inside), jnp.zeros(self.arms)) for inside in (True, False)]
 
     def _range(self) -> tuple[Array, float]:
-        """The least that each slack can be, and how much more. A slack falls with one score, rises with one, or both."""
+        """The least that each slack can be, and how much more. It rises with one score, falls with one, or both."""
         sides, zeros = self._sides(), jnp.zeros(self.arms)
         if sides[0].compares_pairs:
             return jnp.stack([side.slack(zeros) for side in sides]) - 1, 2.0

@@ -1,0 +1,94 @@
+"""From an experiment's books to its status."""
+
+import numpy as np
+
+from cajax._base.types import Numbers, Record
+from cajax._experiment import advice, backoff
+from cajax._experiment.design import Books, Design
+from cajax._experiment.intervals import intervals, pool_intervals
+from cajax._experiment.ledger import Totals
+from cajax._experiment.status import Status
+from cajax._learning.stops.base import DEFAULT_DELTA
+from cajax._problem.queries import named
+from cajax._problem.ranges import scores_from_unit
+
+MANY_FAILURES, MANY_OF_TRIALS = 5, 0.1
+
+
+def verdict_of(design: Design, books: Books) -> str:
+    if books.memory["decision"]:
+        return "decided"
+    can_go_on = any(arm.pending for arm in books.totals) or next(design.choose(books, 1), None)
+    return "running" if can_go_on else "inconclusive"
+
+
+def status_of(design: Design, books: Books) -> Status:
+    situation, lineup, stop = design.situation(books), design.lineup(books), design.stop
+    evidence, decision, names = advice.weigh(situation, np.False_), books.memory["decision"], lineup.problem.item_names
+    so_far = named(evidence.answer, names) if books.results else None
+    by_rule = bool(decision and decision.get("by_rule"))
+    contenders = [] if decision else [names[item] for item in np.flatnonzero(evidence.in_doubt)]
+
+    accounts = [_account(design, name, arm) for name, arm in zip(design.problem.names, books.totals, strict=True)]
+    ends = dict(zip(lineup.arms.tolist(), _intervals(design, books, situation), strict=True))
+    for arm, account in enumerate(accounts):
+        state = "in contention" if account["name"] in contenders else "decided"
+        state = "in use" if lineup.problem.model.has_items else state  # the items contend, and not the arms
+        account |= dict.fromkeys(next(iter(ends.values()))) | ends.get(arm, {})
+        account["state"] = state if arm in ends else "retired"
+    return Status(
+        verdict=verdict_of(design, books),
+        answer=decision["answer"] if decision else so_far,
+        stop=stop.name,
+        delta=stop.error_level,
+        decided_by=None if not decision else design.rule.name if by_rule else stop.name,
+        proven=bool(decision) and stop.proven and not by_rule,
+        contenders=contenders,
+        evidence=float(np.nan_to_num(evidence.statistic)),
+        threshold=float(evidence.threshold) if np.isfinite(evidence.threshold) else None,
+        budget=float(design.budget(books)),
+        spent=float(sum(arm.spent for arm in books.totals)),
+        reserved=float(sum(arm.reserved for arm in books.totals)),
+        _arms=accounts,
+        warnings=[text for arm in ends for text in _warnings(design.problem.names[arm], books.totals[arm], decision)],
+    )
+
+
+def _account(design: Design, name: str, arm: Totals) -> Record:
+    objectives = design.problem.model.variances[0].size
+    means = [float(total / arm.done) if arm.done else np.nan for total in arm.sums[:objectives]]
+    row = {"name": name, "done": arm.done, "pending": arm.pending, "cancelled": arm.cancelled}
+    return row | _columns(design, "mean", np.array(means)) | {"spent": float(arm.spent)}
+
+
+def _intervals(design: Design, books: Books, situation: advice.Situation) -> list[Record]:
+    lineup, delta = design.lineup(books), design.stop.error_level or DEFAULT_DELTA
+    if (scorebook := books.scorebook) is None:
+        ends: Numbers | None = intervals(lineup.strategy.problem.model, situation.tally, delta)
+    else:
+        answered = scorebook.answered[lineup.arms]
+        sums = np.array(
+            [scorebook.scores[arm, :length].sum() for arm, length in zip(lineup.arms, answered, strict=True)]
+        )
+        ends = pool_intervals(answered, sums, len(scorebook.order), delta)
+    lows, highs = np.full((2, *lineup.problem.model.variances.shape), np.nan) if ends is None else ends
+    return [
+        _columns(design, "low", low) | _columns(design, "high", high) for low, high in zip(lows, highs, strict=True)
+    ]
+
+
+def _columns(design: Design, heading: str, values: np.ndarray) -> Record:
+    """One for each objective, on the user's scale; None for a number that is unknown or unbounded."""
+    scaled = scores_from_unit(np.ravel(values), design.problem.reward_range).tolist()
+    headings = [f"{heading}_{i}" for i in range(len(scaled))] if len(scaled) > 1 else [heading]
+    return {name: value if np.isfinite(value) else None for name, value in zip(headings, scaled, strict=True)}
+
+
+def _warnings(name: str, arm: Totals, decision: Record | None) -> list[str]:
+    texts, tried = [], arm.done + arm.cancelled
+    if backoff.is_failing(arm) and not decision:
+        texts.append(f"{name} has failed {arm.failing} times running, so it is backed off from; mend it, or retire it")
+    if arm.cancelled >= max(MANY_FAILURES, MANY_OF_TRIALS * tried):
+        proviso = "the guarantee holds only if failing has nothing to do with the result"
+        texts.append(f"{name} had {arm.cancelled:,} of {tried:,} trials cancelled; {proviso}")
+    return texts

@@ -1,0 +1,68 @@
+"""Calling a user's function for each trial, in turn or on an executor."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, as_completed
+from typing import NamedTuple
+
+from cajax._base.errors import InputError
+from cajax._base.types import ArrayInput, Record
+from cajax._experiment.results import Result, Trial
+from cajax._problem.problem import Problem
+
+Outcome = ArrayInput | Record | None
+Measure = Callable[..., Outcome]
+
+
+class Runner(NamedTuple):
+    """`keep` records results, and is told whether they are now fit to be judged."""
+
+    problem: Problem
+    measure: Measure
+    keep: Callable[[Sequence[Result], bool], None]
+
+    def in_turn(self, trials: Sequence[Trial]) -> None:
+        """After an error, the trials that were not begun are cancelled for nothing."""
+        for done, trial in enumerate(trials, 1):
+            try:
+                self._settle(trial, lambda trial=trial: self.measure(*_arguments(trial)), True)
+            except BaseException:
+                self.keep([Result(later.number, None, 0) for later in trials[done:]], True)
+                raise
+
+    def together(self, trials: Sequence[Trial], executor: Executor) -> None:
+        """Each result is stored as it comes, but the batch is judged whole, in case good results come sooner than bad.
+
+        After an error, the calls under way are waited for, since they are paid for.
+        """
+        calls = {executor.submit(self.measure, *_arguments(trial)): trial for trial in trials}
+        errors: list[BaseException] = []
+        while calls:
+            try:
+                for call in as_completed(list(calls)):
+                    trial = calls.pop(call)
+                    self._settle(trial, call.result, not calls)
+            except BaseException as error:
+                if errors and isinstance(error, KeyboardInterrupt):  # a second one leaves the rest pending
+                    raise
+                errors.append(error)
+                unbegun = [calls.pop(call) for call in list(calls) if call.cancel()]
+                self.keep([Result(trial.number, None, 0) for trial in unbegun], not calls)
+        if errors:
+            raise errors[0]
+
+    def _settle(self, trial: Trial, call: Callable[..., Outcome], judged: bool) -> None:
+        """A trial whose call fails is cancelled, and charged."""
+        result = Result(trial.number, None, None)
+        try:
+            outcome = call()
+            outcome = outcome if isinstance(outcome, dict) else {"reward": outcome}
+            result = result._replace(cost=outcome.get("cost")).checked(self.problem)
+            if "reward" not in outcome:
+                raise InputError(f"measure gave a dictionary with no reward: {outcome!r:.60}")
+            result = result._replace(reward=outcome["reward"]).checked(self.problem)
+        finally:
+            self.keep([result], judged)
+
+
+def _arguments(trial: Trial) -> tuple[object, ...]:
+    return (trial.name,) if trial.question is None else (trial.name, trial.question)

@@ -1,0 +1,153 @@
+"""Tables of every arm's score on every question of a pool: a row for each score, or a matrix and a table of prices."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from cajax._base.errors import InputError, blaming
+from cajax._base.types import Record
+from cajax._files.columns import Columns
+from cajax._files.sheets import Sheet, Source, key, read_sheet
+from cajax._files.tables import TableOptions, table_query
+from cajax._problem.models.build import family_of
+from cajax._problem.pool import MAX_CELLS, Question
+from cajax._problem.ranges import checked_range, query_to_unit
+
+OPTIONS = "family", "query", "name_column", "reward_column", "cost_column", "percent", "reward_range"
+CORNER = "(first column)"  # a matrix often has no heading over its labels
+SHOWN = 5
+
+
+def read_pool(source: Source, prices: Source | None, question_column: str | None, given: Record) -> Record:
+    """The keys of the problem file that says the same."""
+    if other := next((option for option in given if option not in OPTIONS), None):
+        raise InputError(f"{other} is not an option for a pool of questions, which takes: {', '.join(OPTIONS)}")
+    reader = _Reader(source, prices, question_column, TableOptions(**given))
+    scores, costs = reader.by_rows() if reader.has_rows_of_scores else reader.by_matrix()
+    scores = scores.set_axis(question_ids(scores.columns), axis=1)
+    order = np.argsort(scores.columns)  # so that the order of the rows cannot change what a seed draws
+    with blaming(reader.sheet.title):
+        query = query_to_unit(table_query(reader.options.query, list(scores.index)), reader.range)
+    table = {"family": reader.family, "query": query, "names": list(scores.index), "reward_range": reader.range}
+    table |= {"questions": list(scores.columns[order]), "scores": scores.to_numpy(float)[:, order]}
+    return table | {"costs": costs[:, order] if costs.ndim == 2 else costs}
+
+
+def read_questions(source: Source, heading: str | None) -> list[Question]:
+    """The ids in a table's column of questions, each once."""
+    sheet = read_sheet(source, [heading or "question"], corner=CORNER)
+    if (column := sheet.find(heading or "question")) is None:
+        raise InputError(f"{sheet.title} has no column {heading or 'question'!r}, only: {', '.join(sheet.cells):.400}")
+    return question_ids(sheet.names(column)[lambda ids: ids != ""].unique())
+
+
+def question_ids(labels: Sequence[str]) -> list[Question]:
+    """Whole numbers, if all are written as such; otherwise the text."""
+    return (
+        [int(label) for label in labels] if all(pd.Series(labels).str.fullmatch(r"0|[1-9]\d{0,17}")) else list(labels)
+    )
+
+
+class _Reader:
+    def __init__(self, source: Source, prices: Source | None, question: str | None, options: TableOptions) -> None:
+        self.options, self.family = options, family_of(options.family or "bounded")
+        self.range = checked_range(options.reward_range, self.family)
+        if options.percent and self.range:
+            raise InputError("give either --percent or --reward-range, not both")
+        asked = {"name": options.name_column, "reward": options.reward_column, "cost": options.cost_column}
+        self.sheet = read_sheet(source, [options.name_column or "name", question or "question"], corner=CORNER)
+        self.columns = Columns(self.sheet, asked | {"question": question})
+        self.prices = None if prices is None else _prices(prices, asked)
+
+    @property
+    def has_rows_of_scores(self) -> bool:
+        """A matrix has a column for each arm or for each question, and so not one of rewards, nor one of both."""
+        found = {role: self.columns.asked[role] or self.sheet.find(role) for role in self.columns.asked}
+        if found["reward"] or (found["name"] and found["question"]):
+            return True
+        return self.prices is None and not (found["cost"] and self.sheet.cells.iloc[:, 0].is_unique)
+
+    def by_rows(self) -> tuple[pd.DataFrame, np.ndarray]:
+        sheet, columns = self.sheet, self.columns
+        with blaming("a pool needs a row for each score, or else a matrix and --prices"):
+            name, question, reward = map(columns.required, ("name", "question", "reward"))
+            cost = columns.required("cost") if self.prices is None else None
+        cells = pd.DataFrame({"name": self._labels(name), "question": self._labels(question)})
+        twice = "an arm has this question twice; keep one score, or their mean"
+        sheet.complain(cells.duplicated(), twice, question)
+        cells["reward"], cells["cost"] = self._scores(reward), 1 if cost is None else _costs(sheet, cost)
+        columns.raise_complaints()
+
+        names = cells["name"].unique()
+        if len(names) * cells["question"].nunique() > MAX_CELLS:
+            raise InputError(f"{sheet.title} has more arms times questions than the limit of {MAX_CELLS:,}")
+        scores, costs = (
+            cells.pivot(index="name", columns="question", values=of).loc[names] for of in ("reward", "cost")
+        )
+        if len(missing := np.argwhere(scores.isna().to_numpy())):
+            some = ", ".join(f"{scores.index[a]!r} on {scores.columns[q]!r}" for a, q in missing[:SHOWN])
+            advice = "add them, or leave out those arms or questions"
+            raise InputError(f"{sheet.title} lacks {len(missing):,} scores, such as {some}; {advice}")
+        return scores, costs.to_numpy(float) if self.prices is None else self._priced(scores.index)
+
+    def by_matrix(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """The arms lie along whichever side has the names that are priced."""
+        sheet, headings = self.sheet, list(self.sheet.cells)
+        if len(set(headings)) < len(headings):
+            raise InputError(f"{sheet.title} has two columns called {max(headings, key=headings.count)!r}; rename one")
+        priced = set() if self.prices is None else set(self.prices.index)
+        arms_across = len(priced & set(headings)) > len(priced & set(sheet.names(headings[0])))
+        label = self.columns.find("question" if arms_across else "name") or headings[0]
+        unlabelled = arms_across and (
+            label in priced or (key(label) != "question" and not sheet.cells[label].is_unique)
+        )
+        cost = None if arms_across else self.columns.find("cost")
+        labels = (
+            pd.Series(range(len(sheet.cells)), sheet.cells.index).astype(str) if unlabelled else self._labels(label)
+        )
+        sheet.complain(labels.duplicated(), f"{label} is repeated; a matrix has each in one row", label)
+        others = [heading for heading in headings if heading != cost and (unlabelled or heading != label)]
+        scores = pd.DataFrame({heading: self._scores(heading) for heading in others}).set_axis(list(labels))
+        costs = _costs(sheet, cost).to_numpy() if cost and self.prices is None else None
+        self.columns.raise_complaints()
+        scores = scores.T if arms_across else scores
+        return scores, self._priced(scores.index) if costs is None else costs
+
+    def _labels(self, column: str) -> pd.Series:
+        labels = self.sheet.names(column)
+        self.sheet.complain(labels == "", f"{column} is blank; fill it or delete the row", column)
+        return labels
+
+    def _scores(self, column: str) -> pd.Series:
+        sheet = self.sheet
+        scores = sheet.scores(column, self.range) if self.range else sheet.rewards(column)
+        scores = scores / np.where(self.options.percent & ~sheet.cells[column].str.endswith("%"), 100, 1)
+        sheet.complain(sheet.is_blank(column), "a score is blank; every arm needs one on every question", column)
+        advice = "for another scale, use --percent or --reward-range LOW,HIGH"
+        unfit = scores.notna() & ~self.family.admits(scores)
+        sheet.complain(unfit, f"a score must be {self.family.rewards}; {advice}", column)
+        return scores
+
+    def _priced(self, names: pd.Index) -> np.ndarray:
+        if self.prices is None:
+            raise InputError(f"{self.sheet.title} has no costs; give --prices, a table with the columns name and cost")
+        if len(unpriced := names.difference(self.prices.index)):
+            raise InputError(f"the prices lack {', '.join(map(repr, unpriced[:SHOWN]))}, of {self.sheet.title}")
+        return self.prices[names].to_numpy()
+
+
+def _prices(source: Source, asked: Record) -> pd.Series:
+    sheet = read_sheet(source, ["name", "cost"], corner=CORNER)
+    columns = Columns(sheet, {role: heading for role, heading in asked.items() if heading and sheet.find(heading)})
+    name = CORNER if sheet.find(CORNER) and not sheet.find("name") else columns.required("name")
+    costs = _costs(sheet, columns.required("cost"))
+    sheet.complain(sheet.names(name).duplicated(), f"{name} is repeated; give each arm one price", name)
+    columns.raise_complaints()
+    return costs.set_axis(list(sheet.names(name)))
+
+
+def _costs(sheet: Sheet, column: str) -> pd.Series:
+    costs = sheet.numbers(column)
+    sheet.complain(sheet.is_blank(column) | (costs < 0), f"{column} is blank or negative; correct it", column)
+    return costs
