@@ -41,7 +41,7 @@ from ._learning.stops import GLR, FixedBudget, GLRHeuristic, Mixture, PosteriorO
 from ._numerics.randomness import Dice
 from ._optimum.allocation import Allocation, optimal_allocation
 from ._optimum.dynamics import Trajectory, dynamics
-from ._plan import Plan, plan
+from ._plan import Plan, Shortfall, plan
 from ._problem.families import Bernoulli, Bounded, Exponential, Family, Gaussian, NaturalFamily, Poisson
 from ._problem.instance import Instance, Truth, make_instance
 from ._problem.models.base import Belief, Model, Projection
@@ -124,6 +124,7 @@ __all__ = [
     "Runs",
     "SequentialHalving",
     "SequentialHalvingFixed",
+    "Shortfall",
     "Snapshot",
     "Status",
     "Stop",

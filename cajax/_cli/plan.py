@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -30,9 +31,22 @@ def plan(
     out = out if out.suffix.lower() in (".png", ".pdf", ".svg") else out / "plan.png"
     prepare_folder(out.parent)
     result = _plan.plan(
-        instance, budget=budget, delta=delta, batch=batch, rule=sampling, error=error, replicates=replicates, seed=seed
+        instance,
+        budget=budget,
+        delta=delta,
+        batch=batch,
+        rule=sampling,
+        error=error,
+        replicates=replicates,
+        seed=seed,
+        progress=True if json or sys.stderr.isatty() else _log,
     )
     print(as_json(result.to_dict() | {"plot": str(out)}) if json else f"{result}\n\nThe plot is {out}.")
     with new_figure(out) as figure:
         figure.set_size_inches(13, 5)
         result.plot(figure.subplots(1, 2))
+
+
+def _log(step: str) -> None:
+    """Progress where no bar can be drawn."""
+    print(f"{step}...", file=sys.stderr, flush=True)

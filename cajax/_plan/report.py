@@ -11,15 +11,19 @@ import pandas as pd
 from cajax import plot
 from cajax._base.types import Record
 from cajax._base.writing import amount
+from cajax._files.parts import table_of
 from cajax._optimum.allocation import Allocation
+from cajax._plan.shortfall import Shortfall, chance_within
+from cajax._plan.simulator import growth_of
 from cajax._problem.instance import Instance
-from cajax._problem.queries import in_words, named
+from cajax._problem.queries import QUERIES, in_words, named
 from cajax._results.runs import Runs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_ROWS = 12
+WIDTH = 100
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -35,6 +39,8 @@ class Plan:
         guessed: the simulated experiments, if the guess is right.
         equal_split: the same with equal numbers of pulls.
         scenarios: those in which the guess is off, by name.
+        skipped: the scenarios that could not be simulated, each with the reason.
+        shortfall: what the budget can do, if it decides less than nine times in ten; otherwise None.
     """
 
     instance: Instance
@@ -45,6 +51,8 @@ class Plan:
     guessed: Runs
     equal_split: Runs
     scenarios: dict[str, Runs]
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+    shortfall: Shortfall | None = None
 
     def to_dict(self) -> Record:
         """The figures as JSON data. A cost is None where it lies past the simulation's `max_budget`."""
@@ -66,6 +74,9 @@ class Plan:
             "equal_split": equal,
             "saving": 1 - ours["median_cost"] / equal["median_cost"] if known else None,
             "scenarios": {name: self._costs(runs) for name, runs in self.scenarios.items()},
+            "skipped_scenarios": self.skipped,
+            "smallest_epsilon": self.shortfall.epsilon if self.shortfall else None,
+            "chance_leader_right": self.shortfall.leader_right if self.shortfall else None,
         }
 
     def plot(self, axes: "Sequence[Axes] | None" = None) -> "Sequence[Axes]":
@@ -73,12 +84,15 @@ class Plan:
         import matplotlib.pyplot as plt  # slow, and most programs never plot
 
         left, right = axes = plt.subplots(1, 2, figsize=(13, 5), layout="constrained")[1] if axes is None else axes
-        plot.budgets(self._cases(), left)
+        cases = self._cases()
+        if self.shortfall and self.shortfall.tolerant:
+            cases[f"as guessed, with an epsilon of {self.shortfall.epsilon:g}"] = self.shortfall.tolerant
+        plot.budgets(cases, left)
         if self.budget is not None:
             left.axvline(self.budget, color="black", linestyle=":")
         left.set(ylabel="chance of a decision", title="What a decision costs")
         left.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), fontsize="small")
-        plot.allocation(self.guessed, self.optimum, right).set_title("Where the money goes")
+        plot.allocation(self.guessed, self.optimum, right).set_title("Where the money for a decision goes")
         return axes
 
     def __repr__(self) -> str:
@@ -89,44 +103,52 @@ class Plan:
             f"Showing that{pace}, with at most a {100 * self.delta:g}% chance of a wrong answer, typically costs "
             f"{_cost(facts, 'median_cost')}; the cost passed one time in ten is {_cost(facts, 'p90_cost')}.",
         ]
-        if self.budget is not None:
+        if self.budget is not None and not self.shortfall:
             story.append(f"The chance of a decision within {amount(self.budget)} is {_chance(facts)}.")
-        story.append(f"An equal split of the pulls typically costs {_cost(facts['equal_split'], 'median_cost')}")
-        saving = facts["saving"]
-        story[-1] += (
-            "." if saving is None else f", so this plan {'saves' if saving >= 0 else 'adds'} {abs(saving):.0%}."
+        # A saving on what will never be spent is no advice, and nor is the split of such a sum.
+        out_of_reach = self.shortfall if self.shortfall and facts["chance_within_budget"] < 0.5 else None
+        if not out_of_reach:
+            story.append(_against_equal_split(facts))
+        parts = [self._advice(self.shortfall, facts)] if self.shortfall else []
+        parts += [textwrap.fill(" ".join(story), WIDTH), _split(out_of_reach.spent if out_of_reach else self.guessed)]
+        return "\n\n".join([*parts, self._table()])
+
+    def _advice(self, short: Shortfall, facts: Record) -> str:
+        verdict = "will probably not decide" if facts["chance_within_budget"] < 0.5 else "may not decide"
+        if short.epsilon is None:
+            tolerance = f"No epsilon is advised: {short.why_none}."
+        else:
+            settings = {**table_of(self.instance.problem.query, QUERIES), "epsilon": f"{short.epsilon:g}"}
+            kind = settings.pop("kind")
+            query = ",".join(f"{key}={value}" for key, value in settings.items() if value != "max")
+            tolerance = (
+                f"The smallest epsilon that it would decide, nine times in ten, is about {short.epsilon:g}: any answer "
+                f"within that of the best is then right. For a table, add --query {kind}:{query}"
+            )
+        leader = _share(short.leader_right, len(short.spent.status))
+        options = (
+            tolerance,
+            f"If you simply spend it, the chance that the leading answer is right is {leader}, unproven.",
         )
-        return "\n\n".join([textwrap.fill(" ".join(story), 100), self._split(facts), self._table()])
+        heading = f"A budget of {amount(facts['budget'])} {verdict}: the chance of a decision is {_chance(facts)}."
+        return "\n".join([heading, *map(_bullet, options)])
 
     def _cases(self) -> dict[str, Runs]:
         return {"as guessed": self.guessed, **self.scenarios, "as guessed, with an equal split": self.equal_split}
 
     def _costs(self, runs: Runs) -> Record:
-        summary, blocks = runs.summary(), runs.settings["blocks"]
-        within = (
-            None if self.budget is None else float(((runs.status == "stopped") & (runs.budget <= self.budget)).mean())
-        )
+        summary = runs.summary()
         return {
             "median_cost": summary.median_budget,
             "median_interval": summary.median_interval,
             "p90_cost": summary.p90_budget,
             "median_pulls": float(np.median(runs.pulls)),
-            "chance_within_budget": within,
+            "chance_within_budget": None if self.budget is None else chance_within(runs, self.budget),
             "max_budget": summary.max_budget,
             "replicates": summary.replicates,
             "failed_share": summary.failed_share,
-            "approximate": bool(blocks and blocks["growth"]),
+            "approximate": growth_of(runs) > 0,
         }
-
-    def _split(self, facts: Record) -> str:
-        table = pd.DataFrame({"pulls": facts["pull_shares"], "spend": facts["spend_shares"]}, facts["names"])
-        table = table.sort_values("spend", ascending=False, kind="stable")
-        if len(table) > MOST_ROWS + 1:
-            rest = table[MOST_ROWS:].sum().to_frame(f"the other {len(table) - MOST_ROWS:,}").T
-            table = pd.concat([table[:MOST_ROWS], rest])
-        return "The experiment adapts as results come in. On average it splits so:\n" + table.to_string(
-            float_format="{:.1%}".format, col_space=8
-        )
 
     def _table(self) -> str:
         rows = {}
@@ -135,10 +157,36 @@ class Plan:
             row = {"typical cost": _cost(costs, "median_cost"), "9 in 10 within": _cost(costs, "p90_cost")}
             row |= {} if self.budget is None else {f"decided within {amount(self.budget)}": _chance(costs)}
             rows[name + " *" * costs["approximate"]] = row
-        footnote = "\n* simulated in batches that grow by 1%, to save time; that may add a few percent."
-        table = pd.DataFrame.from_dict(rows, orient="index").to_string(col_space=16)
-        heading = f"If the guess is off ({len(self.guessed.status):,} simulated experiments each):\n"
-        return heading + table + footnote * any(name.endswith("*") for name in rows)
+        lines = [f"If the guess is off ({len(self.guessed.status):,} simulated experiments each):"]
+        lines.append(pd.DataFrame.from_dict(rows, orient="index").to_string(col_space=16))
+        if growth := max(map(growth_of, self._cases().values())):
+            lines.append(
+                f"* simulated in batches that grow by up to {growth:.0%}, to save time; that adds to the cost."
+            )
+        lines += [textwrap.fill(f"Not simulated: {name}, as {why}.", WIDTH) for name, why in self.skipped.items()]
+        return "\n".join(lines)
+
+
+def _against_equal_split(facts: Record) -> str:
+    saving = facts["saving"]
+    ending = "" if saving is None else f", so this plan {'saves' if saving >= 0 else 'adds'} {abs(saving):.0%}"
+    return f"An equal split of the pulls typically costs {_cost(facts['equal_split'], 'median_cost')}{ending}."
+
+
+def _split(runs: Runs) -> str:
+    summary = runs.summary()
+    table = pd.DataFrame({"pulls": summary.pull_shares, "spend": summary.spend_shares}, list(runs.names))
+    table = table.sort_values("spend", ascending=False, kind="stable")
+    if len(table) > MOST_ROWS + 1:
+        rest = table[MOST_ROWS:].sum().to_frame(f"the other {len(table) - MOST_ROWS:,}").T
+        table = pd.concat([table[:MOST_ROWS], rest])
+    return "The experiment adapts as results come in. On average it splits so:\n" + table.to_string(
+        float_format="{:.1%}".format, col_space=8
+    )
+
+
+def _bullet(text: str) -> str:
+    return textwrap.fill(text, WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _cost(costs: Record, key: str) -> str:
@@ -146,6 +194,10 @@ def _cost(costs: Record, key: str) -> str:
 
 
 def _chance(costs: Record) -> str:
+    return _share(costs["chance_within_budget"], costs["replicates"])
+
+
+def _share(chance: float, replicates: int) -> str:
     """No simulation shows a chance of 0 or 1; the rule of three says how near it is."""
-    chance, margin = costs["chance_within_budget"], min(3 / costs["replicates"], 1)
-    return {0: f"under {margin:.1%}", 1: f"over {1 - margin:.1%}"}.get(chance, f"{chance:.0%}")
+    margin, digits = min(3 / replicates, 1), 0 if 0.01 <= chance <= 0.99 else 1
+    return {0.0: f"under {margin:.1%}", 1.0: f"over {1 - margin:.1%}"}.get(chance, f"{chance:.{digits}%}")

@@ -1,0 +1,111 @@
+"""The simulations behind a plan, each as exact as a second or two allows."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from cajax._base.errors import InputError
+from cajax._base.types import Numbers, PerArm, Record, Scalar, Theta
+from cajax._compiler.host import on_host
+from cajax._learning.rules import Rule
+from cajax._learning.rules.batched import Batched
+from cajax._learning.stops import GLR, Mixture
+from cajax._optimum.allocation import over_candidates
+from cajax._problem.families import Gaussian
+from cajax._problem.instance import Instance
+from cajax._problem.problem import Problem, unnamed
+from cajax._problem.random_instance import RandomInstance
+from cajax._problem.view import View
+from cajax._results.runs import Runs
+from cajax._simulation.job import make_job
+from cajax._simulation.simulate import run_job
+
+# Work is counted in pulls times (arms + 10), over all replicates.
+USUAL_WORK = 4e8  # past this, a simulation is made in growing blocks
+MOST_WORK = 2e10  # and past this it is refused, if its rule has no blocks
+GROWTHS = 0.01, 0.02, 0.05, 0.1
+BATCHED_WORK, BLOCK_WORK = 8, 40  # the time for a pull within a batch, and for drawing the batch, in plain pulls
+PART_WORK = 10  # and for each of the parts that a growing block is dealt in
+SEARCH_WORK = 4  # how much slower a plain pull is, where a margin takes a search for the hardest instance
+CLOSE_CALL = 4  # a forecast within this many budgets gets this much more work, since blocks could tip its verdict
+PATIENCE = 30  # the cap on a run, in typical costs
+
+
+@on_host
+def _pulls_needed(problem: Problem, theta: Theta, shares: PerArm, stop: GLR) -> Scalar:
+    view = View.at(problem, theta, shares)
+    rate = over_candidates(view, lambda rival: rival.rates.min()).max()
+    return stop.threshold(view, 10 + 30 / rate) / rate
+
+
+@dataclasses.dataclass(frozen=True)
+class Simulator:
+    """Does exactly what a live experiment does, or the same in growing blocks if that would be slow."""
+
+    stop: Mixture
+    batch: int
+    budget: float
+    replicates: int
+    seed: int
+    bars: bool
+
+    def to_decision(
+        self, truth: Instance | RandomInstance, rule: Rule, like: Instance, shares: Numbers, main: bool = False
+    ) -> Runs:
+        """Runs that go on past the budget. Their length is guessed from a run on `like` with these pull shares."""
+        problem, costs = like.problem, np.asarray(like.truth.costs)
+        pulls = float(_pulls_needed(unnamed(problem), like.theta, shares, GLR(self.stop.delta)))  # an upper guess
+        pulls += self.batch + 3 * problem.arms
+        cost = pulls * float(shares @ costs) + float(costs.sum())
+        cap = max(PATIENCE * cost, self.budget)
+        if isinstance(truth, RandomInstance):  # some draws nearly tie, and may spend the cap on the cheapest arm
+            pulls = cap / float(costs.min()) / 3
+        work = USUAL_WORK * (CLOSE_CALL if main and cost < CLOSE_CALL * self.budget else 1)
+        return self._run(truth, rule, float(costs.min()), pulls, cap, work)
+
+    def within_budget(self, instance: Instance, rule: Rule, pulls: float, in_blocks: bool = False) -> Runs:
+        """Runs that end with the budget, after about so many pulls. `in_blocks` may spare compiling."""
+        cheapest = float(np.min(instance.truth.costs))
+        return self._run(instance, rule, cheapest, pulls, self.budget, 0 if in_blocks else USUAL_WORK)
+
+    def _run(
+        self, truth: Instance | RandomInstance, rule: Rule, cheapest: float, pulls: float, cap: float, allowed: float
+    ) -> Runs:
+        """In growing blocks, if the exact runs would take more work than is `allowed`."""
+        problem = truth.problem
+        pace = 1 if self.batch == 1 else BATCHED_WORK + BLOCK_WORK / self.batch
+        work = self.replicates * pulls * (problem.arms + 10) * pace
+        has_blocks = rule.defines("propensities", "select_block") and problem.model.family.has_blocks
+        options: Record = {"replicates": self.replicates, "seed": self.seed, "max_budget": cheapest}
+        inner = rule
+        if has_blocks and work * (SEARCH_WORK if _searches(problem) else 1) > allowed:
+            options |= {"block_size": self.batch, "block_growth": self._growth(problem.arms, pulls)}
+            if isinstance(truth, Instance) and not problem.model.structured:
+                truth = RandomInstance(problem, truth.theta)  # the same runs, by the program that random means need
+        elif work > MOST_WORK:
+            advice = "use the default rule, or fewer replicates"
+            raise InputError(f"runs of {pulls:.2g} pulls would take too long without blocks; {advice}")
+        elif self.batch > 1:
+            inner, options["block_size"] = Batched(rule), self.batch
+        # The cap may be past what the counters could hold of a nearly free arm; a run that fills them is censored.
+        job = dataclasses.replace(make_job(truth, inner, self.stop, **options), max_budget=cap)
+        return run_job(job, rule, self.stop, problem.names, progress=self.bars)
+
+    def _growth(self, arms: int, pulls: float) -> float:
+        """The least that gets through the pulls with the usual work."""
+        for growth in GROWTHS:
+            blocks = math.log1p(growth * pulls / self.batch) / growth
+            if self.replicates * blocks * (arms + 10) * PART_WORK * max(arms // 3, 1) <= USUAL_WORK:
+                break
+        return growth
+
+
+def growth_of(runs: Runs) -> float:
+    """How fast their blocks grew; 0 if they are exact."""
+    return runs.settings["blocks"]["growth"] if runs.settings["blocks"] else 0.0
+
+
+def _searches(problem: Problem) -> bool:
+    has_margin = any(comparison.has_margin for comparison in problem.some_pitfalls().comparisons)
+    return has_margin and not isinstance(problem.model.family, Gaussian)
