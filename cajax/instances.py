@@ -1,4 +1,4 @@
-"""Instances from the literature. On the command line, `paper_hard` is `paper-hard`."""
+"""Instances from the literature, and a made-up pool. On the command line, `paper_hard` is `paper-hard`."""
 
 import math
 from collections.abc import Callable
@@ -75,5 +75,18 @@ def kanarios() -> Instance:
     return make_instance("gaussian", means=[1.5, 1, 0.5], variances=1, costs=[1, 0.1, 0.01])
 
 
-_ALL = paper_hard, paper_equal_costs, paper_cost_trap, paper_f1, paper_f2, gk_mu1, gk_mu2, kanarios
+def made_up_pool() -> Instance:
+    """Eight imaginary models on 400 imaginary questions. Every score and cost is made up, by a fixed random draw.
+
+    A model solves a question if its skill beats the question's difficulty and some luck. Hard questions cost more.
+    """
+    rng, names = np.random.RandomState(0), [f"made-up-{letter}" for letter in "abcdefgh"]  # that stream never changes
+    skills, prices = np.array([[-0.9, -0.3, 0.1, 0.4, 0.2, 1.5, 0.6, 1.0], [0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8]])
+    difficulties = 1.5 * rng.normal(size=400)
+    scores = skills[:, None] > difficulties + rng.normal(size=(8, 400))
+    costs = prices[:, None] * np.exp(0.2 * difficulties + 0.3 * rng.normal(size=(8, 400)))
+    return make_instance("bounded", scores=scores.astype(float), costs=costs.round(4), names=names)
+
+
+_ALL = paper_hard, paper_equal_costs, paper_cost_trap, paper_f1, paper_f2, gk_mu1, gk_mu2, kanarios, made_up_pool
 BY_NAME: dict[str, Callable[[], Instance]] = {make.__name__.replace("_", "-"): make for make in _ALL}

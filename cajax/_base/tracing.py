@@ -30,7 +30,6 @@ def shapes_of(tree: T) -> T:
 
 def changed(module: T, **fields: object) -> T:
     """A copy with other fields. Unlike `dataclasses.replace`, it does not call the constructor and its checks."""
-    copy = jax.tree.map(lambda leaf: leaf, module)
-    for name, value in fields.items():
-        object.__setattr__(copy, name, value)
+    copy = object.__new__(type(module))
+    vars(copy).update(vars(module), **fields)
     return copy

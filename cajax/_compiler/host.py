@@ -7,7 +7,7 @@ GPU is left alone. Only what that compiler cannot take goes to XLA, on the CPU.
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import PyTree
 
-from cajax._base.tracing import as_arrays, is_traced, shapes_of
+from cajax._base.tracing import is_traced, shapes_of
 from cajax._base.types import Numbers, Record
 from cajax._compiler import Kernel, UnsupportedError
 
@@ -43,25 +43,37 @@ def each_on_host(function: Callable[[PyTree, PyTree], T]) -> Callable[[PyTree, P
     """As `on_host`, for `function(shared, own)` over the last axis of the arrays in `own`. Results have it last too."""
 
     def run(shared: PyTree, own: PyTree) -> T:
-        numbers, structure = eqx.partition(as_arrays(shared), eqx.is_array)
-        numbers, own = jax.tree.map(_in_float64, (numbers, own))
-        shapes = shapes_of((numbers, jax.tree.map(lambda x: x[..., 0], own)))
-        leaves, tree = jax.tree.flatten((structure, *shapes))
+        leaves, tree = jax.tree.flatten(shared)  # just once, since that is most of the time of a small call
+        numbers = [_in_float64(leaf) if isinstance(leaf, float) or eqx.is_array(leaf) else None for leaf in leaves]
+        own = jax.tree.map(_in_float64, own)
+        own_shapes, own_tree = jax.tree.flatten(shapes_of(jax.tree.map(lambda x: x[..., 0], own)))
+        kinds = [leaf if x is None else _Shape(x.shape, x.dtype) for leaf, x in zip(leaves, numbers, strict=True)]
         with jax.enable_x64(True):
-            return _program(function, tree, *leaves)(numbers, own)
+            return _program(function, tree, own_tree, tuple(own_shapes), *kinds)(numbers, own)
 
     return run
 
 
+class _Shape(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 @functools.lru_cache(maxsize=1024, typed=True)
 def _program(
-    function: Callable[[PyTree, PyTree], T], tree: jax.tree_util.PyTreeDef, *leaves: object
+    function: Callable[[PyTree, PyTree], T],
+    tree: jax.tree_util.PyTreeDef,
+    own_tree: jax.tree_util.PyTreeDef,
+    own_leaves: tuple[jax.ShapeDtypeStruct, ...],
+    *kinds: object,
 ) -> Callable[[PyTree, PyTree], T]:
-    structure, shared_shapes, own_shapes = jax.tree.unflatten(tree, leaves)
-    traced: Record = {}
+    """`kinds` has a shape for each of the shared arrays, and the other leaves as they are."""
+    shared_shapes = [jax.ShapeDtypeStruct(*kind) if isinstance(kind, _Shape) else None for kind in kinds]
+    own_shapes, traced = jax.tree.unflatten(own_tree, own_leaves), Record()
 
     def of_arrays(numbers: PyTree, own: PyTree) -> PyTree:
-        arrays, traced["rest"] = eqx.partition(function(eqx.combine(numbers, structure), own), eqx.is_array)
+        shared = jax.tree.unflatten(tree, [kind if x is None else x for kind, x in zip(kinds, numbers, strict=True)])
+        arrays, traced["rest"] = eqx.partition(function(shared, own), eqx.is_array)
         traced["shapes"] = shapes_of(arrays)
         return arrays
 
@@ -98,5 +110,5 @@ def _count(own: PyTree) -> int:
     return next((leaf.shape[-1] for leaf in jax.tree.leaves(own)), 1)
 
 
-def _in_float64(array: Numbers) -> np.ndarray:
-    return np.asarray(array, float if array.dtype.kind == "f" else None, order="C")
+def _in_float64(array: Numbers | float) -> np.ndarray:
+    return np.asarray(array, float if isinstance(array, float) or array.dtype.kind == "f" else None, order="C")

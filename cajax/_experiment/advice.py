@@ -61,7 +61,7 @@ class _Batch(NamedTuple):
 
 @on_host
 def next_arms(situation: Situation, size: Index) -> tuple[Int[Array, " most"], PyTree]:
-    """The next `size` arms, or -1 once none has room; at the start of a longer array, and the rule's state after them."""
+    """The next `size` arms at the start of a longer array, with -1 once none has room; and the rule's next state."""
     strategy, opening = situation.strategy, situation.opening
     view = situation.look(strategy.with_stand_ins(situation.known, opening))
 

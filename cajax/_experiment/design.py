@@ -1,6 +1,7 @@
 """An experiment's design, and what the learner does with its books."""
 
 import json
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple, Self, cast
@@ -45,7 +46,10 @@ class Books(NamedTuple):
 
     @property
     def committed(self) -> Fraction:
-        return sum((part for arm in self.totals for part in (arm.reserved, arm.paid, arm.wasted) if part), Fraction(0))
+        """All that is spent or reserved. Whole numbers add much faster than fractions do."""
+        parts = [part for arm in self.totals for part in (arm.reserved, arm.paid, arm.wasted) if part]
+        unit = math.lcm(*(part.denominator for part in parts))
+        return Fraction(sum(part.numerator * (unit // part.denominator) for part in parts), unit)
 
 
 class Design:

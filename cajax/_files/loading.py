@@ -68,6 +68,8 @@ def _read(source: Source, needs_means: bool, options: Record) -> Record | Instan
         raise InputError(f"a problem must be a file's path, a DataFrame or a built-in name, got {source!r:.60}")
     if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in TABLE_SUFFIXES:
         return _from_table(source, needs_means, **options)
+    if options.get("pool") and source == "made-up-pool":
+        options = {name: value for name, value in options.items() if name != "pool"}
     if options:
         raise InputError(f"{next(iter(options))} is an option for tables; {source} says that itself")
     if os.path.isfile(source) or Path(source).suffix or len(Path(source).parts) > 1:

@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from cajax._base.checks import integer, number
-from cajax._base.errors import InputError
+from cajax._base.errors import InputError, note
 from cajax._files.loading import load_instance
 from cajax._files.sheets import Source
 from cajax._learning.rules import Recommended, Rule, Uniform
@@ -38,7 +38,7 @@ def plan(
     """What an `Experiment` would cost if the guessed means are right, and if they are not.
 
     If the budget decides less than nine times in ten, the plan also finds the smallest epsilon with which it would,
-    and how often the leader is right if it is simply spent.
+    and how often the leader is right if it is simply spent. For a pool of questions, it replays the recorded scores.
 
     Args:
         instance: the guess, or what `load_instance` takes.
@@ -60,12 +60,17 @@ def plan(
     make_job(instance, rule, stop, replicates=replicates, seed=seed)  # to refuse bad input before anything runs
     budget = None if budget is None else number("budget", budget, 0)
     scale = width(instance.problem.reward_range)
-    error = scale * deciding_gap(instance) if error is None else number("error", error, 0)
+    if instance.recorded is None:
+        error = scale * deciding_gap(instance) if error is None else number("error", error, 0)
+    elif error is not None:
+        raise InputError("error is for guessed means; a pool's scores are replayed as they were recorded")
     batch = integer("batch", batch, 1, 1_000_000)
     simulator = Simulator(stop, batch, budget or 0.0, replicates, seed, bars=progress is True)
 
     with tqdm(bar_format="{elapsed} {desc}", leave=False, disable=progress is not True or None) as line:
         announce = progress if callable(progress) else line.set_description_str
+        if error is None:
+            return _replayed(instance, rule, simulator, budget, announce)
         announce("simulating the means as guessed")
         best, arms = optimal_allocation(instance), instance.problem.arms
         guessed = simulator.to_decision(instance, rule, instance, best.pull_shares, main=True)
@@ -95,3 +100,17 @@ def plan(
             except InputError as refusal:  # the changed means may tie, or leave the family
                 skipped[name] = str(refusal)
     return Plan(instance, best, stop.delta, batch, budget, guessed, equal, scenarios, skipped, short)
+
+
+def _replayed(
+    instance: Instance, rule: Rule, simulator: Simulator, budget: float | None, announce: Callable[[str], None]
+) -> Plan:
+    if simulator.batch > 1:
+        note(
+            "a pool is replayed one trial at a time; batches add the trials that run ahead on arms which then drop out"
+        )
+    announce("replaying the recorded scores")
+    runs, short = simulator.replay(instance, rule), None
+    if budget is not None and chance_within(runs, budget) < SURE:
+        short = shortfall(instance, rule, simulator, runs, announce)
+    return Plan(instance, None, simulator.stop.delta, 1, budget, runs, None, {}, {}, short)

@@ -32,7 +32,7 @@ class Plan:
 
     Attributes:
         instance: the guess.
-        optimum: its optimal allocation.
+        optimum: its optimal allocation. Like `equal_split`, it is None for a pool of questions.
         delta: the error level.
         batch: the trials asked for at a time.
         budget: the sum for which the chance of a decision is given, if any.
@@ -44,12 +44,12 @@ class Plan:
     """
 
     instance: Instance
-    optimum: Allocation
+    optimum: Allocation | None
     delta: float
     batch: int
     budget: float | None
     guessed: Runs
-    equal_split: Runs
+    equal_split: Runs | None
     scenarios: dict[str, Runs]
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
     shortfall: Shortfall | None = None
@@ -57,10 +57,12 @@ class Plan:
     def to_dict(self) -> Record:
         """The figures as JSON data. A cost is None where it lies past the simulation's `max_budget`."""
         problem, summary = self.instance.problem, self.guessed.summary()
-        ours, equal = self._costs(self.guessed), self._costs(self.equal_split)
-        known = ours["median_cost"] and equal["median_cost"]
+        ours, best, recorded = self._costs(self.guessed), self.optimum, self.instance.recorded
+        equal = self._costs(self.equal_split) if self.equal_split else None
+        full = None if recorded is None else float(recorded.costs.sum())
+        plainly = equal["median_cost"] if equal else full
         return {
-            "answer": named(self.optimum.answer, problem.item_names),
+            "answer": named(best.answer if best else self.instance.truth.answer, problem.item_names),
             "names": list(problem.names),
             "rule": self.guessed.rule,
             "delta": self.delta,
@@ -68,11 +70,12 @@ class Plan:
             "budget": self.budget,
             "pull_shares": summary.pull_shares,
             "spend_shares": summary.spend_shares,
-            "optimal_pull_shares": self.optimum.pull_shares.tolist(),
-            "optimal_spend_shares": self.optimum.spend_shares.tolist(),
+            "optimal_pull_shares": best and best.pull_shares.tolist(),
+            "optimal_spend_shares": best and best.spend_shares.tolist(),
             **ours,
             "equal_split": equal,
-            "saving": 1 - ours["median_cost"] / equal["median_cost"] if known else None,
+            "saving": 1 - ours["median_cost"] / plainly if ours["median_cost"] and plainly else None,
+            "full_cost": full,
             "scenarios": {name: self._costs(runs) for name, runs in self.scenarios.items()},
             "skipped_scenarios": self.skipped,
             "smallest_epsilon": self.shortfall.epsilon if self.shortfall else None,
@@ -86,7 +89,7 @@ class Plan:
         left, right = axes = plt.subplots(1, 2, figsize=(13, 5), layout="constrained")[1] if axes is None else axes
         cases = self._cases()
         if self.shortfall and self.shortfall.tolerant:
-            cases[f"as guessed, with an epsilon of {self.shortfall.epsilon:g}"] = self.shortfall.tolerant
+            cases[f"{next(iter(cases))}, with an epsilon of {self.shortfall.epsilon:g}"] = self.shortfall.tolerant
         plot.budgets(cases, left)
         if self.budget is not None:
             left.axvline(self.budget, color="black", linestyle=":")
@@ -99,7 +102,8 @@ class Plan:
         facts = self.to_dict()
         pace = f" in batches of {self.batch:,}" * (self.batch > 1)
         story = [
-            f"If the guessed means are right, the answer is: {in_words(facts['answer'])}.",
+            f"{'On the recorded scores' if facts['full_cost'] else 'If the guessed means are right'}, the answer is: "
+            f"{in_words(facts['answer'])}.",
             f"Showing that{pace}, with at most a {100 * self.delta:g}% chance of a wrong answer, typically costs "
             f"{_cost(facts, 'median_cost')}; the cost passed one time in ten is {_cost(facts, 'p90_cost')}.",
         ]
@@ -107,11 +111,11 @@ class Plan:
             story.append(f"The chance of a decision within {amount(self.budget)} is {_chance(facts)}.")
         # A saving on what will never be spent is no advice, and nor is the split of such a sum.
         out_of_reach = self.shortfall if self.shortfall and facts["chance_within_budget"] < 0.5 else None
-        if not out_of_reach:
-            story.append(_against_equal_split(facts))
+        if facts["full_cost"] or not out_of_reach:
+            story.append(_against_the_plain_way(facts))
         parts = [self._advice(self.shortfall, facts)] if self.shortfall else []
         parts += [textwrap.fill(" ".join(story), WIDTH), _split(out_of_reach.spent if out_of_reach else self.guessed)]
-        return "\n\n".join([*parts, self._table()])
+        return "\n\n".join(parts if facts["full_cost"] else [*parts, self._table()])
 
     def _advice(self, short: Shortfall, facts: Record) -> str:
         verdict = "will probably not decide" if facts["chance_within_budget"] < 0.5 else "may not decide"
@@ -134,6 +138,8 @@ class Plan:
         return "\n".join([heading, *map(_bullet, options)])
 
     def _cases(self) -> dict[str, Runs]:
+        if self.equal_split is None:
+            return {"as recorded": self.guessed}
         return {"as guessed": self.guessed, **self.scenarios, "as guessed, with an equal split": self.equal_split}
 
     def _costs(self, runs: Runs) -> Record:
@@ -167,9 +173,11 @@ class Plan:
         return "\n".join(lines)
 
 
-def _against_equal_split(facts: Record) -> str:
+def _against_the_plain_way(facts: Record) -> str:
     saving = facts["saving"]
     ending = "" if saving is None else f", so this plan {'saves' if saving >= 0 else 'adds'} {abs(saving):.0%}"
+    if facts["full_cost"]:
+        return f"Every arm on every question costs {amount(facts['full_cost'])}{ending}."
     return f"An equal split of the pulls typically costs {_cost(facts['equal_split'], 'median_cost')}{ending}."
 
 

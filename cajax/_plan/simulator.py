@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import cast
 
 import numpy as np
 
@@ -69,11 +70,18 @@ class Simulator:
         cheapest = float(np.min(instance.truth.costs))
         return self._run(instance, rule, cheapest, pulls, self.budget, 0 if in_blocks else USUAL_WORK)
 
+    def replay(self, instance: Instance, rule: Rule, cap: float | None = None) -> Runs:
+        """Runs on a pool's recorded scores, each in an order of its own."""
+        job = make_job(instance, rule, self.stop, replicates=self.replicates, seed=self.seed, max_budget=cap)
+        return run_job(job, rule, self.stop, instance.problem.names, progress=self.bars)
+
     def _run(
         self, truth: Instance | RandomInstance, rule: Rule, cheapest: float, pulls: float, cap: float, allowed: float
     ) -> Runs:
         """In growing blocks, if the exact runs would take more work than is `allowed`."""
         problem = truth.problem
+        if problem.questions is not None:
+            return self.replay(cast(Instance, truth), rule, cap)
         pace = 1 if self.batch == 1 else BATCHED_WORK + BLOCK_WORK / self.batch
         work = self.replicates * pulls * (problem.arms + 10) * pace
         has_blocks = rule.defines("propensities", "select_block") and problem.model.family.has_blocks

@@ -1,0 +1,223 @@
+"""Pools of questions: the race against plain NumPy, its guarantee, and replays."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import cajax as cx
+from cajax._learning.races import betting
+from cajax._problem.pool import question_orders
+
+POOL = cx.instances.made_up_pool()
+SCORES, COSTS = POOL.recorded
+
+
+@pytest.mark.parametrize("numbers", [(1, 1, 0, 0, 0.5, 0.5), (0.9, 0.9, 0.9, 0.3, 0, 0), (1, 0, 0, 0, 0, 0)])
+def test_at_the_true_mean_a_bet_is_fair_at_best_over_all_orders(numbers, x64):
+    orders, wealth, means = np.array(list(itertools.permutations(numbers))), betting.first_wealth((720,)), []
+    for drawn in range(6):
+        wealth, certain = betting.bet(
+            wealth, jnp.asarray(orders[:, drawn]), orders[:, :drawn].sum(1), np.mean(numbers), drawn, 6
+        )
+        means.append(float(wealth.sum(1).mean()))
+        assert not certain.any()
+    assert means[0] == pytest.approx(1) and (np.diff(means) < 1e-7).all()
+
+
+def race_in_numpy(order, delta):
+    """Each arm's pulls."""
+    (arms, size), alive, pulls = SCORES.shape, np.ones(8, bool), np.zeros(8, int)
+    totals, wealth = np.zeros(arms), np.tile(betting.STAKE_WEIGHTS, (arms, 1))
+    for drawn, scores in enumerate(SCORES.T[order]):
+        lead = totals[alive].max()
+        differences, fair = scores[alive & (totals == lead)].mean() - scores, (totals - lead) / (size - drawn)
+        stakes = np.minimum(betting.STAKES * size / (size - drawn), 0.95)
+        wealth *= 1 + stakes * ((1 + differences) / np.maximum(1 + fair, 1e-9) - 1)[:, None]
+        totals, pulls = totals + alive * scores, pulls + alive
+        alive &= wealth.sum(1) < 1 / delta
+        if alive.sum() == 1:
+            break
+    return pulls
+
+
+def test_a_replay_is_the_race_and_each_cell_is_charged_its_own_cost():
+    runs, orders = (
+        cx.simulate(POOL, stop=cx.Mixture(0.05), replicates=20, seed=3),
+        question_orders(3, np.arange(20), 400),
+    )
+    for order, counts, budget in zip(orders.T, runs.counts, runs.budget, strict=True):
+        np.testing.assert_array_equal(counts, race_in_numpy(order, 0.05))
+        assert budget == pytest.approx(sum(COSTS[arm, order[:count]].sum() for arm, count in enumerate(counts)))
+    assert runs.budget.mean() < 0.35 * COSTS.sum()
+
+
+def test_orders_are_uniform_and_the_same_in_any_company():
+    orders = question_orders(0, np.arange(6000), 3)
+    assert abs(np.unique(orders, axis=1, return_counts=True)[1] - 1000).max() < 100
+    np.testing.assert_array_equal(question_orders(0, np.arange(7, 9), 3), orders[:, 7:9])
+
+
+@pytest.mark.parametrize("cap", [None, 30.0])
+def test_a_question_at_a_time_is_the_same_as_a_pull_at_a_time(cap):
+    quick, slow = (cx.simulate(POOL, replicates=16, max_budget=cap, checkpoints=marks) for marks in (None, 3))
+    np.testing.assert_array_equal(quick.counts, slow.counts)
+    assert quick.budget.max() <= (cap or COSTS.sum()) and (quick.status == slow.status).all()
+
+
+def misleading(kind):
+    """Arm 0 is the best of three, and only just."""
+    rng = np.random.default_rng(0)
+    if kind == "won by one question":
+        first = (np.arange(200) < 101).astype(float)
+        return np.array([first, *(rng.permutation(np.arange(200) < 100) for _ in range(2))])
+    if kind == "rare large differences":
+        return np.array([np.where(np.arange(200) < 4, 1, 0.05), np.full(200, 0.068), np.full(200, 0.06)])
+    ramp = np.linspace(0, 1, 200)  # sorted by difficulty, with the best arm worst at first
+    return np.array([ramp, 0.99 * (1 - ramp), 0.98 * ramp])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["won by one question", "rare large differences", "sorted"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        cx.BestArm(),
+        cx.BeatsControl(0),
+        *(pytest.param(query, marks=pytest.mark.long) for query in (cx.BestArm(4e-4), cx.TopM(1), cx.TopM(2, 4e-4))),
+        pytest.param(cx.Threshold(0.5), marks=pytest.mark.long),
+    ],
+    ids=lambda query: query.name,
+)
+def test_errors_stay_under_delta_on_pools_built_to_mislead(kind, query):
+    instance = cx.make_instance("bounded", scores=misleading(kind), query=query)
+    for delta in (0.2, 0.05):
+        runs = cx.simulate(instance, stop=cx.Mixture(delta), replicates=4000)
+        assert (runs.status == "stopped").all() and runs.summary().error_share < delta
+
+
+@pytest.mark.parametrize(
+    ("query", "answer"),
+    [
+        (cx.BestArm(direction="min"), 0),
+        (cx.TopM(2), [5, 7]),
+        (cx.Threshold(0.62), [5, 7]),
+        (cx.BeatsControl(2, margin=0.15), [5, 7]),
+    ],
+    ids=lambda part: getattr(part, "name", ""),
+)
+def test_each_query_is_answered_for_less_than_the_whole(query, answer):
+    instance = cx.make_instance("bounded", scores=SCORES, costs=COSTS, query=query)
+    runs = cx.simulate(instance, replicates=64)
+    assert instance.answer == answer and runs.correct.mean() > 0.95 and runs.budget.mean() < 0.8 * COSTS.sum()
+
+
+@pytest.mark.parametrize(
+    "rule", [cx.Recommended(), pytest.param(cx.PAN(), marks=pytest.mark.slow)], ids=lambda rule: rule.name
+)
+def test_an_exact_tie_ends_with_the_pool(rule):
+    runs = cx.simulate(cx.make_instance("bounded", scores=[SCORES[5], SCORES[5], SCORES[0]]), rule, replicates=8)
+    assert (runs.counts[:, :2] == 400).all() and (runs.status == "stopped").all() and runs.correct.all()
+
+
+def test_an_epsilon_ends_a_tie_early():
+    runs = cx.simulate(cx.make_instance("bounded", scores=SCORES[[5, 5, 0]], query=cx.BestArm(0.1)), replicates=8)
+    assert runs.counts.max() < 120 and runs.correct.all()
+
+
+@pytest.mark.slow
+def test_a_learner_runs_the_same_race(x64):
+    learner, scores = cx.Learner(POOL.problem, stop=cx.Mixture(0.05)), jnp.asarray(SCORES)
+
+    def step(state, key):
+        arm, asked = learner.ask(state, key)
+        told = learner.tell(asked, arm, scores[arm, learner.question(asked, arm)])
+        return told, None
+
+    state, _ = jax.lax.scan(step, learner.init(jax.random.key(1)), jax.random.split(jax.random.key(0), 1500))
+    np.testing.assert_array_equal(state.counts, race_in_numpy(np.asarray(state.order), 0.05))
+    assert learner.stopped(state) and learner.answer(state) == POOL.answer
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_both_engines_run_the_same_race():
+    np.testing.assert_array_equal(
+        *(cx.simulate(POOL, replicates=8, engine=name).counts for name in ("compiled", "xla"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("act", "words"),
+    [
+        (lambda: cx.simulate(POOL, stop=cx.GLR()), "mixture or none"),
+        (lambda: cx.simulate(POOL, block_size=5), "blocks"),
+        (lambda: cx.simulate(cx.make_instance("bounded", scores=SCORES, query=cx.Ranking())), "takes the queries"),
+        (lambda: cx.Problem("poisson", arms=2, questions=5), "bounded or bernoulli"),
+        (lambda: cx.Problem("bounded", arms=2, questions=["a", "a"]), "2 times"),
+        (lambda: cx.make_instance("bounded", scores=[[0, 2], [1, 1]]), r"scores\[0\]\[1\]"),
+        (lambda: cx.make_instance("bounded", means=[0.1, 0.2], questions=5), "give the scores"),
+        (lambda: cx.Learner(POOL.problem).init(), "needs a key"),
+    ],
+)
+def test_what_does_not_fit_a_pool_is_refused(act, words):
+    with pytest.raises(cx.InputError, match=words):
+        act()
+
+
+MATRIX = pd.DataFrame(
+    [[1, 0, 0.5], [0, 0, 1]], pd.Index(["small", "large"], name="name"), pd.Index(["q1", "q2", "q3"], name="question")
+)
+PRICES = pd.DataFrame({"name": ["large", "small"], "cost": [2, 0.5]})
+ROWS = MATRIX.stack().rename("reward").reset_index().merge(PRICES)
+FORMS = {
+    "rows.csv": lambda path: ROWS.to_csv(path, index=False),
+    "german.csv": lambda path: (
+        ROWS.iloc[[2, 5, 0, 1, 4, 3]].rename(columns=str.upper).to_csv(path, sep=";", decimal=",")
+    ),
+    "rows.jsonl": lambda path: ROWS.to_json(path, orient="records", lines=True),
+    "rows.xlsx": lambda path: ROWS.to_excel(path, index=False),
+    "with-costs.csv": lambda path: MATRIX.assign(cost=[0.5, 2]).to_csv(path),
+    "matrix.csv": MATRIX.to_csv,
+    "matrix-across.csv": MATRIX.T.to_csv,
+    "matrix-no-corner.csv": MATRIX.rename_axis(None).to_csv,
+    "matrix-across-no-corner.csv": MATRIX.T.rename_axis(None).to_csv,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_table_gives_the_same_pool(form, tmp_path):
+    FORMS[form](tmp_path / form)
+    instance = cx.load_instance(tmp_path / form, pool=True, **{"prices": PRICES} if "matrix" in form else {})
+    assert (instance.problem.names, instance.problem.questions) == (("small", "large"), ("q1", "q2", "q3"))
+    np.testing.assert_array_equal(instance.recorded, [MATRIX, [[0.5] * 3, [2] * 3]])
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "words"),
+    [
+        (ROWS[1:], {}, "lacks 1 scores, such as 'small' on 'q1'"),
+        (pd.concat([ROWS, ROWS[:1]], ignore_index=True), {}, "this question twice"),
+        (ROWS.assign(reward=ROWS["reward"] * 5), {}, "--reward-range"),
+        (ROWS.rename(columns={"question": "instance_id"}), {}, "--question-column instance_id"),
+        (MATRIX, {}, "--prices"),
+        (MATRIX.T, {"prices": PRICES[:1]}, "the prices lack 'small'"),
+        (MATRIX.T.reset_index(drop=True), {"prices": PRICES[:1]}, "the prices lack 'small'"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_the_cause(table, options, words):
+    with pytest.raises(cx.InputError, match=words):
+        cx.load_instance(table, pool=True, **options)
+
+
+def test_the_commands_set_the_spend_beside_the_full_cost(cli, tmp_path):
+    cells = {"name": np.repeat(POOL.problem.names, 400), "question": np.tile(range(400), 8)}
+    pd.DataFrame(cells | {"reward": SCORES.ravel(), "cost": COSTS.ravel()}).to_csv(tmp_path / "scores.csv", index=False)
+    report = cli("simulate", tmp_path / "scores.csv", "--pool", "--json", "--out", tmp_path).json
+    share = cx.simulate(POOL).budget.mean() / COSTS.sum()
+    assert (report["full_cost"], report["results"][0]["share_of_full_cost"]) == pytest.approx((COSTS.sum(), share))
+    plan = cli("plan", tmp_path / "scores.csv", "--pool", "--json", "--out", tmp_path).json
+    assert plan["saving"] == pytest.approx(1 - report["results"][0]["median_budget"] / COSTS.sum())
