@@ -36,6 +36,7 @@ nav:
       - sweeps.md
       - learner.md
       - experiments.md
+      - pools.md
       - extending.md
       - engines.md
   - Background:

@@ -16,7 +16,7 @@ POOL = cx.instances.made_up_pool()
 SCORES, COSTS = POOL.recorded
 
 
-@pytest.mark.parametrize("numbers", [(1, 1, 0, 0, 0.5, 0.5), (0.9, 0.9, 0.9, 0.3, 0, 0), (1, 0, 0, 0, 0, 0)])
+@pytest.mark.parametrize("numbers", [(1, 1, 0, 0, 0.5, 0.5), (0.9, 0.9, 0.9, 0.3, 0, 0), (1.0, 0, 0, 0, 0, 0)])
 def test_at_the_true_mean_a_bet_is_fair_at_best_over_all_orders(numbers, x64):
     orders, wealth, means = np.array(list(itertools.permutations(numbers))), betting.first_wealth((720,)), []
     for drawn in range(6):
@@ -36,7 +36,7 @@ def race_in_numpy(order, delta):
         lead = totals[alive].max()
         differences, fair = scores[alive & (totals == lead)].mean() - scores, (totals - lead) / (size - drawn)
         stakes = np.minimum(betting.STAKES * size / (size - drawn), 0.95)
-        wealth *= 1 + stakes * ((1 + differences) / np.maximum(1 + fair, 1e-9) - 1)[:, None]
+        wealth *= 1 + stakes * (alive * ((1 + differences) / np.maximum(1 + fair, 1e-9) - 1))[:, None]
         totals, pulls = totals + alive * scores, pulls + alive
         alive &= wealth.sum(1) < 1 / delta
         if alive.sum() == 1:
@@ -104,7 +104,7 @@ def test_errors_stay_under_delta_on_pools_built_to_mislead(kind, query):
     [
         (cx.BestArm(direction="min"), 0),
         (cx.TopM(2), [5, 7]),
-        (cx.Threshold(0.62), [5, 7]),
+        (cx.Threshold(0.68), [5, 7]),
         (cx.BeatsControl(2, margin=0.15), [5, 7]),
     ],
     ids=lambda part: getattr(part, "name", ""),

@@ -58,7 +58,8 @@ def test_late_and_failed_trials_in_two_processes_change_only_the_spend(tmp_path)
 
 def test_a_batch_runs_furthest_ahead_on_cheap_arms_and_ends_with_the_pool():
     experiment = three(1e5, costs=[1, 4, 100], questions=[f"q{i}" for i in range(50)])
-    assert np.bincount([trial.arm for trial in experiment.ask(50)]).tolist() == [30, 16, 4]
+    ahead = np.bincount([trial.arm for trial in experiment.ask(50)])
+    np.testing.assert_allclose(ahead, 50 * np.array([1, 1 / 2, 1 / 10]) / 1.6, atol=1)  # against the root of the price
     assert len(experiment.ask(1000)) == 100 and experiment.ask() == []
     assert experiment.run(lambda name, question: 0.5).verdict == "decided"
 

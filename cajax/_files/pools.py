@@ -8,7 +8,7 @@ import pandas as pd
 from cajax._base.errors import InputError, blaming
 from cajax._base.types import Record
 from cajax._files.columns import Columns
-from cajax._files.sheets import Sheet, Source, key, read_sheet
+from cajax._files.sheets import Sheet, Source, read_sheet
 from cajax._files.tables import TableOptions, table_query
 from cajax._problem.models.build import family_of
 from cajax._problem.pool import MAX_CELLS, Question
@@ -99,20 +99,27 @@ class _Reader:
         priced = set() if self.prices is None else set(self.prices.index)
         arms_across = len(priced & set(headings)) > len(priced & set(sheet.names(headings[0])))
         label = self.columns.find("question" if arms_across else "name") or headings[0]
-        unlabelled = arms_across and (
-            label in priced or (key(label) != "question" and not sheet.cells[label].is_unique)
-        )
+        # A first column of scores is an arm, though it may have no price.
+        unlabelled = arms_across and label == headings[0] != CORNER and label not in self.columns.taken
+        unlabelled = unlabelled and (label in priced or self._holds_scores(label))
         cost = None if arms_across else self.columns.find("cost")
         labels = (
             pd.Series(range(len(sheet.cells)), sheet.cells.index).astype(str) if unlabelled else self._labels(label)
         )
         sheet.complain(labels.duplicated(), f"{label} is repeated; a matrix has each in one row", label)
-        others = [heading for heading in headings if heading != cost and (unlabelled or heading != label)]
+        others = [heading for heading in headings if heading not in (cost, CORNER) and (unlabelled or heading != label)]
         scores = pd.DataFrame({heading: self._scores(heading) for heading in others}).set_axis(list(labels))
         costs = _costs(sheet, cost).to_numpy() if cost and self.prices is None else None
         self.columns.raise_complaints()
         scores = scores.T if arms_across else scores
         return scores, self._priced(scores.index) if costs is None else costs
+
+    def _holds_scores(self, column: str) -> bool:
+        highest = self.range[1] if self.range else 100 if self.options.percent else 1
+        numbered = self.sheet.cells[column].is_unique and (self.sheet.parse(column).diff().iloc[1:] == 1).all()
+        return not numbered and bool(
+            ((self.sheet.parse(column) <= highest) | self.sheet.verdicts(column).notna()).all()
+        )
 
     def _labels(self, column: str) -> pd.Series:
         labels = self.sheet.names(column)
