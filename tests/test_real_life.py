@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import python
 from scipy import optimize, stats
 
 import cajax as cx
+from cajax._problem.pool import question_orders
 
 POOL = cx.instances.made_up_pool()
 SCORES, NAMES = POOL.recorded.scores, POOL.problem.names
@@ -81,6 +83,35 @@ def test_run_calls_in_parallel_and_takes_up_what_a_kill_left_pending(tmp_path):
     assert set(calls[:6]) == {(trial.name, trial.question) for trial in left} and len(set(calls)) == len(calls)
 
 
+@pytest.mark.slow
+def test_run_takes_up_a_killed_runs_trials_and_leaves_those_asked_for_by_hand(tmp_path):
+    script = "import os, sys, cajax as cx; cx.Experiment.open(sys.argv[1]).run(lambda name: os._exit(0), batch=4)"
+    with three(12, tmp_path / "e.db") as experiment:
+        by_hand = experiment.ask(2)
+        python(script, tmp_path / "e.db")
+        assert len(experiment.pending()) == 6
+        assert experiment.run(MEANS.get).spent == 10 and experiment.pending() == by_hand
+
+
+def test_a_question_that_always_fails_ends_a_run_before_it_buys_the_pool():
+    experiment = three(questions=200)
+    bad = question_orders(0, np.zeros(1), 200)[2, 0]
+    with pytest.raises(cx.InputError, match=f"on question {bad}"):
+        experiment.run(lambda name, question: None if (name, question) == ("c", bad) else MEANS[name], batch=16)
+    assert experiment.status().spent < 160 and f"keeps failing on question {bad}" in str(experiment.status())
+
+
+def test_only_trials_that_were_begun_can_fail():
+    experiment = three()
+    with pytest.raises(ZeroDivisionError):
+        experiment.run(lambda name: 1 / 0, batch=30)
+    assert experiment.status().warnings == [] and len(experiment.ask(16)) == 16
+    experiment = three(300)
+    with pytest.raises(cx.InputError, match="20 times"):
+        experiment.run(lambda name: None if name == "a" else 0.5, batch=300)
+    assert experiment.status().arms["spent"]["a"] == 20
+
+
 def test_an_error_on_an_executor_loses_no_result_that_was_paid_for():
     experiment, made = three(), []
 
@@ -98,9 +129,11 @@ def test_more_budget_and_earlier_results_carry_an_experiment_on(tmp_path):
     pilot = pd.DataFrame({"name": list(MEANS) * 10, "reward": list(MEANS.values()) * 10, "cost": 1})
     with three(20, tmp_path / "e.db") as experiment:
         assert experiment.run(MEANS.get).verdict == "inconclusive"
-        assert experiment.record(pilot) == 30
+        assert experiment.record(pilot[:20]) == 20
         with pytest.warns(cx.Note, match="recorded before"):
-            assert experiment.record(pilot[::-1]) == 0
+            assert (experiment.record(pilot), experiment.record(pilot[::-1])) == (10, 0)
+        with pytest.raises(cx.InputError, match="counted twice"):
+            experiment.record(experiment.export())
         with pytest.raises(cx.InputError, match="at least the 20"):
             experiment.set_budget(19)
         experiment.set_budget(500)
@@ -214,7 +247,8 @@ def test_the_commands_run_a_pool(cli, tmp_path):
     file, arms, pilot = tmp_path / "e.db", tmp_path / "arms.csv", tmp_path / "pilot.csv"
     arms.write_text("name,cost\na,1\nb,1\nc,1\n")
     pilot.write_text("name,question,reward\na,0,PASS\na,1,PASS\nb,0,FAIL\nb,1,PASS\n")
-    assert cli("experiment", "new", file, arms, "--budget", 1, "--questions", 2).status == 0
+    (tmp_path / "ids.csv").write_text("question\n0\n1\n")
+    assert cli("experiment", "new", file, arms, "--budget", 1, "--questions", tmp_path / "ids.csv").status == 0
     assert cli("experiment", "record", file, pilot, "--json").json == {"recorded": 4, "verdict": "running"}
     assert cli("experiment", "set-budget", file, 5).status == 0
     assert sorted(trial["question"] for trial in cli("experiment", "ask", file, 9, "--json").json["trials"]) == [0, 1]

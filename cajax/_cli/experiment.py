@@ -62,9 +62,10 @@ def ask(
         sheet = as_csv([*shown, *blanks], [[row.get(column, "") for column in (*shown, *blanks)] for row in rows])
         print(as_json({"trials": rows}) if json else sheet, end="\n" * json, flush=True)
         if not pending and len(trials) < n:
-            others = "" if opened.problem.questions is None else ", or the pool has none that is needed"
-            undecided = f"the budget does not cover the next trial{others}"
-            note("the experiment is decided" if opened.verdict == "decided" else undecided)
+            status = opened.status()
+            reasons = ["the budget does not cover the next trial", *status.warnings]
+            reasons[0] += "" if opened.problem.questions is None else ", or the pool has none that is needed"
+            note("the experiment is decided" if status.verdict == "decided" else "; or ".join(reasons))
 
 
 @experiment.command(context_settings={"ignore_unknown_options": True})  # so that a reward may be negative

@@ -94,8 +94,8 @@ class Design:
 
     # Keeping the books
 
-    def enter(self, books: Books, row: Row, old: Row | None = None) -> None:
-        """Count a new trial, or one that has changed from `old`."""
+    def enter(self, books: Books, row: Row, old: Row | None = None, begun: bool = True) -> None:
+        """Count a new trial, or one that has changed from `old`. One that was never `begun` has not failed."""
         arm = books.totals[row.arm]
         for each, sign in ((old, -1), (row, 1)) if old else ((row, 1),):
             cost = sign * money(each.cost)
@@ -108,7 +108,9 @@ class Design:
                 statistics = np.ravel(self._everyone.strategy.problem.model.statistics(np.asarray(reward))).tolist()
                 arm.sums = tuple(total + sign * Fraction(new) for total, new in zip(arm.sums, statistics, strict=True))
                 arm.done, arm.paid, arm.recorded = arm.done + sign, arm.paid + cost, arm.recorded + sign * each.recorded
-        if old and old.status == "pending":
+        if not begun:
+            arm.unbegun += 1
+        elif old and old.status == "pending":
             arm.failing = arm.failing + 1 if row.status == "cancelled" else 0
             arm.failed_at = books.trials if arm.failing else 0
         if books.scorebook is not None:
@@ -159,8 +161,8 @@ class Design:
             memory["decision"] = {"answer": named(evidence.answer, lineup.problem.item_names)} | by_rule
 
     def judge_afresh(self, books: Books) -> None:
-        """Withdraw any decision, since what it rested on has changed, and decide again."""
-        books.memory["decision"] = None
+        """Forget any decision and all that the rules remember, since the results have changed; and decide again."""
+        books.memory.update(stored(self.lineup(books).first_memory), decision=None)
         self.judge(books, 0)
 
     def situation(self, books: Books) -> advice.Situation:

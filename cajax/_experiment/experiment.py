@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Self
@@ -18,12 +17,12 @@ import numpy as np
 from cajax._base.checks import integer, known_keys, number
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import ArrayInput, FilePath, Record
+from cajax._experiment import claims
 from cajax._experiment.design import Books, Design
 from cajax._experiment.ledger import Ledger, Row, money
-from cajax._experiment.lineup import stored
 from cajax._experiment.reporting import status_of, verdict_of
 from cajax._experiment.results import Result, Trial, reward_columns
-from cajax._experiment.running import Measure, Runner
+from cajax._experiment.running import Failures, Measure, Runner
 from cajax._experiment.status import Status
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
     from cajax._files.sheets import Source
 
 MAX_BATCH = 1_000_000
-MOST_FAILURES = 20
 PARALLEL_BATCH = 16
 
 
@@ -104,15 +102,7 @@ class Experiment:
 
     def ask(self, n: int = 1) -> list[Trial]:
         """Up to `n` new trials: fewer if the budget or the pool runs out, and none once the answer is decided."""
-        n = integer("n", n, 1, MAX_BATCH)
-        rows = []
-        with self._books() as books:
-            for row in self._design.choose(books, n):
-                self._design.enter(books, row)
-                rows.append(row)
-            if rows:
-                self._write(books, rows)
-        return list(map(self._trial, rows))
+        return self._ask(integer("n", n, 1, MAX_BATCH))
 
     def tell(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> bool:
         """Record a result.
@@ -156,19 +146,21 @@ class Experiment:
         *,
         executor: Executor | None = None,
         progress: bool = True,
-        resume: bool = True,
+        resume: bool | None = None,
     ) -> Status:
         """Call `measure(name)`, or in a pool `measure(name, question)`, for each trial until no more can be asked for.
 
         If it raises, that trial is cancelled and charged, and those of its batch that were not begun are cancelled for
-        nothing. An arm that fails 20 times running ends the run with an error, rather than take the whole budget.
+        nothing. An arm that fails 20 times running, or 8 times on one question, ends the run with an error, rather
+        than take the whole budget.
 
         Args:
             measure: it gives the reward, or a dictionary with `reward` and `cost`. A reward of None cancels the trial.
             batch: the trials to ask for at a time: by default 1, or with an executor 16.
             executor: a `concurrent.futures` executor, on which to make a batch's calls in parallel.
             progress: show the spend, if standard error is a terminal.
-            resume: first make the trials that are pending, as after a kill. Turn it off if others are at work on them.
+            resume: whether to begin with the pending trials that no other run is at work on. By default it takes up
+                those of a run that was killed; and in a pool, whose race waits for them, all.
 
         Returns:
             The status at the end.
@@ -176,27 +168,25 @@ class Experiment:
         from tqdm import tqdm
 
         batch = integer("batch", (PARALLEL_BATCH if executor else 1) if batch is None else batch, 1, MAX_BATCH)
-        failures: Counter[int] = Counter()
         with self._books(writes=False) as books:
-            bar = tqdm(total=float(self._design.budget(books)), desc="spent", unit="", disable=not progress or None)
-            left_over = self._ledger.rows("status = 'pending'") if resume and not books.memory["decision"] else []
-            trials = [self._trial(row) for row in left_over if row.arm in self._design.lineup(books).arms]
+            budget, spent = float(self._design.budget(books)), float(sum(arm.spent for arm in books.totals))
+        bar, failures = (
+            tqdm(total=budget, initial=spent, desc="spent", unit="", disable=not progress or None),
+            Failures(),
+        )
 
         def keep(results: Sequence[Result], judged: bool) -> None:
             for row in self._record(results, judged, strict=False):
-                failures[row.arm] = failures[row.arm] + 1 if row.status == "cancelled" else 0
                 bar.update(row.cost)
+                if all(result.begun for result in results):
+                    failures.count(self._trial(row), row.status == "cancelled")
 
         runner = Runner(self.problem, measure, keep)
-        with bar:
-            bar.update(float(sum(arm.spent for arm in books.totals)))
-            while trials := trials or self.ask(batch):
+        with bar, claims.new_run() as run:
+            trials = self._take_up(run, resume)
+            while trials := trials or self._ask(batch, run):
                 runner.in_turn(trials) if executor is None else runner.together(trials, executor)
                 trials = []
-                if worst := [self.problem.names[arm] for arm, count in failures.items() if count >= MOST_FAILURES]:
-                    raise InputError(
-                        f"{worst[0]!r} failed {MOST_FAILURES} times running; mend it or retire it, and run again"
-                    )
         return self.status()
 
     def set_budget(self, budget: float) -> None:
@@ -216,7 +206,8 @@ class Experiment:
 
         Args:
             results: a table with the columns `name` and `reward`, and for a pool `question`. It is taken whole or not
-                at all. The same table again adds nothing, nor does a score that a pool already has.
+                at all. Of a table that was recorded before and has grown at its end, only the new rows count; and a
+                score that a pool already has adds nothing.
 
         Returns:
             The number of new results.
@@ -224,22 +215,23 @@ class Experiment:
         from cajax._experiment.result_tables import read_earlier
 
         earlier, rows = read_earlier(results, self.problem), dict[int, Row]()
-        digest = hashlib.sha256(json.dumps(sorted(earlier)).encode()).hexdigest()
+        digests = {"rows": len(earlier), "digest": _digest(earlier)}
         with self._books() as books:
-            if any(change.get("digest") == digest for change in self._ledger.changes()):
-                note("these same results were recorded before, so they are not counted again")
-                return 0
+            tables = [change for change in self._ledger.changes() if change["change"] == "record"]
+            if seen := max((t["rows"] for t in tables if t["digest"] == _digest(earlier[: t["rows"]])), default=0):
+                note(f"the first {seen:,} of these results were recorded before, so they are not counted again")
             before, first = books.results, books.trials + 1
-            for arm, reward, question in earlier:
+            for arm, reward, question in earlier[seen:]:
                 row = Row(first + len(rows), arm, "done", reward, 0.0, question, recorded=True)
                 if (holder := _holder(books, row)) is None:
                     self._design.enter(books, row)
                     rows[row.trial] = row
                 elif (rows.get(holder) or self._row(holder)).reward != reward:
                     raise InputError(f"{self._title(row)} is trial {holder}, which conflicts; nothing was recorded")
-            self._ledger.log({"change": "record", "results": len(rows), "digest": digest})
-            self._design.judge(books, before)
-            self._write(books, list(rows.values()))
+            if rows:
+                self._ledger.log({"change": "record", "results": len(rows)} | digests)
+                self._design.judge(books, before)
+                self._write(books, list(rows.values()))
         return len(rows)
 
     def retire(self, name: str) -> None:
@@ -252,7 +244,6 @@ class Experiment:
         with self._books() as books, blaming(f"{name!r} cannot be retired"):
             if arm not in (retired := books.memory.get("retired", [])):
                 books.memory["retired"] = sorted([*retired, arm])
-                books.memory.update(stored(self._design.lineup(books).first_memory))
                 self._ledger.log({"change": "retire", "name": str(name)})
                 self._design.judge_afresh(books)
                 self._write(books, [])
@@ -346,6 +337,32 @@ class Experiment:
                 self._scorebook = self._design.blank_scorebook()  # it may hold what was rolled back
                 raise
 
+    def _ask(self, size: int, run: str | None = None) -> list[Trial]:
+        rows = []
+        with self._books() as books:
+            for row in self._design.choose(books, size):
+                self._design.enter(books, row)
+                rows.append(row)
+            if run is not None:
+                claims.claim(books.memory, run, (row.trial for row in rows))
+            if rows:
+                self._write(books, rows)
+        return list(map(self._trial, rows))
+
+    def _take_up(self, run: str, resume: bool | None) -> list[Trial]:
+        """The pending trials that this run is to make."""
+        with self._books() as books:
+            abandoned, at_work = claims.release_ended(books.memory)
+            pending = [] if books.memory["decision"] else self._ledger.rows("status = 'pending'")
+            pending = [
+                row for row in pending if row.arm in self._design.lineup(books).arms and row.trial not in at_work
+            ]
+            everything = books.scorebook is not None if resume is None else resume
+            rows = [row for row in pending if everything or (resume is None and row.trial in abandoned)]
+            claims.claim(books.memory, run, (row.trial for row in rows))
+            self._write(books, [])
+        return list(map(self._trial, rows))
+
     def _write(self, books: Books, rows: Sequence[Row]) -> None:
         if books.scorebook is not None:
             books.memory["revision"] = books.scorebook.revision = books.scorebook.revision + 1
@@ -374,9 +391,11 @@ class Experiment:
                 old = settled.get(result.trial) or self._row(result.trial)
                 if strict:
                     _check_told(old, self._trial(old), result)
+                elif old.status != "pending" and result.begun:
+                    note(f"trial {old.trial} was settled elsewhere meanwhile, so this run's result for it is left out")
                 if old.status == "pending":
                     settled[old.trial] = _settled(old, result, float(self._design.prices[old.arm]))
-                    self._design.enter(books, settled[old.trial], old)
+                    self._design.enter(books, settled[old.trial], old, result.begun)
             if judged:
                 self._design.judge(books, before)
             else:
@@ -388,6 +407,11 @@ class Experiment:
 
 def _number(trial: Trial | int) -> int:
     return trial.number if isinstance(trial, Trial) else trial
+
+
+def _digest(results: Sequence[tuple]) -> str:
+    """The same for the same results in any order."""
+    return hashlib.sha256(json.dumps(sorted(results)).encode()).hexdigest()
 
 
 def _settled(row: Row, result: Result, usual_cost: float) -> Row:

@@ -54,6 +54,7 @@ class Totals:
     wasted: Fraction  # on those cancelled
     sums: tuple[Fraction, ...]
     recorded: int = 0  # of those done, the results that were paid for elsewhere
+    unbegun: int = 0  # of those cancelled, the ones that were never tried
     failing: int = 0  # the trials cancelled since its last result
     failed_at: int = 0  # how many trials there were, of all arms, at its last cancellation
 

@@ -1,5 +1,7 @@
 """From an experiment's books to its status."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from cajax._base.types import Numbers, Record
@@ -18,7 +20,9 @@ MANY_FAILURES, MANY_OF_TRIALS = 5, 0.1
 def verdict_of(design: Design, books: Books) -> str:
     if books.memory["decision"]:
         return "decided"
-    can_go_on = any(arm.pending for arm in books.totals) or next(design.choose(books, 1), None)
+    can_go_on = any(books.totals[arm].pending for arm in design.lineup(books).arms) or next(
+        design.choose(books, 1), None
+    )
     return "running" if can_go_on else "inconclusive"
 
 
@@ -50,7 +54,7 @@ def status_of(design: Design, books: Books) -> Status:
         spent=float(sum(arm.spent for arm in books.totals)),
         reserved=float(sum(arm.reserved for arm in books.totals)),
         _arms=accounts,
-        warnings=[text for arm in ends for text in _warnings(design.problem.names[arm], books.totals[arm], decision)],
+        warnings=[text for arm in range(len(accounts)) for text in _warnings(design, books, arm)],
     )
 
 
@@ -84,11 +88,17 @@ def _columns(design: Design, heading: str, values: np.ndarray) -> Record:
     return {name: value if np.isfinite(value) else None for name, value in zip(headings, scaled, strict=True)}
 
 
-def _warnings(name: str, arm: Totals, decision: Record | None) -> list[str]:
-    texts, tried = [], arm.done + arm.cancelled
-    if backoff.is_failing(arm) and not decision:
-        texts.append(f"{name} has failed {arm.failing} times running, so it is backed off from; mend it, or retire it")
-    if arm.cancelled >= max(MANY_FAILURES, MANY_OF_TRIALS * tried):
+def _warnings(design: Design, books: Books, index: int) -> Iterator[str]:
+    name, arm, undecided = design.problem.names[index], books.totals[index], not books.memory["decision"]
+    if index not in design.lineup(books).arms:
+        if arm.pending:
+            yield f"{name} is retired, and {arm.pending:,} of its trials still hold their cost; tell or cancel them"
+        return
+    if backoff.is_failing(arm) and undecided:
+        yield f"{name} has failed {arm.failing} times running, so it is backed off from; mend it, or retire it"
+    elif undecided and books.scorebook is not None and (stuck := books.scorebook.stuck_on(index)) is not None:
+        question = (design.problem.questions or ())[stuck]
+        yield f"{name} keeps failing on question {question!r}, which the race awaits; mend it, or tell the worst score"
+    if (failed := arm.cancelled - arm.unbegun) >= max(MANY_FAILURES, MANY_OF_TRIALS * (arm.done + failed)):
         proviso = "the guarantee holds only if failing has nothing to do with the result"
-        texts.append(f"{name} had {arm.cancelled:,} of {tried:,} trials cancelled; {proviso}")
-    return texts
+        yield f"{name} had {failed:,} of {arm.done + failed:,} trials cancelled; {proviso}"

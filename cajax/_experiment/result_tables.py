@@ -53,6 +53,9 @@ class Earlier(NamedTuple):
 def read_earlier(source: Source, problem: Problem) -> list[Earlier]:
     sheet, pooled = read_sheet(source, ["name"]), problem.questions is not None
     name, *rewards = _required(sheet, "name", *reward_columns(problem))
+    if sheet.find("trial") and not pooled:
+        advice = "use tell for this experiment's own, and for another's delete that column"
+        raise InputError(f"{sheet.title} numbers its trials, so they could be counted twice; {advice}")
     arms = sheet.names(name).map({name: arm for arm, name in enumerate(problem.names)})
     sheet.complain(arms.isna(), f"{name} is not one of the experiment's arms", name)
     values = np.column_stack([sheet.rewards(column) for column in rewards])

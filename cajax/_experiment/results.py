@@ -44,6 +44,7 @@ class Result(NamedTuple):
     cost: float | None
     name: str | None = None
     question: str | None = None
+    begun: bool = True
 
     def checked(self, problem: Problem) -> "Result":
         trial = integer("trial", self.trial, 1, 2**62)

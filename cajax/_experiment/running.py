@@ -1,5 +1,6 @@
 """Calling a user's function for each trial, in turn or on an executor."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, as_completed
 from typing import NamedTuple
@@ -11,6 +12,29 @@ from cajax._problem.problem import Problem
 
 Outcome = ArrayInput | Record | None
 Measure = Callable[..., Outcome]
+
+
+MOST_FAILURES, MOST_ON_A_QUESTION = 20, 8
+
+
+class Failures:
+    """Those in a row of each arm, and of each arm on each question."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[object] = Counter()
+
+    def count(self, trial: Trial, failed: bool) -> None:
+        """Raise an `InputError` once they are too many."""
+        cell = trial.name, trial.question
+        for key in (trial.name, cell):
+            self._counts[key] = self._counts[key] + 1 if failed else 0
+        if trial.question is not None and self._counts[cell] >= MOST_ON_A_QUESTION:
+            fault = f"{trial.name!r} failed {MOST_ON_A_QUESTION} times on question {trial.question!r}"
+            raise InputError(f"{fault}, and the race waits for that; mend it, give the worst score, or retire the arm")
+        if self._counts[trial.name] >= MOST_FAILURES:
+            raise InputError(
+                f"{trial.name!r} failed {MOST_FAILURES} times running; mend it or retire it, and run again"
+            )
 
 
 class Runner(NamedTuple):
@@ -26,7 +50,7 @@ class Runner(NamedTuple):
             try:
                 self._settle(trial, lambda trial=trial: self.measure(*_arguments(trial)), True)
             except BaseException:
-                self.keep([Result(later.number, None, 0) for later in trials[done:]], True)
+                self.keep([Result(later.number, None, 0, begun=False) for later in trials[done:]], True)
                 raise
 
     def together(self, trials: Sequence[Trial], executor: Executor) -> None:
@@ -46,7 +70,7 @@ class Runner(NamedTuple):
                     raise
                 errors.append(error)
                 unbegun = [calls.pop(call) for call in list(calls) if call.cancel()]
-                self.keep([Result(trial.number, None, 0) for trial in unbegun], not calls)
+                self.keep([Result(trial.number, None, 0, begun=False) for trial in unbegun], not calls)
         if errors:
             raise errors[0]
 

@@ -1,8 +1,11 @@
 """A pool's results, laid out in the order of its questions. It is a cache of the ledger's trials."""
 
+from collections import Counter
+
 import numpy as np
 
 from cajax._compiler.host import on_host
+from cajax._experiment.backoff import PATIENCE
 from cajax._experiment.ledger import Row
 from cajax._experiment.lineup import Lineup
 from cajax._learning.races import Race, RaceState
@@ -26,12 +29,15 @@ class Scorebook:
         self.scores = np.zeros((problem.arms, len(self.order)))
         self.done, self.taken = np.zeros(self.scores.shape, bool), np.zeros(self.scores.shape, bool)
         self._holders: dict[tuple[int, int], int] = {}
+        self._failures: Counter[tuple[int, int]] = Counter()
         self._race: tuple[Lineup, RaceState] | None = None
 
     def enter(self, row: Row) -> None:
         """Take in a new or changed trial. A question whose trial is cancelled is free to be asked again."""
         assert row.question is not None
         cell = row.arm, int(self.places[row.question])
+        if row.status == "cancelled":
+            self._failures[cell] += 1
         if row.status == "cancelled" and self._holders.get(cell, row.trial) != row.trial:
             return
         if self.done[cell]:  # amended, so the race has to be run again
@@ -47,6 +53,11 @@ class Scorebook:
         """The trial that is pending or done for this arm and question, if any."""
         cell = arm, int(self.places[question])
         return self._holders[cell] if self.taken[cell] else None
+
+    def stuck_on(self, arm: int) -> int | None:
+        """The arm's first question with no result, if it has failed there again and again."""
+        place = int(self.answered[arm])
+        return int(self.order[place]) if self._failures[arm, place] >= PATIENCE else None
 
     def open_questions(self, arm: int) -> np.ndarray:
         return self.order[~self.taken[arm]]

@@ -69,7 +69,9 @@ def _separated(path: FilePath) -> Grid:
     # The separator is on every line of the table; a decimal comma is not in the header.
     separator = max("\t;,|", key=lambda mark: sum(mark in line for line in lines[:1000]))
     width = 1 + max(line.count(separator) for line in lines)
-    if width == 1:
+    if re.fullmatch(r'\s*"?questions?"?\s*', lines[0], re.IGNORECASE):  # a list of a pool's questions
+        separator, width = "\x1f", 1
+    elif width == 1:
         raise InputError(f"{path} has no columns: separate them with commas, semicolons or tabs")
     _check_size(path, len(lines), width)
     options: Record = {"na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}

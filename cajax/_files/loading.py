@@ -99,7 +99,7 @@ def _from_table(
         if isinstance(questions, str | os.PathLike | pd.DataFrame)
         else questions
     )
-    return read_table(source, needs_means, {"family": "bounded"} | options) | {"questions": ids}
+    return read_table(source, needs_means, {"family": "bounded"} | options, pooled=True) | {"questions": ids}
 
 
 def _title(source: Source) -> object:

@@ -1,14 +1,15 @@
 """Tables of every arm's score on every question of a pool: a row for each score, or a matrix and a table of prices."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from cajax._base.errors import InputError, blaming
+from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import Record
 from cajax._files.columns import Columns
-from cajax._files.sheets import Sheet, Source, read_sheet
+from cajax._files.sheets import Sheet, Source, key, read_sheet
 from cajax._files.tables import TableOptions, table_query
 from cajax._problem.models.build import family_of
 from cajax._problem.pool import MAX_CELLS, Question
@@ -17,6 +18,9 @@ from cajax._problem.ranges import checked_range, query_to_unit
 OPTIONS = "family", "query", "name_column", "reward_column", "cost_column", "percent", "reward_range"
 CORNER = "(first column)"  # a matrix often has no heading over its labels
 SHOWN = 5
+NO_QUESTION = (
+    r"(grand_|sub)?totals?|sum|means?|average|avg|median|overall|variance|std|sd|rank|accuracy|score|costs?|prices?"
+)
 
 
 def read_pool(source: Source, prices: Source | None, question_column: str | None, given: Record) -> Record:
@@ -25,6 +29,8 @@ def read_pool(source: Source, prices: Source | None, question_column: str | None
         raise InputError(f"{other} is not an option for a pool of questions, which takes: {', '.join(OPTIONS)}")
     reader = _Reader(source, prices, question_column, TableOptions(**given))
     scores, costs = reader.by_rows() if reader.has_rows_of_scores else reader.by_matrix()
+    if len(free := scores.index[~costs.reshape(len(scores), -1).any(1)]):
+        raise InputError(f"{reader.sheet.title}: {free[0]!r} costs nothing at all; give it a price, however small")
     scores = scores.set_axis(question_ids(scores.columns), axis=1)
     order = np.argsort(scores.columns)  # so that the order of the rows cannot change what a seed draws
     with blaming(reader.sheet.title):
@@ -66,6 +72,9 @@ class _Reader:
         found = {role: self.columns.asked[role] or self.sheet.find(role) for role in self.columns.asked}
         if found["reward"] or (found["name"] and found["question"]):
             return True
+        alike = [self.columns.lookalike(role) for role in ("name", "question", "reward")]
+        if all(alike) and not self.sheet.cells[alike[0]].is_unique:
+            return True
         return self.prices is None and not (found["cost"] and self.sheet.cells.iloc[:, 0].is_unique)
 
     def by_rows(self) -> tuple[pd.DataFrame, np.ndarray]:
@@ -96,6 +105,7 @@ class _Reader:
         sheet, headings = self.sheet, list(self.sheet.cells)
         if len(set(headings)) < len(headings):
             raise InputError(f"{sheet.title} has two columns called {max(headings, key=headings.count)!r}; rename one")
+        sheet.is_matrix = True
         priced = set() if self.prices is None else set(self.prices.index)
         arms_across = len(priced & set(headings)) > len(priced & set(sheet.names(headings[0])))
         label = self.columns.find("question" if arms_across else "name") or headings[0]
@@ -108,6 +118,13 @@ class _Reader:
         )
         sheet.complain(labels.duplicated(), f"{label} is repeated; a matrix has each in one row", label)
         others = [heading for heading in headings if heading not in (cost, CORNER) and (unlabelled or heading != label)]
+        questions = list(labels) if arms_across else others
+        if summaries := [each for each in questions if re.fullmatch(NO_QUESTION, key(each).rstrip(":"))]:
+            raise InputError(
+                f"{sheet.title} has {summaries[0]!r} among its questions; delete it, or rename the question"
+            )
+        if not others:
+            raise InputError(f"{sheet.title} has no scores, only: {', '.join(headings):.400}")
         scores = pd.DataFrame({heading: self._scores(heading) for heading in others}).set_axis(list(labels))
         costs = _costs(sheet, cost).to_numpy() if cost and self.prices is None else None
         self.columns.raise_complaints()
@@ -116,6 +133,8 @@ class _Reader:
 
     def _holds_scores(self, column: str) -> bool:
         highest = self.range[1] if self.range else 100 if self.options.percent else 1
+        if re.search(r"(^|_)(id|index|task|item|no|number)$", key(column)):
+            return False
         numbered = self.sheet.cells[column].is_unique and (self.sheet.parse(column).diff().iloc[1:] == 1).all()
         return not numbered and bool(
             ((self.sheet.parse(column) <= highest) | self.sheet.verdicts(column).notna()).all()
@@ -141,10 +160,14 @@ class _Reader:
             raise InputError(f"{self.sheet.title} has no costs; give --prices, a table with the columns name and cost")
         if len(unpriced := names.difference(self.prices.index)):
             raise InputError(f"the prices lack {', '.join(map(repr, unpriced[:SHOWN]))}, of {self.sheet.title}")
+        if len(unscored := self.prices.index.difference(names)):
+            note(f"{self.sheet.title} has no scores of {', '.join(map(repr, unscored[:SHOWN]))}, which the prices name")
         return self.prices[names].to_numpy()
 
 
-def _prices(source: Source, asked: Record) -> pd.Series:
+def _prices(source: Source | Mapping[str, float], asked: Record) -> pd.Series:
+    if isinstance(source, Mapping | pd.Series):
+        source = pd.DataFrame(source.items(), columns=["name", "cost"])
     sheet = read_sheet(source, ["name", "cost"], corner=CORNER)
     columns = Columns(sheet, {role: heading for role, heading in asked.items() if heading and sheet.find(heading)})
     name = CORNER if sheet.find(CORNER) and not sheet.find("name") else columns.required("name")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -43,6 +44,7 @@ class Sheet:
     complaints: dict[str, list[str]] = dataclasses.field(default_factory=lambda: defaultdict(list))
     typed: frozenset[str] = frozenset()
     comma_separated: bool = True
+    is_matrix: bool = False  # its columns are then all of one kind
 
     def find(self, heading: str) -> str | None:
         """The column with this heading, as the file spells it."""
@@ -74,13 +76,18 @@ class Sheet:
         written = self.cells.iloc[:1000].loc[:, ~self.cells.columns.isin(self.typed)]
         return Habits.of(pd.Series(written.to_numpy().ravel(), dtype=object), self.comma_separated)
 
+    @functools.cached_property
+    def _has_passed_and_failed(self) -> bool:
+        return {"passed", "failed"} <= {cell.lower() for cell in pd.unique(self.cells.to_numpy().ravel())}
+
     def verdicts(self, column: str) -> pd.Series:
         """For words such as PASS and FAIL, "1" and "0"; and NaN for the other cells.
 
         `failed` may mean that a trial gave no result, so it is a verdict only beside `passed`, and so is that.
         """
         words = self.cells[column].str.lower()
-        paired = (words == "passed").any() and (words == "failed").any()
+        found = (words == "passed").any(), (words == "failed").any()
+        paired = all(found) or (self.is_matrix and any(found) and self._has_passed_and_failed)
         return words.map(VERDICTS | ({"passed": "1", "failed": "0"} if paired else {}))
 
     def rewards(self, column: str) -> pd.Series:
@@ -132,6 +139,8 @@ def read_sheet(source: Source, headings: Iterable[str], corner: str = "") -> She
 
     A column with no heading is left out, unless it is the first and `corner` names it.
     """
+    if not isinstance(source, str | os.PathLike | pd.DataFrame):
+        raise InputError(f"a table must be a file's path or a DataFrame, got {source!r:.60}")
     if isinstance(source, pd.DataFrame):
         if corner and source.index.name is None and not pd.api.types.is_integer_dtype(source.index):
             source = source.rename_axis(corner) if source.index.nlevels == 1 else source.reset_index()

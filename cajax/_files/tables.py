@@ -45,12 +45,12 @@ class TableOptions:
     reward_range: str | Sequence[float] | None = None
 
 
-def read_table(source: Source, needs_means: bool, given: Record) -> Record:
+def read_table(source: Source, needs_means: bool, given: Record, pooled: bool = False) -> Record:
     """The keys of the problem file that says the same. One error lists all that is wrong, and what to do."""
     known_keys("table option", given, [field.name for field in dataclasses.fields(TableOptions)])
     options = TableOptions(**given)
     sheet = read_sheet(source, [options.name_column or "name", options.cost_column or "cost"])
-    return _Reader(sheet, options, needs_means).problem()
+    return _Reader(sheet, options, needs_means, pooled).problem()
 
 
 def table_query(given: str | Record | Query, names: list[str]) -> Query:
@@ -67,8 +67,8 @@ def table_query(given: str | Record | Query, names: list[str]) -> Query:
 
 
 class _Reader:
-    def __init__(self, sheet: Sheet, options: TableOptions, needs_means: bool) -> None:
-        self.sheet, self.options, self.needs_means = sheet, options, needs_means
+    def __init__(self, sheet: Sheet, options: TableOptions, needs_means: bool, pooled: bool) -> None:
+        self.sheet, self.options, self.needs_means, self.pooled = sheet, options, needs_means, pooled
         self.notes: list[str] = []
         self.range = checked_range(options.reward_range, family_of(options.family or "bounded"))
         asked = {name.removesuffix("_column"): value for name, value in vars(options).items() if "_column" in name}
@@ -90,7 +90,7 @@ class _Reader:
         family = self._family(rows["value"].dropna())
         noise = self._noise(rows, family)
         self.columns.raise_complaints()
-        if self.reward and self.sheet.find("question"):
+        if self.reward and self.sheet.find("question") and not self.pooled:
             self.notes.append("the column of questions is not used; if all arms answer the same ones, add --pool")
         for text in self.notes:
             note(f"{self.sheet.title}: {text}")
