@@ -5,10 +5,9 @@ A command that asks or tells is over in about a second, so only the methods that
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Self
 
@@ -18,6 +17,7 @@ from cajax._base.checks import integer, known_keys, number
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import ArrayInput, FilePath, Record
 from cajax._experiment import claims
+from cajax._experiment.bookkeeper import Bookkeeper, with_result
 from cajax._experiment.design import Books, Design
 from cajax._experiment.ledger import Ledger, Row, money
 from cajax._experiment.reporting import status_of, verdict_of
@@ -80,7 +80,8 @@ class Experiment:
         books = self._design.blank_books()
         if not self._design.stop.proven and self._design.stop.defines("reached", "decide"):
             status_of(self._design, books)  # to find out now, and not at the first result, if it needs the truth
-        self._ledger, self._scorebook = Ledger(path, create=True), books.scorebook
+        self._ledger = Ledger(path, create=True)
+        self._keeper = Bookkeeper(self._design, self._ledger)
         with self._ledger.transaction():
             self._ledger.create(definition, problem.names, books.memory, books.totals[0])
 
@@ -92,7 +93,7 @@ class Experiment:
         with self._ledger.transaction(writes=False):
             definition = self._ledger.definition()
         self._design = Design.from_definition(definition)
-        self._scorebook = self._design.blank_scorebook()
+        self._keeper = Bookkeeper(self._design, self._ledger)
         return self
 
     @property
@@ -102,7 +103,7 @@ class Experiment:
 
     def ask(self, n: int = 1) -> list[Trial]:
         """Up to `n` new trials: fewer if the budget or the pool runs out, and none once the answer is decided."""
-        return self._ask(integer("n", n, 1, MAX_BATCH))
+        return self._keeper.ask(integer("n", n, 1, MAX_BATCH))
 
     def tell(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> bool:
         """Record a result.
@@ -117,14 +118,14 @@ class Experiment:
         """
         if reward is None:
             raise InputError("reward is missing; for a trial that failed, use cancel")
-        return bool(self._record([Result(_number(trial), reward, cost)]))
+        return bool(self._keeper.settle([Result(_number(trial), reward, cost)]))
 
     def cancel(self, trial: Trial | int, cost: float | None = None) -> bool:
         """Give up a trial. It is charged its price, unless `cost` says otherwise, and is no evidence.
 
         In a pool, its question is handed out again to the same arm.
         """
-        return bool(self._record([Result(_number(trial), None, cost)]))
+        return bool(self._keeper.settle([Result(_number(trial), None, cost)]))
 
     def tell_table(self, results: Source) -> int:
         """Record all of a CSV file or DataFrame, or none of it; give the number of new results.
@@ -134,7 +135,7 @@ class Experiment:
         from cajax._experiment.result_tables import read_results
 
         found, blank = read_results(results, self.problem)
-        new = len(self._record(found))
+        new = len(self._keeper.settle(found))
         if blank:
             note(f"{blank} of the rows have no reward, so their trials stay as they were")
         return new
@@ -168,7 +169,7 @@ class Experiment:
         from tqdm import tqdm
 
         batch = integer("batch", (PARALLEL_BATCH if executor else 1) if batch is None else batch, 1, MAX_BATCH)
-        with self._books(writes=False) as books:
+        with self._keeper.books(writes=False) as books:
             budget, spent = float(self._design.budget(books)), float(sum(arm.spent for arm in books.totals))
         bar, failures = (
             tqdm(total=budget, initial=spent, desc="spent", unit="", disable=not progress or None),
@@ -176,15 +177,15 @@ class Experiment:
         )
 
         def keep(results: Sequence[Result], judged: bool) -> None:
-            for row in self._record(results, judged, strict=False):
+            for row in self._keeper.settle(results, judged, strict=False):
                 bar.update(row.cost)
                 if all(result.begun for result in results):
-                    failures.count(self._trial(row), row.status == "cancelled")
+                    failures.count(self._keeper.trial(row), row.status == "cancelled")
 
         runner = Runner(self.problem, measure, keep)
         with bar, claims.new_run() as run:
-            trials = self._take_up(run, resume)
-            while trials := trials or self._ask(batch, run):
+            trials = self._keeper.take_up(run, resume)
+            while trials := trials or self._keeper.ask(batch, run):
                 runner.in_turn(trials) if executor is None else runner.together(trials, executor)
                 trials = []
         return self.status()
@@ -192,12 +193,12 @@ class Experiment:
     def set_budget(self, budget: float) -> None:
         """Change the cap, to no less than is spent and reserved. The guarantee holds, whatever prompted the change."""
         budget = number("budget", budget, 0)
-        with self._books() as books:
+        with self._keeper.books() as books:
             if money(budget) < books.committed:
                 raise InputError(f"budget must be at least the {float(books.committed):g} that is spent and reserved")
             self._ledger.log({"change": "budget", "from": float(self._design.budget(books)), "to": budget})
             books.memory["budget"] = budget
-            self._write(books, [])
+            self._keeper.write(books, [])
 
     def record(self, results: Source) -> int:
         """Count results that were paid for elsewhere, such as a pilot's. The budget is not charged.
@@ -216,7 +217,7 @@ class Experiment:
 
         earlier, rows = read_earlier(results, self.problem), dict[int, Row]()
         digests = {"rows": len(earlier), "digest": _digest(earlier)}
-        with self._books() as books:
+        with self._keeper.books() as books:
             tables = [change for change in self._ledger.changes() if change["change"] == "record"]
             if seen := max((t["rows"] for t in tables if t["digest"] == _digest(earlier[: t["rows"]])), default=0):
                 note(f"the first {seen:,} of these results were recorded before, so they are not counted again")
@@ -226,12 +227,14 @@ class Experiment:
                 if (holder := _holder(books, row)) is None:
                     self._design.enter(books, row)
                     rows[row.trial] = row
-                elif (rows.get(holder) or self._row(holder)).reward != reward:
-                    raise InputError(f"{self._title(row)} is trial {holder}, which conflicts; nothing was recorded")
+                elif (rows.get(holder) or self._keeper.row(holder)).reward != reward:
+                    raise InputError(
+                        f"{self._keeper.title(row)} is trial {holder}, which conflicts; nothing was recorded"
+                    )
             if rows:
                 self._ledger.log({"change": "record", "results": len(rows)} | digests)
                 self._design.judge(books, before)
-                self._write(books, list(rows.values()))
+                self._keeper.write(books, list(rows.values()))
         return len(rows)
 
     def retire(self, name: str) -> None:
@@ -241,12 +244,12 @@ class Experiment:
         """
         known_keys("arm", [str(name)], self.problem.names)
         arm = self.problem.names.index(str(name))
-        with self._books() as books, blaming(f"{name!r} cannot be retired"):
+        with self._keeper.books() as books, blaming(f"{name!r} cannot be retired"):
             if arm not in (retired := books.memory.get("retired", [])):
                 books.memory["retired"] = sorted([*retired, arm])
                 self._ledger.log({"change": "retire", "name": str(name)})
                 self._design.judge_afresh(books)
-                self._write(books, [])
+                self._keeper.write(books, [])
 
     def amend(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> None:
         """Correct a result. The old one is kept in `changes`, and any decision is withdrawn and made again.
@@ -259,18 +262,20 @@ class Experiment:
             cost: the right cost, if that was wrong too.
         """
         result = Result(_number(trial), reward, cost).checked(self.problem)
-        with self._books() as books:
-            if (old := self._row(result.trial)).status == "pending":
+        with self._keeper.books() as books:
+            if (old := self._keeper.row(result.trial)).status == "pending":
                 raise InputError(f"trial {old.trial} has no result to amend; tell it")
-            row = _settled(old, result, old.cost)
+            row = with_result(old, result, old.cost)
             if row.status == "done" and (holder := _holder(books, row)) not in (None, row.trial):
-                raise InputError(f"{self._title(row)} has been handed out again, as trial {holder}; tell or amend that")
+                raise InputError(
+                    f"{self._keeper.title(row)} has been handed out again, as trial {holder}; tell or amend that"
+                )
             if row != old:
                 self._design.enter(books, row, old)
                 values = {key: {"reward": each.reward, "cost": each.cost} for key, each in (("from", old), ("to", row))}
                 self._ledger.log({"change": "amend", "trial": row.trial} | values)
                 self._design.judge_afresh(books)
-                self._write(books, [row])
+                self._keeper.write(books, [row])
 
     def changes(self) -> list[Record]:
         """Each new budget, table recorded, arm retired and result amended, oldest first, with any old value."""
@@ -280,17 +285,17 @@ class Experiment:
     def pending(self) -> list[Trial]:
         """The trials that have no result yet."""
         with self._ledger.transaction(writes=False):
-            return list(map(self._trial, self._ledger.rows("status = 'pending'")))
+            return list(map(self._keeper.trial, self._ledger.rows("status = 'pending'")))
 
     def status(self) -> Status:
         """The verdict, the answer so far, and the accounts."""
-        with self._books(writes=False) as books:
+        with self._keeper.books(writes=False) as books:
             return status_of(self._design, books)
 
     @property
     def verdict(self) -> str:
         """That of the `status`, which is quicker to find alone."""
-        with self._books(writes=False) as books:
+        with self._keeper.books(writes=False) as books:
             return verdict_of(self._design, books)
 
     def export(self) -> pd.DataFrame:
@@ -304,7 +309,7 @@ class Experiment:
         cells = [(t, names[a], s, *(blank if r is None else np.array(r, ndmin=1)), c) for t, a, s, r, c, *_ in rows]
         table = pd.DataFrame(cells, columns=["trial", "name", "status", *columns, "cost"])
         if self.problem.questions is not None:
-            table.insert(2, "question", [self._trial(row).question for row in rows])
+            table.insert(2, "question", [self._keeper.trial(row).question for row in rows])
         if any(row.recorded for row in rows):
             table["recorded"] = [bool(row.recorded) for row in rows]
         if firsts := {each["trial"]: each["from"]["reward"] for each in changes[::-1] if each["change"] == "amend"}:
@@ -321,89 +326,6 @@ class Experiment:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextlib.contextmanager
-    def _books(self, writes: bool = True) -> Iterator[Books]:
-        """One transaction. A pool's scorebook is kept between them, and catches up with what others have written."""
-        with self._ledger.lock:
-            try:
-                with self._ledger.transaction(writes):
-                    memory, scorebook = self._ledger.memory(), self._scorebook
-                    if scorebook is not None and scorebook.revision != memory.get("revision", 0):
-                        for row in self._ledger.rows("revision > ?", scorebook.revision):
-                            scorebook.enter(row)
-                        scorebook.revision = memory["revision"]
-                    yield Books(self._ledger.totals(), memory, scorebook)
-            except BaseException:
-                self._scorebook = self._design.blank_scorebook()  # it may hold what was rolled back
-                raise
-
-    def _ask(self, size: int, run: str | None = None) -> list[Trial]:
-        rows = []
-        with self._books() as books:
-            for row in self._design.choose(books, size):
-                self._design.enter(books, row)
-                rows.append(row)
-            if run is not None:
-                claims.claim(books.memory, run, (row.trial for row in rows))
-            if rows:
-                self._write(books, rows)
-        return list(map(self._trial, rows))
-
-    def _take_up(self, run: str, resume: bool | None) -> list[Trial]:
-        """The pending trials that this run is to make."""
-        with self._books() as books:
-            abandoned, at_work = claims.release_ended(books.memory)
-            pending = [] if books.memory["decision"] else self._ledger.rows("status = 'pending'")
-            pending = [
-                row for row in pending if row.arm in self._design.lineup(books).arms and row.trial not in at_work
-            ]
-            everything = books.scorebook is not None if resume is None else resume
-            rows = [row for row in pending if everything or (resume is None and row.trial in abandoned)]
-            claims.claim(books.memory, run, (row.trial for row in rows))
-            self._write(books, [])
-        return list(map(self._trial, rows))
-
-    def _write(self, books: Books, rows: Sequence[Row]) -> None:
-        if books.scorebook is not None:
-            books.memory["revision"] = books.scorebook.revision = books.scorebook.revision + 1
-        self._ledger.write(rows, books.totals, books.memory)
-
-    def _row(self, trial: int) -> Row:
-        if not (found := self._ledger.rows("trial = ?", trial)):
-            raise InputError(f"trial {trial} was never asked for; nothing was recorded")
-        return found[0]
-
-    def _trial(self, row: Row) -> Trial:
-        question = None if row.question is None else (self.problem.questions or ())[row.question]
-        return Trial(row.trial, self.problem.names[row.arm], row.arm, row.cost, question)
-
-    def _title(self, row: Row) -> str:
-        return f"{self._trial(row).name!r} on question {self._trial(row).question!r}"
-
-    def _record(self, results: Sequence[Result], judged: bool = True, strict: bool = True) -> list[Row]:
-        """The trials that these results settle. Unless `strict`, one that others have settled is passed over."""
-        results = [result.checked(self.problem) for result in results]
-        with self._books() as books:
-            settled: dict[int, Row] = {}
-            unjudged = books.memory.pop("unjudged", 0)
-            before = books.results - unjudged
-            for result in results:
-                old = settled.get(result.trial) or self._row(result.trial)
-                if strict:
-                    _check_told(old, self._trial(old), result)
-                elif old.status != "pending" and result.begun:
-                    note(f"trial {old.trial} was settled elsewhere meanwhile, so this run's result for it is left out")
-                if old.status == "pending":
-                    settled[old.trial] = _settled(old, result, float(self._design.prices[old.arm]))
-                    self._design.enter(books, settled[old.trial], old, result.begun)
-            if judged:
-                self._design.judge(books, before)
-            else:
-                books.memory["unjudged"] = books.results - before
-            if settled or unjudged:
-                self._write(books, list(settled.values()))
-        return list(settled.values())
-
 
 def _number(trial: Trial | int) -> int:
     return trial.number if isinstance(trial, Trial) else trial
@@ -414,21 +336,6 @@ def _digest(results: Sequence[tuple]) -> str:
     return hashlib.sha256(json.dumps(sorted(results)).encode()).hexdigest()
 
 
-def _settled(row: Row, result: Result, usual_cost: float) -> Row:
-    status, cost = "cancelled" if result.reward is None else "done", usual_cost if result.cost is None else result.cost
-    return row._replace(status=status, reward=result.reward, cost=cost)
-
-
 def _holder(books: Books, row: Row) -> int | None:
     """In a pool, the trial that has this one's arm and question."""
     return None if books.scorebook is None or row.question is None else books.scorebook.holder(row.arm, row.question)
-
-
-def _check_told(row: Row, trial: Trial, result: Result) -> None:
-    for what, own, told in (("of", trial.name, result.name), ("on question", trial.question, result.question)):
-        if told is not None and told.split() != str(own).split():
-            raise InputError(f"trial {row.trial} is {what} {own!r}, not {what} {told!r}; nothing was recorded")
-    if row.status != "pending" and (row.reward != result.reward or result.cost not in (None, row.cost)):
-        old = "was cancelled" if row.reward is None else f"already has the reward {row.reward}"
-        conflict = f"{old}, at a cost of {row.cost}, which conflicts; nothing was recorded. To correct it, use amend"
-        raise InputError(f"trial {row.trial} {conflict}")

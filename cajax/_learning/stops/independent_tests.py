@@ -94,8 +94,8 @@ def _less_price(view: View, price: Callable[[PerPitfall, list[Shift]], PerPitfal
 
 
 def _directed_log_odds(view: View, delta: Real) -> Array:
-    events = view.problem.query.directed_events(len(view.values))
-    if events is None:  # each mean may be too high or too low, and so may each difference
+    events = view.problem.query.union(len(view.values))[0]
+    if not view.problem.query.union_is_directed:  # each mean may be too high or too low, and so may each difference
         size, kinds = view.values.size, {kind.compares_pairs for kind in view.pitfalls.kinds}
         events = sum(size * (size - 1) if pairs else 2 * size for pairs in kinds)
     return math.log(events) - jnp.log(delta)

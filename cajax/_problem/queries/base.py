@@ -37,10 +37,13 @@ class Query(Named):
     Attributes:
         vector: set it if the query takes a row of means for each arm.
         tie_advice: what to tell a user whose true means have no unique answer.
+        union_is_directed: set it if the pitfalls are all pairs or levels, and each event of the `union` also fixes
+            which way its means are off. Otherwise `Mixture` allows for every pair and level, both ways.
     """
 
     tie_advice: ClassVar[str] = "move one of the means"
     vector: ClassVar[bool] = False
+    union_is_directed: ClassVar[bool] = False
 
     direction: str | tuple[str, ...] = eqx.field(static=True, default="max", kw_only=True, converter=_direction)
 
@@ -76,13 +79,6 @@ class Query(Named):
                 `events` sets of `size` arms that depend on the truth alone.
         """
         return 1, arms
-
-    def directed_events(self, arms: int) -> int | None:
-        """As `union`, for pitfalls that are all pairs or levels, where an event also says which way each mean is off.
-
-        With None, `Mixture` allows for every pair and level, both ways.
-        """
-        return None
 
     def acceptable(self, means: Values) -> Bool[Array, " items"] | None:
         """Which indices are right answers, if the answer is an index and several may be right; otherwise None."""

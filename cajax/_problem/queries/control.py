@@ -50,6 +50,7 @@ class BeatsControl(Query):
     """
 
     name = "beats-control"
+    union_is_directed = True
     tie_advice = "their difference is just the margin, which is 0 if none is given, so choose another"
 
     control: int | str = eqx.field(static=True, default=0, converter=_control)
@@ -79,9 +80,6 @@ class BeatsControl(Query):
 
     def union(self, arms: int) -> tuple[int, int]:
         return arms - 1, 2
-
-    def directed_events(self, arms: int) -> int:
-        return self.union(arms)[0]
 
     def check(self, shape: Shape) -> None:
         require_two(self, shape[0])

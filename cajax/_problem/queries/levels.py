@@ -31,6 +31,7 @@ class Threshold(_AgainstLevel):
     """
 
     name = "threshold"
+    union_is_directed = True
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         return means * self.sign > self.sign * self.level
@@ -40,9 +41,6 @@ class Threshold(_AgainstLevel):
 
     def union(self, arms: int) -> tuple[int, int]:
         return arms, 1
-
-    def directed_events(self, arms: int) -> int:
-        return self.union(arms)[0]
 
 
 class AnyBelow(_AgainstLevel):

@@ -43,6 +43,7 @@ class BestArm(Query):
     """
 
     name = "best-arm"
+    union_is_directed = True
     tie_advice = "give the query an epsilon, within which any arm will do, or ask for the top m"
 
     epsilon: Real | None = eqx.field(default=None, converter=_tolerance)
@@ -58,9 +59,6 @@ class BestArm(Query):
 
     def union(self, arms: int) -> tuple[int, int]:
         return arms - 1, 2
-
-    def directed_events(self, arms: int) -> int:
-        return self.union(arms)[0]
 
     def check(self, shape: Shape) -> None:
         require_two(self, shape[0])
@@ -82,6 +80,7 @@ class TopM(Query):
     """
 
     name = "top-m"
+    union_is_directed = True
     tie_advice = "choose another m, or give the query an epsilon"
 
     m: int = eqx.field(static=True)
@@ -118,9 +117,6 @@ class TopM(Query):
     def union(self, arms: int) -> tuple[int, int]:
         return self.m * (arms - self.m), 2
 
-    def directed_events(self, arms: int) -> int:
-        return self.union(arms)[0]
-
     def check(self, shape: Shape) -> None:
         limit_pitfalls(self, integer("m", self.m, 1, shape[0] - 1) * (shape[0] - self.m))
 
@@ -146,6 +142,7 @@ class Ranking(Query):
     """
 
     name = "ranking"
+    union_is_directed = True
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         places, arms = ranks(means * self.sign, luck), positions(len(means))
@@ -156,9 +153,6 @@ class Ranking(Query):
 
     def union(self, arms: int) -> tuple[int, int]:
         return arms * (arms - 1) // 2, 2
-
-    def directed_events(self, arms: int) -> int:
-        return self.union(arms)[0]
 
     def check(self, shape: Shape) -> None:
         require_two(self, shape[0])
