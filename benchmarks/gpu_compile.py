@@ -49,7 +49,7 @@ gpu_device_info {
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """`limits` are the most kernels, and bytes a lane, that a round may take; a case with them stops by `glr`."""
+    """`limits` are the most kernels, and bytes a lane, that a round may take."""
 
     problem: str
     rule: str = "pan"
@@ -57,10 +57,12 @@ class Case:
     blocks: bool = False
     cards: int = 1
     gigabytes: int = 80
+    stop: str = "glr"
     limits: tuple[int, int] | None = None
 
     def __str__(self):
         notes = [self.problem, self.rule] + ["float32"] * (self.precision == "float32") + ["blocks"] * self.blocks
+        notes += [self.stop] * (self.stop != "glr")
         return "; ".join(
             notes + [f"{self.cards} cards"] * (self.cards > 1) + [f"{self.gigabytes} GB"] * (self.gigabytes != 80)
         )
@@ -86,6 +88,8 @@ def every_case():
         if rule not in ("pan", "cost-blind"):
             yield Case("10 Bernoulli arms" if rule in INDEPENDENT_ONLY else "paper-hard", rule)
     yield Case("paper-hard", "cost-blind")
+    for problem in ("paper-hard", "10 Bernoulli arms", "logistic, 4 arms"):
+        yield Case(problem, "recommended", stop="mixture")
     for problem in ("paper-hard", "51 Bernoulli arms", "3 exponential arms", "unknown variances, 10 arms"):
         yield Case(problem, "recommended", blocks=True, cards=8)
 
@@ -94,7 +98,7 @@ def check(case, replicates=100_000):
     """A row of the table, and what is wrong."""
     rule = RULES[case.rule](*REQUIRED.get(case.rule, ()))
     options = {"replicates": replicates, "precision": case.precision, "block_growth": 0.01 if case.blocks else None}
-    job = make_job(PROBLEMS[case.problem](), rule, cx.GLR() if case.limits else cx.Mixture(), **options)
+    job = make_job(PROBLEMS[case.problem](), rule, cx.GLR() if case.stop == "glr" else cx.Mixture(), **options)
     with jax.enable_x64(job.precision == "float64"):
         signature = Signature.of(*in_precision(job))
     cluster = topologies.get_topology_desc(platform="cuda", target_config=H100, topology=f"1x1x{case.cards}")

@@ -268,3 +268,16 @@ def test_twin_best_items_do_not_keep_a_phased_rule_going():
 def test_unsupported_pairings_are_refused_by_name(instance, rule, words):
     with pytest.raises(cx.InputError, match=f"rule {rule.name} .*{words}"):
         cx.simulate(instance, rule, cx.GLRHeuristic())
+
+
+@pytest.mark.parametrize(
+    ("problem", "rule"),
+    [
+        ({"means": [1, 0.7, -1, -2]}, cx.KLLUCB(0.05)),
+        ({"features": np.eye(4), "theta": [1, 0.7, -1, -2]}, cx.LinGapE(0.05)),
+    ],
+    ids=["kl-lucb", "lingape"],
+)
+def test_a_rule_of_confidence_bounds_takes_easy_arms_over_the_mixtures_hurdles(problem, rule):
+    runs = cx.simulate(cx.make_instance("gaussian", variances=1, **problem), rule, cx.Mixture(0.05), max_budget=10_000)
+    assert (runs.status == "stopped").all()
