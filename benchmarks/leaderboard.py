@@ -179,7 +179,7 @@ def draw(summary, path):
     rules = [rule for rule in RULES if rule in summary.index.unique("rule")]
     for ax, group in zip(axes, names, strict=True):
         for shift, stop in zip((-0.15, 0.15), STOPS, strict=True):
-            rows, y = summary.loc[stop.name, group].reindex(rules), np.arange(len(rules)) + shift
+            rows, y = summary.loc[stop.name].loc[group].reindex(rules), np.arange(len(rules)) + shift
             (points,) = ax.plot(rows["mean"], y, "o", markersize=4, label=stop.name)
             ax.hlines(y, rows["mean low"], rows["mean high"], color=points.get_color())
         ax.set(xscale="log", title=group, ylim=(len(rules) - 0.5, -0.5))
@@ -214,7 +214,7 @@ def main():
         table.to_latex(options.out / f"{stop.name}-{measure}.tex", escape=True)
         print(f"\n{measure} budget over {labels[0]}'s under {stop.name}; * is a lower bound, as some runs did not stop")
         print(table.to_string())
-    draw(summary.sort_index(level="stop", sort_remaining=False), options.out / "leaderboard.png")
+    draw(summary, options.out / "leaderboard.png")
 
 
 if __name__ == "__main__":

@@ -123,6 +123,7 @@ def test_an_unwritable_folder_is_found_before_the_run(cli, file, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_plan_in_batches_forecasts_what_a_live_experiment_in_batches_spends():
     instance, rng = cx.make_instance("bernoulli", means=[0.8, 0.4], costs=[1, 3]), np.random.default_rng(0)
     rule = cx.TTTS(beta="ids")  # its draws nest deepest

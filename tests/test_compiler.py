@@ -83,6 +83,7 @@ def test_every_primitive(function):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.long
 def test_every_primitive_on_short_axes_for_each_kind_of_processor(function):
     for machine in MACHINES.values():
         assert_as_vmap(function, 3, "float32", machine=machine)
@@ -104,6 +105,7 @@ def test_every_primitive_at_other_sizes(function, size):
         (Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), 62),
     ],
 )
+@pytest.mark.long
 def test_code_is_made_for_other_processors(x64, machine, elf_code):
     one = [x[..., 0] for x in inputs(0, 5, 1, "float64")]
     for function in FUNCTIONS:

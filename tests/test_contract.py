@@ -146,6 +146,7 @@ def closest_wrong_point(given, instance, weights):
 
 
 @pytest.mark.parametrize(("model", "query"), CASES)
+@pytest.mark.long
 def test_contract(model, query):
     for seed in range(3):
         given, weights = arguments(model, query, seed)

@@ -134,6 +134,7 @@ print(json.dumps([one, run(29), run(2000)]))
 """
 
 
+@pytest.mark.long
 def test_eight_devices_equal_one_and_a_chunk_moves_only_a_few_numbers():
     one, few, many = json.loads(python(EIGHT_DEVICES, JAX_PLATFORMS="cpu"))
     assert (one["devices"], few["devices"]) == (1, 8) and len(set(map(tuple, one["counts"]))) > 20

@@ -122,6 +122,7 @@ def test_a_large_problem_is_the_same_in_narrow_and_wide_lanes():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["compiled", "xla"])
+@pytest.mark.long
 def test_ctrl_c_ends_a_run_that_would_take_hours(engine):
     script = f"""
 import cajax as cx

@@ -254,6 +254,7 @@ while trials := experiment.ask(2):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_processes_killed_at_random_lose_nothing_and_keep_the_cap(tmp_path):
     cx.Experiment(scores([0.1, 0.2, 0.3]), 200, tmp_path / "e.db").close()
     command, rng = [sys.executable, "-c", WORKER, tmp_path / "e.db"], np.random.default_rng(0)

@@ -60,6 +60,7 @@ def test_a_replicate_is_the_same_in_any_company():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_many_features_on_xla():
     """In a process of its own, since the fault that this guards against is a deadlock."""
     script = """

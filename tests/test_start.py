@@ -59,6 +59,7 @@ with pytest.raises(RuntimeError, match="absent"):
     python(script, JAX_PLATFORMS="absent", PYTHONPATH=os.pathsep.join(sys.path))
 
 
+@pytest.mark.long
 def test_a_dask_client_starts_no_device(tmp_path):
     script = """
 import sys, distributed, scipy.stats, cajax as cx

@@ -92,6 +92,7 @@ def test_more_replicates_extend_it_and_other_changes_are_refused(path, undisturb
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_sweep_resumes_to_the_same_table(cli, path, undisturbed, tmp_path):
     for blow in (signal.SIGKILL, signal.SIGINT):
         done = len(shards(tmp_path))
@@ -105,6 +106,7 @@ def test_a_killed_sweep_resumes_to_the_same_table(cli, path, undisturbed, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_dask_gives_the_same_table_though_a_worker_dies(path, undisturbed, tmp_path):
     from distributed import Client, LocalCluster
 
