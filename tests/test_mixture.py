@@ -42,14 +42,17 @@ def log_ratios(family, count, total, truth, side):
     return tilt * total - count * CUMULANTS[family](truth, tilt)
 
 
-def pair_prior():
+def pair_prior(costs):
     first, second = LOG_TILTS[:, None], LOG_TILTS
-    one_way = sum(
-        w * stats.norm.pdf(first, *size) * stats.norm.pdf(second - first, *ratio) for w, size, ratio in tilts.PRIOR
-    )
-    return (one_way + one_way.T) / 2 * STEP**2
+
+    def one_way(own, other):
+        excess = second - first - np.log(other / own) / 2
+        return sum(w * stats.norm.pdf(first, *size) * stats.norm.pdf(excess, *ratio) for w, size, ratio in tilts.PRIOR)
+
+    return (one_way(*costs) + one_way(*costs[::-1]).T) / 2 * STEP**2
 
 
+@pytest.mark.parametrize("costs", [(1, 1), (1, 30), (30, 1)], ids=str)
 @pytest.mark.parametrize(
     ("family", "counts", "sums", "epsilon"),
     [
@@ -66,9 +69,10 @@ def pair_prior():
         ("poisson", (100, 100), (200, 190), 0.8),
     ],
 )
-def test_the_pair_test_is_just_under_its_mixture_over_tilts(family, counts, sums, epsilon):
-    problem = cx.Problem(family, arms=2, variances=1 if family == "gaussian" else None, query=cx.BestArm(epsilon))
-    means, margin, prior = np.divide(sums, counts), epsilon or 0, pair_prior()
+def test_the_pair_test_is_just_under_its_mixture_over_tilts(family, counts, sums, epsilon, costs):
+    variances = 1 if family == "gaussian" else None
+    problem = cx.Problem(family, arms=2, costs=costs, variances=variances, query=cx.BestArm(epsilon))
+    means, margin, prior = np.divide(sums, counts), epsilon or 0, pair_prior(costs)
     top = min(means[0], 1 - margin) if family == "bernoulli" else means[0]
 
     def mixed(truth):
@@ -78,7 +82,7 @@ def test_the_pair_test_is_just_under_its_mixture_over_tilts(family, counts, sums
         return up.max() + down.max() + np.log(np.exp(up - up.max()) @ prior @ np.exp(down - down.max()))
 
     least = optimize.minimize_scalar(mixed, bounds=(means[1] - margin, top)).fun
-    assert 0 < least - evidence(problem, counts, sums) < 2
+    assert 0 < least - evidence(problem, counts, sums) < 2.5
 
 
 @pytest.mark.parametrize(

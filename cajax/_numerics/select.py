@@ -73,7 +73,9 @@ def pad_axes(array: T, count: int) -> T:
 
 def where_tree(condition: Flag | bool, new: T, old: T) -> T:
     """`jnp.where` on each leaf, in the types of `old`."""
-    return jax.tree.map(lambda new, old: jnp.where(condition, new, old).astype(old.dtype), new, old)
+    return jax.tree.map(
+        lambda new, old: old if new is old else jnp.where(condition, new, old).astype(old.dtype), new, old
+    )
 
 
 def either(condition: Flag, then: T | int, otherwise: T) -> T:

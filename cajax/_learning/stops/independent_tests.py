@@ -29,18 +29,18 @@ STEADY_SHARE = 0.2  # of delta, for the test that gains from a small variance
 KL_CENTRE, KL_SPREAD, NO_BET = -5.0, 3.0, 0.05
 
 
-def independent_margins(view: Snapshot, delta: Real) -> PerPitfall:
+def independent_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
     """For pitfalls that are pairs or levels."""
     family, log_odds = type(view.problem.model.family), _directed_log_odds(view, delta)
     if family is Gaussian:
-        return _by_tilts(view) - log_odds
+        return _by_tilts(view, costs) - log_odds
     if family not in (Bernoulli, Poisson):
-        return _by_kls(view) - log_odds
-    plain = view.rates - _coin_prices(view) if family is Bernoulli else _by_kls(view)
-    return jnp.maximum(_by_tilts(view) + math.log(1 - EDGE_SHARE), plain + math.log(EDGE_SHARE)) - log_odds
+        return _by_kls(view, costs) - log_odds
+    plain = view.rates - _coin_prices(view) if family is Bernoulli else _by_kls(view, costs)
+    return jnp.maximum(_by_tilts(view, costs) + math.log(1 - EDGE_SHARE), plain + math.log(EDGE_SHARE)) - log_odds
 
 
-def score_margins(view: Snapshot, delta: Real) -> PerPitfall:
+def score_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
     """For any rewards from 0 to 1, and any pitfalls: the better of taking them for coins, and using their variance."""
     model = cast(SteadyScores, view.problem.model)
     coins = _as_family(view, model.family, jnp.ones_like(view.weights))
@@ -56,7 +56,7 @@ def score_margins(view: Snapshot, delta: Real) -> PerPitfall:
     log_odds = _directed_log_odds(view, delta)
     steady_odds = log_odds - math.log(STEADY_SHARE)
     by_variance = best_rates(2, steady_odds)[0] - _coin_prices(coins) - steady_odds
-    return jnp.maximum(_by_tilts(coins) + math.log(1 - STEADY_SHARE) - log_odds, by_variance)
+    return jnp.maximum(_by_tilts(coins, costs) + math.log(1 - STEADY_SHARE) - log_odds, by_variance)
 
 
 def kl_price(rates: Array, pulls: Array) -> Array:
@@ -67,12 +67,12 @@ def kl_price(rates: Array, pulls: Array) -> Array:
     return -jnp.log(jnp.minimum((1 - NO_BET) * density / rates, NO_BET))
 
 
-def _by_tilts(view: View) -> PerPitfall:
-    return _less_price(view, functools.partial(tilt_price, view.problem.model.family))
+def _by_tilts(view: View, costs: PerArm) -> PerPitfall:
+    return _less_price(view, costs, functools.partial(tilt_price, view.problem.model.family))
 
 
-def _by_kls(view: View) -> PerPitfall:
-    return _less_price(view, lambda rates, shifts: _total([kl_price(rates, shift.pulls) for shift in shifts]))
+def _by_kls(view: View, costs: PerArm) -> PerPitfall:
+    return _less_price(view, costs, lambda rates, shifts: _total([kl_price(rates, shift.pulls) for shift in shifts]))
 
 
 def _coin_prices(view: View) -> PerPitfall:
@@ -81,13 +81,13 @@ def _coin_prices(view: View) -> PerPitfall:
     return view.pitfalls.flat(lambda kind: _total([take(prices, arms) for arms in kind.comparisons[0].compared]), 0)
 
 
-def _less_price(view: View, price: Callable[[PerPitfall, list[Shift]], PerPitfall]) -> PerPitfall:
+def _less_price(view: View, costs: PerArm, price: Callable[[PerPitfall, list[Shift]], PerPitfall]) -> PerPitfall:
     """Each rate less a price, which is a function of the pitfall's rate and of the shifts that bring it about."""
     model, values = cast(Independent, view.problem.model), view.values
 
     def evidence(kind: Pitfalls) -> PerPitfall:
         rates = kind.rates(model.distances(view.belief, view.weights, kind), values)
-        result = rates - price(rates, model.shifts(view.belief, view.weights, kind))
+        result = rates - price(rates, model.shifts(view.belief, view.weights, costs, kind))
         return jnp.where(rates == jnp.inf, jnp.inf, jnp.where((rates > 0) & ~jnp.isnan(result), result, -jnp.inf))
 
     return view.pitfalls.flat(evidence, jnp.inf)

@@ -15,7 +15,6 @@ from cajax._problem.models.featured import Featured, never_zero
 from cajax._problem.models.generalised import Generalised
 from cajax._problem.models.linear import Linear
 from cajax._problem.pitfalls import Pitfalls
-from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
 POWERS = np.arange(-2, 11)
@@ -27,17 +26,16 @@ PREDICTOR_SPREADS = 1.0, 3.0, 9.0  # under a link: the priors' standard deviatio
 GLR_SHARE = 0.05  # of delta, under a link: separable data and few arms do better by GLR's bound
 
 
-def reference_pulls(problem: Problem) -> PerArm:
+def reference_pulls(costs: PerArm) -> PerArm:
     """The prior is the posterior of an equal spend on each arm, as a guess at the shape of the data to come."""
-    prices = jnp.ones(problem.arms) if problem.prices is None else jnp.asarray(problem.prices)
-    pulls = jnp.maximum(prices.min() / prices, LEAST_REFERENCE)
+    pulls = jnp.maximum(costs.min() / costs, LEAST_REFERENCE)
     return pulls / pulls.mean()
 
 
-def linear_margins(view: Snapshot, delta: Real, reference: PerArm) -> PerPitfall:
+def linear_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
     """The mixture over normal priors at the truth, of every scale."""
     model = cast(Linear, view.problem.model)
-    prior, so_far = reference / model.variances, view.weights / model.variances
+    prior, so_far = reference_pulls(costs) / model.variances, view.weights / model.variances
     scales = jnp.asarray(SCALES, so_far.dtype)
     if model.rank > LARGEST_DETERMINANT:
         volumes = model.rank * jnp.log1p((so_far * _variances(model, prior)).sum() / (scales * model.rank))

@@ -10,7 +10,7 @@ from cajax._base.types import Flag, Index, PerArm, PerPitfall, Scalar
 from cajax._learning.stops.base import NO_TRUTH, Stop, delta_field
 from cajax._learning.stops.builtin import GLR
 from cajax._learning.stops.independent_tests import independent_margins, score_margins
-from cajax._learning.stops.linear_tests import linear_margins, link_margins, reference_pulls
+from cajax._learning.stops.linear_tests import linear_margins, link_margins
 from cajax._problem.families import Bounded
 from cajax._problem.instance import Truth
 from cajax._problem.models.generalised import Generalised
@@ -22,11 +22,11 @@ from cajax._problem.view import Snapshot
 
 
 class MixtureState(NamedTuple):
-    """What spares most tests, and the shape of the linear prior, which must not follow prices that follow the data."""
+    """What spares most tests; and the first costs, which shape the priors, since later ones may follow the data."""
 
     hurdles: PerPitfall  # the rate that each pitfall had to pass, when the test was last made
     era: Index  # of the last call; there are four to each doubling of the pulls
-    reference: PerArm | None
+    costs: PerArm
 
 
 class Mixture(Stop[MixtureState]):
@@ -56,19 +56,19 @@ class Mixture(Stop[MixtureState]):
     def init(self, problem: Problem) -> MixtureState:
         theta = jnp.zeros(problem.model.theta_shape)
         slacks = problem.pitfalls(problem.answer(theta), theta).slacks(problem.model.values(theta))
-        reference = reference_pulls(problem) if type(problem.model) is Linear else None
-        return MixtureState(jnp.full(slacks.shape, self._least_hurdle, jnp.float32), jnp.int32(0), reference)
+        costs = jnp.ones(problem.arms) if problem.prices is None else jnp.asarray(problem.prices)
+        return MixtureState(jnp.full(slacks.shape, self._least_hurdle, jnp.float32), jnp.int32(0), costs)
 
     def margins(self, view: Snapshot, state: MixtureState) -> PerPitfall:
         model = type(view.problem.model)  # a subclass may fit otherwise, and the proofs would not cover it
-        if state.reference is not None:
-            return linear_margins(view, self.delta, state.reference)
+        if model is Linear:
+            return linear_margins(view, self.delta, state.costs)
         if model is Generalised:
             return link_margins(view, self.delta)
         if model is SteadyScores:
-            return score_margins(view, self.delta)
+            return score_margins(view, self.delta, state.costs)
         if model is Independent and all(kind.half_space for kind in view.pitfalls.kinds):
-            return independent_margins(view, self.delta)
+            return independent_margins(view, self.delta, state.costs)
         return GLR(self.delta).margins(view, None)
 
     def reached(self, view: Snapshot, truth: Truth = NO_TRUTH, running: Flag | bool = True) -> Flag:
@@ -92,7 +92,7 @@ class Mixture(Stop[MixtureState]):
 
         due = (era != state.era) | (rates.astype(state.hurdles.dtype) > state.hurdles).all()
         reached, hurdles = lax.cond(due, test, lambda: (jnp.bool_(False), state.hurdles))
-        return reached, MixtureState(hurdles, era, state.reference)
+        return reached, MixtureState(hurdles, era, state.costs)
 
     def hurdles(self, state: MixtureState) -> PerPitfall:
         return state.hurdles

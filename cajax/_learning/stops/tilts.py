@@ -29,19 +29,23 @@ class Normal(NamedTuple):
 
 
 class Component(NamedTuple):
-    """Of the prior: normal laws for the log of one arm's tilt, and for the log of the other's over that."""
+    """Of the prior: normal laws for the log of one arm's tilt, and for the log of the other's over that.
+
+    The second is about the log of the root of their costs' ratio. An arm that costs four times as much gets half the
+    pulls, and so needs twice the tilt.
+    """
 
     weight: float
     size: Normal
     ratio: Normal
 
 
-# Tilts are in standard deviations. Usually the arm with fewer pulls needs most of a gap of 0.02 to 1, and the other a
-# like tilt or a far smaller one. The wide component covers the rest. Either arm may come first.
+# Tilts are in standard deviations. Usually the two arms share a gap of 0.02 to 1, or else one is far behind and takes
+# most of it. The wide component covers the rest. Either arm may come first.
 PRIOR = (
-    Component(0.55, Normal(-2.0, 0.9), Normal(-0.5, 1.1)),
-    Component(0.35, Normal(-0.5, 0.8), Normal(-2.5, 1.5)),
-    Component(0.1, Normal(-2.0, 3.0), Normal(-3.0, 4.0)),
+    Component(0.75, Normal(-2.2, 1.0), Normal(0.0, 0.8)),
+    Component(0.17, Normal(-0.2, 0.7), Normal(-2.2, 1.3)),
+    Component(0.08, Normal(-2.0, 3.0), Normal(-3.0, 4.0)),
 )
 
 
@@ -60,14 +64,15 @@ def tilt_price(family: Family, rates: PerPitfall, shifts: Sequence[Shift]) -> Pe
     else:
         # An average of 0 would ask for an infinite tilt, so every arm aims the same share short of its average.
         bets = [_counting_bet(family, shift, short=1 / (2 + 2 * rates)) for shift in shifts]
-    return sum(bet.loss for bet in bets) + divergence_from_prior(bets)
+    return sum(bet.loss for bet in bets) + divergence_from_prior(bets, shifts[-1].pull_cost / shifts[0].pull_cost)
 
 
-def divergence_from_prior(bets: Sequence[Bet]) -> Array:
-    """An upper bound on the KL from one or two bets' laws to the prior."""
+def divergence_from_prior(bets: Sequence[Bet], dearness: Array) -> Array:
+    """An upper bound on the KL from one or two bets' laws to the prior. `dearness` is their costs' ratio."""
     bets = jax.tree.map(lambda x: x.astype(jnp.float32), bets)  # twice as fast, and right to 1e-5
     variances = [1 / (bet.shape - 0.5) for bet in bets]  # of the log tilts, at most
     logs = [jnp.log(bet.scale / variance) for bet, variance in zip(bets, variances, strict=True)]  # about their means
+    log_ratio = logs[-1] - logs[0] - jnp.log(jnp.clip(dearness, 1e-12, 1e12).astype(jnp.float32)) / 2
 
     def misfit(law: Normal, centre: Array, variance: Array) -> Array:
         """Minus the mean log density, less log(2 pi) / 2. The mean is within variance^2 / 24 of `centre`."""
@@ -80,7 +85,7 @@ def divergence_from_prior(bets: Sequence[Bet]) -> Array:
         for own, other in {(0, len(bets) - 1), (len(bets) - 1, 0)}:
             term = math.log(component.weight / len(bets)) - misfit(component.size, logs[own], variances[own])
             if own != other:
-                term -= misfit(component.ratio, logs[other] - logs[own], variances[0] + variances[1])
+                term -= misfit(component.ratio, (other - own) * log_ratio, variances[0] + variances[1])
             terms.append(term)
     entropy = (len(bets) - jnp.log(math.prod(bet.shape for bet in bets))) / 2  # at least, and less the same constants
     return -jax.nn.logsumexp(jnp.stack(terms), 0) - entropy
@@ -98,7 +103,7 @@ def _gamma(tilt: Array, weight: Array, side: Array | int) -> Bet:
 
 def _counting_bet(family: Family, shift: Shift, short: Array) -> Bet:
     """For Poisson counts. A coin's bet is the best of three: on its hits as such counts, on its misses, or on both."""
-    mean, target, pulls, _ = shift
+    mean, target, pulls = shift.mean, shift.target, shift.pulls
     aim = mean + short * (target - mean)
     tilt, weight, side = jnp.log(aim / target), pulls * mean, jnp.where(mean > target, -1, 1)
     unit = 1.0

@@ -30,6 +30,7 @@ class Shift(NamedTuple):
     target: Array
     pulls: Array
     pull_precision: Array
+    pull_cost: Array
 
 
 class _Priced(NamedTuple):
@@ -102,13 +103,13 @@ class Independent(Model[Array | None]):
         in_order = arms[0] <= arms[-1]  # there are at most two
         return jnp.where(in_order, arms, arms[::-1]), jnp.where(in_order, portions, portions[::-1])
 
-    def shifts(self, belief: Estimate, weights: PerArm, pitfalls: Pitfalls) -> list[Shift]:
+    def shifts(self, belief: Estimate, weights: PerArm, costs: PerArm, pitfalls: Pitfalls) -> list[Shift]:
         """For an array of half-spaces, the one or two shifts of each."""
-        tables = jnp.broadcast_arrays(belief.theta, self._for_means(weights), self.pull_precisions(belief))
-        shifts = []
+        by_arm = self._for_means(weights), self.pull_precisions(belief), self._for_means(costs)
+        tables, shifts = jnp.broadcast_arrays(belief.theta, *by_arm), []
         for move in pitfalls.comparisons[0].moved_by(self._transport(belief, weights), False):
-            mean, pulls, precision = (take(table.ravel(), move.arm) for table in tables)
-            fields = jnp.broadcast_arrays(mean, move.target, pulls, precision)
+            mean, *others = (take(table.ravel(), move.arm) for table in tables)
+            fields = jnp.broadcast_arrays(mean, move.target, *others)
             shifts.append(Shift(*(x[..., 0] if x.ndim > len(pitfalls.shape) else x for x in fields)))
         return shifts
 
