@@ -7,7 +7,7 @@ from cajax._base.errors import InputError, note
 from cajax._experiment import claims
 from cajax._experiment.design import Books, Design
 from cajax._experiment.ledger import Ledger, Row
-from cajax._experiment.results import Result, Trial
+from cajax._experiment.results import Result, Trial, checked_results
 
 
 class Bookkeeper:
@@ -75,7 +75,7 @@ class Bookkeeper:
 
     def settle(self, results: Sequence[Result], judged: bool = True, strict: bool = True) -> list[Row]:
         """The trials that these results settle. Unless `strict`, one that others have settled is passed over."""
-        results = [result.checked(self.design.problem) for result in results]
+        results = checked_results(self.design.problem, results)
         with self.books() as books:
             settled: dict[int, Row] = {}
             unjudged = books.memory.pop("unjudged", 0)

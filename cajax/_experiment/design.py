@@ -63,6 +63,7 @@ class Design:
         self._key_data = cast(Array, replicate_keys(self.seed, np.zeros(1))[:, 0])
         self._everyone = Lineup(problem, rule, stop, retired=())
         self._lineups: dict[tuple[int, ...], Lineup] = {(): self._everyone}
+        self._statistics = self._everyone.strategy.problem.model.statistics  # Equinox is slow to bind a method
 
     @classmethod
     def from_definition(cls, definition: Record) -> Self:
@@ -105,7 +106,7 @@ class Design:
                 arm.cancelled, arm.wasted = arm.cancelled + sign, arm.wasted + cost
             else:
                 reward = scores_to_unit(np.asarray(each.reward), self.problem.reward_range)
-                statistics = np.ravel(self._everyone.strategy.problem.model.statistics(np.asarray(reward))).tolist()
+                statistics = np.ravel(self._statistics(np.asarray(reward))).tolist()
                 arm.sums = tuple(total + sign * Fraction(new) for total, new in zip(arm.sums, statistics, strict=True))
                 arm.done, arm.paid, arm.recorded = arm.done + sign, arm.paid + cost, arm.recorded + sign * each.recorded
         if not begun:

@@ -37,6 +37,7 @@ _TO_FORMAT_2 = (
 )
 
 
+@functools.lru_cache(maxsize=4096)  # most trials cost their arm's price
 def money(amount: float) -> Fraction:
     """The decimal that was written, so that three pulls at 0.1 fit a cap of 0.3."""
     return Fraction(repr(float(amount)))

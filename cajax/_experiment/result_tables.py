@@ -6,7 +6,7 @@ import numpy as np
 
 from cajax._base.errors import InputError, note
 from cajax._base.types import ArrayInput
-from cajax._experiment.results import Result, checked_reward, reward_columns
+from cajax._experiment.results import Result, checked_rewards, reward_columns
 from cajax._files.sheets import Sheet, Source, read_sheet
 from cajax._problem.problem import Problem
 
@@ -66,11 +66,9 @@ def read_earlier(source: Source, problem: Problem) -> list[Earlier]:
         (column,) = _required(sheet, "question")
         sheet.complain(~sheet.names(column).isin(indices), f"{column} is not in the experiment's pool", column)
     sheet.raise_complaints()
-    rows = zip(sheet.cells.index, arms, values if problem.model.reward_shape else values[:, 0], questions, strict=True)
-    return [
-        Earlier(int(arm), checked_reward(problem, f"the reward in row {row}", value), question)
-        for row, arm, value, question in rows
-    ]
+    fields = [f"the reward in row {row}" for row in sheet.cells.index]
+    told = list(zip(fields, values if problem.model.reward_shape else values[:, 0], strict=True))
+    return list(map(Earlier, map(int, arms), checked_rewards(problem, told), questions))
 
 
 def _required(sheet: Sheet, *headings: str) -> list[str]:

@@ -1,12 +1,14 @@
 """Trials as users get them, and results as they report them."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from cajax._base.checks import integer, number, number_array
 from cajax._base.errors import InputError
-from cajax._base.types import ArrayInput
+from cajax._base.types import ArrayInput, Numbers
 from cajax._problem.pool import Question
 from cajax._problem.problem import Problem
 
@@ -47,30 +49,58 @@ class Result(NamedTuple):
     begun: bool = True
 
     def checked(self, problem: Problem) -> "Result":
-        trial = integer("trial", self.trial, 1, 2**62)
-        cost = None if self.cost is None else number(f"the cost of trial {trial}", self.cost, -np.inf, LARGEST)
-        if cost is not None and cost < 0:
-            raise InputError(f"the cost of trial {trial} must not be negative, got {cost:g}")
-        reward = None if self.reward is None else checked_reward(problem, f"the reward of trial {trial}", self.reward)
-        return self._replace(trial=trial, reward=reward, cost=cost)
+        return checked_results(problem, [self])[0]
 
 
-def checked_reward(problem: Problem, field: str, given: ArrayInput) -> ArrayInput:
-    """As plain numbers, on the user's scale. A score that rounding has put just past an end counts as that end."""
+def checked_results(problem: Problem, results: Sequence[Result]) -> list[Result]:
+    """The same results, in plain numbers."""
+    trials = [integer("trial", result.trial, 1, 2**62) for result in results]
+    told = [
+        (f"the reward of trial {t}", r.reward) for t, r in zip(trials, results, strict=True) if r.reward is not None
+    ]
+    rewards = iter(checked_rewards(problem, told))
+    return [
+        result._replace(
+            trial=trial, reward=None if result.reward is None else next(rewards), cost=_checked_cost(trial, result.cost)
+        )
+        for trial, result in zip(trials, results, strict=True)
+    ]
+
+
+def checked_rewards(problem: Problem, told: Sequence[tuple[str, ArrayInput]]) -> list[ArrayInput]:
+    """As plain numbers, on the user's scale. A score that rounding has put just past an end counts as that end.
+
+    Each reward comes after what an error is to call it.
+    """
     family, shape = problem.model.family, problem.model.reward_shape
-    reward = np.asarray(number_array(field, float(given) if isinstance(given, bool | np.bool_) else given, len(shape)))
+    rewards = np.reshape([_as_array(field, given, shape) for field, given in told], (len(told), math.prod(shape)))
+    low, high = problem.reward_range or family.means
+    if high - low < np.inf:
+        clipped = np.clip(rewards, low, high)
+        rewards = np.where(abs(clipped - rewards) <= ROUNDING * max(abs(low), abs(high)), clipped, rewards)
+    fits = family.admits(rewards) if problem.reward_range is None else (low <= rewards) & (rewards <= high)
+    for misfit in np.flatnonzero(~np.all(fits, 1)).tolist():
+        field, reward = told[misfit][0], rewards[misfit].reshape(shape)
+        if problem.reward_range is not None:
+            raise InputError(f"{field} must be from {low:g} to {high:g}, got {reward:g}")
+        family.check_rewards(field, reward)
+    return rewards.reshape(-1, *shape).tolist()
+
+
+def _as_array(field: str, given: ArrayInput, shape: tuple[int, ...]) -> Numbers:
+    reward = number_array(field, float(given) if isinstance(given, bool | np.bool_) else given, len(shape))
     if reward.shape != shape:
         raise InputError(f"{field} has {len(reward)} entries for {shape[0]} objectives")
     if (np.abs(reward) > LARGEST).any():
         raise InputError(f"{field} must be under {LARGEST:g} in size")
-    low, high = problem.reward_range or family.means
-    if high - low < np.inf and abs(np.clip(reward, low, high) - reward).max() <= ROUNDING * max(abs(low), abs(high)):
-        reward = np.clip(reward, low, high)
-    if problem.reward_range is None:
-        family.check_rewards(field, reward)
-    elif not low <= reward <= high:
-        raise InputError(f"{field} must be from {low:g} to {high:g}, got {reward:g}")
-    return reward.tolist()
+    return reward
+
+
+def _checked_cost(trial: int, given: float | None) -> float | None:
+    cost = None if given is None else number(f"the cost of trial {trial}", given, -np.inf, LARGEST)
+    if cost is not None and cost < 0:
+        raise InputError(f"the cost of trial {trial} must not be negative, got {cost:g}")
+    return cost
 
 
 def reward_columns(problem: Problem) -> list[str]:
