@@ -226,3 +226,18 @@ def test_the_commands_set_the_spend_beside_the_full_cost(cli, tmp_path):
     assert (report["full_cost"], report["results"][0]["share_of_full_cost"]) == pytest.approx((COSTS.sum(), share))
     plan = cli("plan", tmp_path / "scores.csv", "--pool", "--json", "--out", tmp_path).json
     assert plan["saving"] == pytest.approx(1 - report["results"][0]["median_budget"] / COSTS.sum())
+
+
+def test_a_summary_is_known_by_its_values():
+    matrix = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (4, 30)), list("abcd")).add_prefix("q")
+    options = {"pool": True, "prices": dict.fromkeys("abcd", 1)}
+    assert len(cx.load_instance(matrix, **options).problem.questions) == 30
+    summarised = matrix.assign(**{"pass@1": matrix.mean(axis=1).round(2)})
+    for table in (summarised, summarised.T):
+        with pytest.raises(cx.InputError, match="'pass@1' among its questions"):
+            cx.load_instance(table, **options)
+
+
+def test_a_pass_is_full_marks_among_percentages():
+    table = pd.DataFrame({"name": ["a", "b"], "q1": ["PASS", "40"], "q2": ["FAIL", "PASS"], "cost": 1})
+    assert cx.load_instance(table, pool=True, percent=True).recorded.scores.tolist() == [[1, 0], [0.4, 1]]

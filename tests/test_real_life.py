@@ -142,6 +142,41 @@ def test_more_budget_and_earlier_results_carry_an_experiment_on(tmp_path):
     assert (status.answer, status.budget, status.arms["done"].sum()) == ("b", 500, status.spent + 30)
 
 
+def coins(seed, size=36):
+    rewards = np.random.default_rng(seed).integers(0, 2, 2 * size)
+    return pd.DataFrame({"name": ["a"] * size + ["b"] * size, "reward": rewards})
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda table: pd.concat([table[:36], table[:1], table[36:]]),
+        lambda table: pd.concat([table[:1], table]),
+        lambda table: table.drop(20),
+        lambda table: table.assign(reward=table["reward"].mask(table.index == 50, 0.5)),
+    ],
+    ids=["a row within", "a row on top", "a row deleted", "a typo mended"],
+)
+def test_an_edited_table_is_not_counted_twice_and_other_tables_are_counted(edit):
+    experiment = three()
+    assert [experiment.record(coins(seed)) for seed in range(3)] == [72] * 3
+    edited = edit(coins(1)).reset_index(drop=True)
+    with pytest.raises(cx.InputError, match="recorded before"):
+        experiment.record(edited)
+    assert len(experiment.export()) == 216 and experiment.record(edited, new=True) == len(edited)
+
+
+@pytest.mark.parametrize("third", [[], [1]], ids=["untried", "lucky"])
+@pytest.mark.parametrize(("direction", "out"), [("max", "b"), ("min", "a")])
+def test_an_arm_far_behind_is_out_whatever_is_known_of_a_third(third, direction, out):
+    experiment, third = three(query=cx.BestArm(direction=direction)), [x == (direction == "max") for x in third]
+    rewards = [i % 4 > 0 for i in range(1000)] + [i % 5 == 0 for i in range(1000)] + third
+    experiment.record(pd.DataFrame({"name": ["a"] * 1000 + ["b"] * 1000 + ["c"] * len(third), "reward": rewards}))
+    status = experiment.status()
+    assert set(status.contenders) == set(MEANS) - {out}
+    assert status.threshold is None or status.evidence < status.threshold
+
+
 def test_a_pool_does_not_ask_for_what_is_recorded():
     experiment = cx.Experiment(POOL.problem, 1000, delta=0.05)
     known = pd.DataFrame({"name": NAMES[5], "question": range(0, 400, 2), "reward": SCORES[5, ::2]})
@@ -197,6 +232,8 @@ def test_a_mistyped_result_is_amended_and_the_old_one_kept(cli, tmp_path):
         assert cli("experiment", "amend", file, 1, 9.5, "--json").json == {"amended": 1, "verdict": "running"}
         assert experiment.status().arms["mean"].tolist() == [9.5, 10]
         assert experiment.export().loc[0, ["reward", "amended_from"]].tolist() == [9.5, 950]
+        assert cli("experiment", "amend", file, 2, "failed", "--json").json["amended"] == 2
+        assert experiment.export()["status"].tolist() == ["done", "cancelled"]
 
 
 def test_amending_a_pool_runs_its_race_again():

@@ -9,7 +9,7 @@ from cajax._base.writing import as_csv, atomically
 from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Seed, as_json
 from cajax._cli.tables import with_table_options
 from cajax._experiment.experiment import Experiment
-from cajax._experiment.results import reward_columns
+from cajax._experiment.results import FAILURES, reward_columns
 from cajax._files.parts import configure
 from cajax._learning.rules import RULES
 from cajax._learning.stops import STOPS
@@ -81,7 +81,7 @@ def tell(
         if not trial.isdecimal() and (reward or cost is not None):
             raise InputError(f"{trial!r} is not a trial's number; a CSV file holds its own rewards and costs")
         if trial.isdecimal():
-            count = int(opened.tell(int(trial), reward[0] if reward and len(reward) == 1 else reward or None, cost))
+            count = int(opened.tell(int(trial), _as_reward(reward or []), cost))
         else:
             count = opened.tell_table(trial)
         _acknowledge(opened, count, json)
@@ -98,13 +98,17 @@ def cancel(file: File, trial: int, cost: Cost = None, json: AsJson = False) -> N
 def amend(
     file: File,
     trial: int,
-    reward: Annotated[list[float], Argument(help="The right reward; one for each objective.")],
+    reward: Annotated[list[str], Argument(help="The right reward, one for each objective; or failed.")],
     cost: Annotated[float | None, Option(help="The right cost, if that was wrong too.")] = None,
     json: AsJson = False,
 ) -> None:
     """Correct a result, and decide again. The old value stays on record."""
+    try:
+        numbers = [] if " ".join(reward).lower() in FAILURES else list(map(float, reward))
+    except ValueError:
+        raise InputError(f"the reward must be a number, or failed; got {' '.join(reward)!r}") from None
     with Experiment.open(file) as opened:
-        opened.amend(trial, reward[0] if len(reward) == 1 else reward, cost)
+        opened.amend(trial, _as_reward(numbers), cost)
         _report(opened, {"amended": trial}, f"trial {trial} is amended", json)
 
 
@@ -112,11 +116,12 @@ def amend(
 def record(
     file: File,
     table: Annotated[Path, Argument(help="A table with name and reward, and for a pool question.")],
+    new: Annotated[bool, Option("--new", help="Count every row, though they look like earlier ones.")] = False,
     json: AsJson = False,
 ) -> None:
     """Count results that were paid for elsewhere. The budget is not charged."""
     with Experiment.open(file) as opened:
-        _acknowledge(opened, opened.record(table), json)
+        _acknowledge(opened, opened.record(table, new=new), json)
 
 
 @experiment.command()
@@ -155,6 +160,10 @@ def export(file: File, out: Annotated[Path | None, Option(help="A file, in place
         raise InputError(f"--out {out} is the experiment itself; choose another file")
     with atomically(out) as written:
         written.write(text.encode("utf-8-sig"))  # the mark makes spreadsheets read it as UTF-8
+
+
+def _as_reward(numbers: list[float]) -> float | list[float] | None:
+    return numbers[0] if len(numbers) == 1 else numbers or None
 
 
 def _acknowledge(opened: Experiment, count: int, json: bool) -> None:

@@ -85,7 +85,9 @@ def simulate(
         lines.append(f"Every arm on every question costs {amount(full)}.")
         for row, runs in zip(rows, results, strict=True):
             row["share_of_full_cost"] = share = float(runs.budget.mean()) / full
-            lines.append(f"{row['rule']} spends {amount(share * full)} on average, which is {share:.1%} of that.")
+            undecided = float((runs.status != "stopped").mean())
+            but = f"; but {undecided:.0%} of its runs did not decide" if undecided else ""
+            lines.append(f"{row['rule']} spends {amount(share * full)} on average, which is {share:.1%} of that{but}.")
     print(as_json(report) if json else "\n".join(lines))
     if out is not None:
         _write(out, instance, results, report)

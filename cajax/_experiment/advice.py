@@ -113,12 +113,13 @@ def weigh(situation: Situation, fresh: Array) -> Evidence:
     margins = strategy.stop.margins(tested, memory.stop)
     if strategy.stop.proven:  # a simulation may put a test off to save time, but here it has been made anyway
         verdict = verdict._replace(by_stop=ready & fresh & (margins > 0).all())
-    rates = jnp.where(ready, tested.rates, jnp.where(tested.slacks < jnp.inf, 0, jnp.inf))
-    means_in_doubt = tested.pitfalls.involved(~(margins > 0) & (rates != jnp.inf), view.values.size)
-    in_doubt = means_in_doubt.reshape(len(view.values), -1).any(1) | ~ready
-    weakest = jnp.argmin(rates)
-    threshold = tested.rates[weakest] - margins[weakest]
-    return Evidence(strategy.answer(view, memory), verdict, memory, rates[weakest], threshold, in_doubt)
+    means_in_doubt = tested.pitfalls.involved(~(margins > 0) & (tested.rates != jnp.inf), view.values.size)
+    unknown = ~ready if strategy.problem.model.structured else view.counts == 0
+    in_doubt = means_in_doubt.reshape(len(view.values), -1).any(1) | unknown
+    weakest = jnp.argmin(jnp.where(jnp.isfinite(margins.min()), margins, tested.rates))
+    statistic = jnp.where(ready, tested.rates[weakest], 0)
+    threshold = jnp.where(ready, jnp.maximum(statistic - margins[weakest], 0), jnp.inf)
+    return Evidence(strategy.answer(view, memory), verdict, memory, statistic, threshold, in_doubt)
 
 
 @on_host

@@ -5,8 +5,6 @@ A command that asks or tells is over in about a second, so only the methods that
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Self
@@ -200,29 +198,31 @@ class Experiment:
             books.memory["budget"] = budget
             self._keeper.write(books, [])
 
-    def record(self, results: Source) -> int:
+    def record(self, results: Source, *, new: bool = False) -> int:
         """Count results that were paid for elsewhere, such as a pilot's. The budget is not charged.
 
         The guarantee holds if they are all of those results, and did not decide which arms the experiment has.
 
         Args:
             results: a table with the columns `name` and `reward`, and for a pool `question`. It is taken whole or not
-                at all. Of a table that was recorded before and has grown at its end, only the new rows count; and a
-                score that a pool already has adds nothing.
+                at all. A score that a pool already has adds nothing.
+            new: count every row, though they look like earlier ones. Otherwise, of a table that was recorded before
+                and has grown at its end, only the new rows count; and one that seems to have been edited is refused.
 
         Returns:
             The number of new results.
         """
+        from cajax._experiment import repeats
         from cajax._experiment.result_tables import read_earlier
 
-        earlier, rows = read_earlier(results, self.problem), dict[int, Row]()
-        digests = {"rows": len(earlier), "digest": _digest(earlier)}
+        table, rows = read_earlier(results, self.problem), dict[int, Row]()
         with self._keeper.books() as books:
-            tables = [change for change in self._ledger.changes() if change["change"] == "record"]
-            if seen := max((t["rows"] for t in tables if t["digest"] == _digest(earlier[: t["rows"]])), default=0):
-                note(f"the first {seen:,} of these results were recorded before, so they are not counted again")
+            fresh: Sequence = table
+            if not new and books.scorebook is None:
+                records = [change for change in self._ledger.changes() if change["change"] == "record"]
+                fresh = repeats.new_rows(table, records, self._ledger.rows("recorded"))
             before, first = books.results, books.trials + 1
-            for arm, reward, question in earlier[seen:]:
+            for arm, reward, question in fresh:
                 row = Row(first + len(rows), arm, "done", reward, 0.0, question, recorded=True)
                 if (holder := _holder(books, row)) is None:
                     self._design.enter(books, row)
@@ -232,7 +232,7 @@ class Experiment:
                         f"{self._keeper.title(row)} is trial {holder}, which conflicts; nothing was recorded"
                     )
             if rows:
-                self._ledger.log({"change": "record", "results": len(rows)} | digests)
+                self._ledger.log({"change": "record", "results": len(rows)} | repeats.fingerprint(table))
                 self._design.judge(books, before)
                 self._keeper.write(books, list(rows.values()))
         return len(rows)
@@ -329,11 +329,6 @@ class Experiment:
 
 def _number(trial: Trial | int) -> int:
     return trial.number if isinstance(trial, Trial) else trial
-
-
-def _digest(results: Sequence[tuple]) -> str:
-    """The same for the same results in any order."""
-    return hashlib.sha256(json.dumps(sorted(results)).encode()).hexdigest()
 
 
 def _holder(books: Books, row: Row) -> int | None:

@@ -11,7 +11,8 @@ from cajax._experiment.intervals import intervals, pool_intervals
 from cajax._experiment.ledger import Totals
 from cajax._experiment.status import Status
 from cajax._learning.stops.base import DEFAULT_DELTA
-from cajax._problem.queries import named
+from cajax._problem.problem import Problem
+from cajax._problem.queries import BestArm, TopM, named
 from cajax._problem.ranges import scores_from_unit
 
 MANY_FAILURES, MANY_OF_TRIALS = 5, 0.1
@@ -31,10 +32,15 @@ def status_of(design: Design, books: Books) -> Status:
     evidence, decision, names = advice.weigh(situation, np.False_), books.memory["decision"], lineup.problem.item_names
     so_far = named(evidence.answer, names) if books.results else None
     by_rule = bool(decision and decision.get("by_rule"))
-    contenders = [] if decision else [names[item] for item in np.flatnonzero(evidence.in_doubt)]
+    bounds = _intervals(design, books, situation)
+    in_doubt = evidence.in_doubt & ~_outclassed(lineup.problem, *bounds)
+    contenders = [] if decision else [names[item] for item in np.flatnonzero(in_doubt)]
 
     accounts = [_account(design, name, arm) for name, arm in zip(design.problem.names, books.totals, strict=True)]
-    ends = dict(zip(lineup.arms.tolist(), _intervals(design, books, situation), strict=True))
+    ends = {
+        arm: _columns(design, "low", low) | _columns(design, "high", high)
+        for arm, low, high in zip(lineup.arms.tolist(), *bounds, strict=True)
+    }
     for arm, account in enumerate(accounts):
         state = "in contention" if account["name"] in contenders else "decided"
         state = "in use" if lineup.problem.model.has_items else state  # the items contend, and not the arms
@@ -65,7 +71,8 @@ def _account(design: Design, name: str, arm: Totals) -> Record:
     return row | _columns(design, "mean", np.array(means)) | {"spent": float(arm.spent)}
 
 
-def _intervals(design: Design, books: Books, situation: advice.Situation) -> list[Record]:
+def _intervals(design: Design, books: Books, situation: advice.Situation) -> np.ndarray:
+    """The lows and the highs; NaN where there are none."""
     lineup, delta = design.lineup(books), design.stop.error_level or DEFAULT_DELTA
     if (scorebook := books.scorebook) is None:
         ends: Numbers | None = intervals(lineup.strategy.problem.model, situation.tally, delta)
@@ -75,10 +82,17 @@ def _intervals(design: Design, books: Books, situation: advice.Situation) -> lis
             [scorebook.scores[arm, :length].sum() for arm, length in zip(lineup.arms, answered, strict=True)]
         )
         ends = pool_intervals(answered, sums, len(scorebook.order), delta)
-    lows, highs = np.full((2, *lineup.problem.model.variances.shape), np.nan) if ends is None else ends
-    return [
-        _columns(design, "low", low) | _columns(design, "high", high) for low, high in zip(lows, highs, strict=True)
-    ]
+    return np.full((2, *lineup.problem.model.variances.shape), np.nan) if ends is None else np.asarray(ends)
+
+
+def _outclassed(problem: Problem, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """The arms that the intervals rule out of the top. The stop cannot, while the leader is one with few results."""
+    query = problem.query
+    if not isinstance(query, BestArm | TopM) or problem.model.has_items:
+        return np.zeros((), bool)
+    worst, best = (lows, highs) if query.sign > 0 else (-highs, -lows)
+    places = query.m if isinstance(query, TopM) else 1
+    return best < np.sort(np.nan_to_num(worst, nan=-np.inf))[-places]
 
 
 def _columns(design: Design, heading: str, values: np.ndarray) -> Record:

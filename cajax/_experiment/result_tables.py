@@ -6,11 +6,9 @@ import numpy as np
 
 from cajax._base.errors import InputError, note
 from cajax._base.types import ArrayInput
-from cajax._experiment.results import Result, checked_rewards, reward_columns
+from cajax._experiment.results import FAILURES, Result, checked_rewards, reward_columns
 from cajax._files.sheets import Sheet, Source, read_sheet
 from cajax._problem.problem import Problem
-
-FAILURES = ["failed", "cancelled", "canceled"]
 
 
 def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:

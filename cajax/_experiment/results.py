@@ -12,6 +12,7 @@ from cajax._base.types import ArrayInput, Numbers
 from cajax._problem.pool import Question
 from cajax._problem.problem import Problem
 
+FAILURES = ["failed", "cancelled", "canceled"]  # in place of a reward
 LARGEST = 1e100  # so that sums of squares stay finite
 ROUNDING = 1e-6  # some units in the last place of a float32
 

@@ -27,7 +27,7 @@ class Status:
         decided_by: the name of the stopping rule that decided, or of the sampling rule that ended its own run.
         proven: whether it is decided, and by a test that is proven to err at most `delta` of the time.
         contenders: the arms whose place in the answer is still in doubt.
-        evidence: the GLR statistic; 0 for a pool of questions, which has none.
+        evidence: the GLR statistic of the pitfall that is furthest from being refuted; 0 for a pool of questions.
         threshold: what it has to pass for now, if the stopping rule can say.
         budget: the cap.
         spent: on the trials that are done or cancelled.

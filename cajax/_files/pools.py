@@ -19,8 +19,10 @@ OPTIONS = "family", "query", "name_column", "reward_column", "cost_column", "per
 CORNER = "(first column)"  # a matrix often has no heading over its labels
 SHOWN = 5
 NO_QUESTION = (
-    r"(grand_|sub)?totals?|sum|means?|average|avg|median|overall|variance|std|sd|rank|accuracy|score|costs?|prices?"
+    r"(grand_|sub)?totals?|sum|means?|average|avg|median|overall|all|variance|std|sd|rank|index|accuracy|score"
+    r"|costs?|prices?"
 )
+ROUNDED = 0.0051  # the most that writing a mean to two places moves it
 
 
 def read_pool(source: Source, prices: Source | None, question_column: str | None, given: Record) -> Record:
@@ -31,6 +33,8 @@ def read_pool(source: Source, prices: Source | None, question_column: str | None
     scores, costs = reader.by_rows() if reader.has_rows_of_scores else reader.by_matrix()
     if len(free := scores.index[~costs.reshape(len(scores), -1).any(1)]):
         raise InputError(f"{reader.sheet.title}: {free[0]!r} costs nothing at all; give it a price, however small")
+    if reader.options.percent and scores.to_numpy().max() <= 0.01:
+        note(f"{reader.sheet.title}: --percent divides the scores by 100, though they are never above 1")
     scores = scores.set_axis(question_ids(scores.columns), axis=1)
     order = np.argsort(scores.columns)  # so that the order of the rows cannot change what a seed draws
     with blaming(reader.sheet.title):
@@ -129,6 +133,10 @@ class _Reader:
         costs = _costs(sheet, cost).to_numpy() if cost and self.prices is None else None
         self.columns.raise_complaints()
         scores = scores.T if arms_across else scores
+        for end in scores.columns[[0, -1]]:
+            if _is_mean_of_others(scores, end):
+                fault = f"{end!r} among its questions, which is each arm's mean on the others"
+                raise InputError(f"{sheet.title} has {fault}; delete it")
         return scores, self._priced(scores.index) if costs is None else costs
 
     def _holds_scores(self, column: str) -> bool:
@@ -147,7 +155,7 @@ class _Reader:
 
     def _scores(self, column: str) -> pd.Series:
         sheet = self.sheet
-        scores = sheet.scores(column, self.range) if self.range else sheet.rewards(column)
+        scores = sheet.scores(column, self.range) if self.range else sheet.rewards(column, self.options.percent)
         scores = scores / np.where(self.options.percent & ~sheet.cells[column].str.endswith("%"), 100, 1)
         sheet.complain(sheet.is_blank(column), "a score is blank; every arm needs one on every question", column)
         advice = "for another scale, use --percent or --reward-range LOW,HIGH"
@@ -163,6 +171,14 @@ class _Reader:
         if len(unscored := self.prices.index.difference(names)):
             note(f"{self.sheet.title} has no scores of {', '.join(map(repr, unscored[:SHOWN]))}, which the prices name")
         return self.prices[names].to_numpy()
+
+
+def _is_mean_of_others(scores: pd.DataFrame, question: str) -> bool:
+    """It has to be far nearer than a real question would be by chance."""
+    others = scores.drop(columns=question)
+    spreads, misses = others.std(axis=1).to_numpy(), (scores[question] - others.mean(axis=1)).abs().to_numpy()
+    near = (misses <= np.minimum(ROUNDED, spreads / 50)).all()
+    return bool(near and others.shape[1] > 2 and (spreads > 0).sum() > 1)
 
 
 def _prices(source: Source | Mapping[str, float], asked: Record) -> pd.Series:

@@ -90,9 +90,9 @@ class Sheet:
         paired = all(found) or (self.is_matrix and any(found) and self._has_passed_and_failed)
         return words.map(VERDICTS | ({"passed": "1", "failed": "0"} if paired else {}))
 
-    def rewards(self, column: str) -> pd.Series:
-        """As `numbers`, where `verdicts` are 1 and 0."""
-        verdicts = self.verdicts(column)
+    def rewards(self, column: str, percent: bool = False) -> pd.Series:
+        """As `numbers`, where `verdicts` are 1 and 0, or among percentages 100% and 0%."""
+        verdicts = self.verdicts(column).replace({"1": "100%"} if percent else {})
         unpaired = verdicts.isna() & self.cells[column].str.lower().isin(["passed", "failed"])
         advice = "write PASS or FAIL for a reward, since in results 'failed' cancels a trial"
         self.complain(unpaired, f"{column} is unclear; {advice}", column)

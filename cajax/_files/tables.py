@@ -168,7 +168,7 @@ class _Reader:
             return successes / trials
         if self.value is None:
             return np.nan
-        values = sheet.scores(self.value, self.range) if self.range else sheet.rewards(self.value)
+        values = sheet.scores(self.value, self.range) if self.range else sheet.rewards(self.value, self.options.percent)
         if self.needs_means:
             sheet.complain(sheet.is_blank(self.value), f"{self.value} is blank; fill it or delete the row", self.name)
         if self.range:
