@@ -241,3 +241,13 @@ def test_a_summary_is_known_by_its_values():
 def test_a_pass_is_full_marks_among_percentages():
     table = pd.DataFrame({"name": ["a", "b"], "q1": ["PASS", "40"], "q2": ["FAIL", "PASS"], "cost": 1})
     assert cx.load_instance(table, pool=True, percent=True).recorded.scores.tolist() == [[1, 0], [0.4, 1]]
+
+
+def test_a_matrix_may_have_thousands_of_columns_and_a_fault_is_placed(tmp_path):
+    matrix = pd.DataFrame(np.random.default_rng(0).integers(0, 5, (3, 5000)) / 4, list("abc"))
+    options = {"pool": True, "prices": dict.fromkeys("abc", 1)}
+    matrix.to_csv(tmp_path / "wide.csv", sep=";", decimal=",")
+    np.testing.assert_array_equal(cx.load_instance(tmp_path / "wide.csv", **options).recorded.scores, matrix)
+    matrix.iloc[1, 4321] = 7
+    with pytest.raises(cx.InputError, match="row 2, column 4321"):
+        cx.load_instance(matrix, **options)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from cajax._base.errors import InputError
 from cajax._files.sheets import Sheet, key
 
+SEARCHED = 200  # columns, for one that looks right; a matrix has thousands
 # For each role, patterns of headings, the likeliest first.
 _LOOKALIKES = {
     "cost": ["cost", "price", "usd", "eur", "spend", "fee"],
@@ -47,9 +48,13 @@ class Columns:
         return found
 
     def lookalike(self, role: str) -> str | None:
-        free = [c for c in self.sheet.cells if c not in self.taken and self.sheet.find(c)]
-        fitting = [c for c in free if role in ("question", "reward") or self.sheet.holds_numbers(c) != (role == "name")]
-        return next((c for pattern in _LOOKALIKES[role] for c in fitting if re.search(pattern, key(c))), None)
+        free = [column for column in self.sheet.cells.columns[:SEARCHED] if column and column not in self.taken]
+        for column in (c for pattern in _LOOKALIKES[role] for c in free if re.search(pattern, key(c))):
+            if self.sheet.find(column) and (
+                role in ("question", "reward") or self.sheet.holds_numbers(column) != (role == "name")
+            ):
+                return column
+        return None
 
     def suggest(self, complaint: str, option: str, value: str | bool) -> None:
         self.sheet.complaints.setdefault(complaint, [])

@@ -16,7 +16,7 @@ from cajax._base.errors import InputError
 from cajax._base.types import FilePath, Record
 from cajax._files.text import MAX_BYTES, read_bytes, read_text
 
-MAX_COLUMNS = 1000
+MAX_COLUMNS = 20_000  # a pool's matrix may have one for each question
 MAX_CELLS = 20_000_000
 MAX_UNPACKED = 10 * MAX_BYTES  # a workbook is zipped XML, which is about that much longer than the same CSV
 WORKBOOKS = ".xlsx", ".xlsm"

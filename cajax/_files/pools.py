@@ -1,6 +1,7 @@
 """Tables of every arm's score on every question of a pool: a row for each score, or a matrix and a table of prices."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -89,7 +90,7 @@ class _Reader:
         cells = pd.DataFrame({"name": self._labels(name), "question": self._labels(question)})
         twice = "an arm has this question twice; keep one score, or their mean"
         sheet.complain(cells.duplicated(), twice, question)
-        cells["reward"], cells["cost"] = self._scores(reward), 1 if cost is None else _costs(sheet, cost)
+        cells["reward"], cells["cost"] = self._scores(sheet, reward), 1 if cost is None else _costs(sheet, cost)
         columns.raise_complaints()
 
         names = cells["name"].unique()
@@ -108,8 +109,9 @@ class _Reader:
         """The arms lie along whichever side has the names that are priced."""
         sheet, headings = self.sheet, list(self.sheet.cells)
         if len(set(headings)) < len(headings):
-            raise InputError(f"{sheet.title} has two columns called {max(headings, key=headings.count)!r}; rename one")
-        sheet.is_matrix = True
+            raise InputError(
+                f"{sheet.title} has two columns called {Counter(headings).most_common(1)[0][0]!r}; rename one"
+            )
         priced = set() if self.prices is None else set(self.prices.index)
         arms_across = len(priced & set(headings)) > len(priced & set(sheet.names(headings[0])))
         label = self.columns.find("question" if arms_across else "name") or headings[0]
@@ -129,7 +131,8 @@ class _Reader:
             )
         if not others:
             raise InputError(f"{sheet.title} has no scores, only: {', '.join(headings):.400}")
-        scores = pd.DataFrame({heading: self._scores(heading) for heading in others}).set_axis(list(labels))
+        distinct, rows = sheet.distinct(others, "a score")
+        scores = pd.DataFrame(self._scores(distinct, "a score").to_numpy()[rows], list(labels), others)
         costs = _costs(sheet, cost).to_numpy() if cost and self.prices is None else None
         self.columns.raise_complaints()
         scores = scores.T if arms_across else scores
@@ -153,8 +156,7 @@ class _Reader:
         self.sheet.complain(labels == "", f"{column} is blank; fill it or delete the row", column)
         return labels
 
-    def _scores(self, column: str) -> pd.Series:
-        sheet = self.sheet
+    def _scores(self, sheet: Sheet, column: str) -> pd.Series:
         scores = sheet.scores(column, self.range) if self.range else sheet.rewards(column, self.options.percent)
         scores = scores / np.where(self.options.percent & ~sheet.cells[column].str.endswith("%"), 100, 1)
         sheet.complain(sheet.is_blank(column), "a score is blank; every arm needs one on every question", column)

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -44,7 +44,6 @@ class Sheet:
     complaints: dict[str, list[str]] = dataclasses.field(default_factory=lambda: defaultdict(list))
     typed: frozenset[str] = frozenset()
     comma_separated: bool = True
-    is_matrix: bool = False  # its columns are then all of one kind
 
     def find(self, heading: str) -> str | None:
         """The column with this heading, as the file spells it."""
@@ -55,6 +54,19 @@ class Sheet:
 
     def names(self, column: str) -> pd.Series:
         return self.cells[column].str.replace(f"^'(?={FORMULA})", "", regex=True)
+
+    def distinct(self, columns: list[str], heading: str) -> tuple["Sheet", np.ndarray]:
+        """Columns of one kind as a single one, with each different cell once; and each cell's row in that.
+
+        A row is labelled with the first place of its cell, and complaints are shared.
+        """
+        block = self.cells[columns]
+        codes, cells = pd.factorize(block.to_numpy().ravel())
+        rows, across = np.unravel_index(np.unique(codes, return_index=True)[1], block.shape)
+        places = block.index[rows].astype(str) + ", column " + block.columns[across]
+        typed = frozenset([heading] if self.typed.issuperset(columns) else [])
+        single = dataclasses.replace(self, cells=pd.DataFrame({heading: cells}, places, dtype=object), typed=typed)
+        return single, codes.reshape(block.shape)
 
     def is_blank(self, column: str) -> pd.Series:
         return self.cells[column].str.lower().isin(BLANKS)
@@ -76,18 +88,13 @@ class Sheet:
         written = self.cells.iloc[:1000].loc[:, ~self.cells.columns.isin(self.typed)]
         return Habits.of(pd.Series(written.to_numpy().ravel(), dtype=object), self.comma_separated)
 
-    @functools.cached_property
-    def _has_passed_and_failed(self) -> bool:
-        return {"passed", "failed"} <= {cell.lower() for cell in pd.unique(self.cells.to_numpy().ravel())}
-
     def verdicts(self, column: str) -> pd.Series:
         """For words such as PASS and FAIL, "1" and "0"; and NaN for the other cells.
 
         `failed` may mean that a trial gave no result, so it is a verdict only beside `passed`, and so is that.
         """
         words = self.cells[column].str.lower()
-        found = (words == "passed").any(), (words == "failed").any()
-        paired = all(found) or (self.is_matrix and any(found) and self._has_passed_and_failed)
+        paired = (words == "passed").any() and (words == "failed").any()
         return words.map(VERDICTS | ({"passed": "1", "failed": "0"} if paired else {}))
 
     def rewards(self, column: str, percent: bool = False) -> pd.Series:
@@ -161,9 +168,9 @@ def read_sheet(source: Source, headings: Iterable[str], corner: str = "") -> She
 
 def _header_row(grid: Grid, keys: list[str], blank_corner: bool = False) -> tuple[int, bool]:
     """Its number, and whether it has one of the headings."""
-    top = grid.cells.iloc[:100].map(_as_text)
+    top = _each(grid.cells.iloc[:100], _as_text)
     filled = (top != "").sum(axis=1)
-    named = top.map(key).isin(keys).any(axis=1) & (filled >= 2)
+    named = _each(top, key).isin(keys).any(axis=1) & (filled >= 2)
     if blank_corner:
         filled += (top.iloc[:, 0] == "") & (filled >= 2)
     # A line such as "Name: prices" above the table has fewer cells than the header.
@@ -174,24 +181,26 @@ def _below_header(title: str, grid: Grid, row: int, corner: str) -> Sheet:
     header, body = grid.cells.loc[row].map(_as_text), grid.cells.loc[row + 1 :]
     if header.iloc[0] == "" and (body.iloc[:, 0].map(_as_text) != "").any():
         header.iloc[0] = corner
-    spilled = (body.loc[:, header[header != ""].index.max() + 1 :].map(_as_text) != "").any(axis=1)
+    spilled = (_each(body.loc[:, header[header != ""].index.max() + 1 :], _as_text) != "").any(axis=1)
     if spilled.any():
         raise InputError(f"{title}: row {spilled.idxmax()} has more cells than the header; quote text that has commas")
     return _sheet(title, body.set_axis(list(header), axis=1).loc[:, list(header != "")], grid.comma_separated)
 
 
 def _sheet(title: str, given: pd.DataFrame, comma_separated: bool) -> Sheet:
-    cells = given.astype(object).map(_as_text).astype(object)
-    repeats_header = (cells == list(cells.columns)).all(axis=1)  # as where two files were joined
+    cells = _each(given, _as_text)
+    repeats_header = (cells.to_numpy() == cells.columns.to_numpy(object)).all(axis=1)  # as where two files were joined
     cells = cells[(cells != "").any(axis=1) & ~repeats_header]
     if cells.empty:
         raise InputError(f"{title} has no rows of data below its header")
-    written = {
-        heading
-        for heading, column in given.items()
-        if any(isinstance(cell, str) and ("." in cell or "," in cell) for cell in column.tolist())
-    }
+    marked = _each(given, lambda cell: isinstance(cell, str) and ("." in cell or "," in cell))
+    written = set(given.columns[marked.to_numpy(bool).any(axis=0)])
     return Sheet(title, cells, typed=frozenset(cells.columns) - written, comma_separated=comma_separated)
+
+
+def _each(cells: pd.DataFrame, function: Callable[[object], object]) -> pd.DataFrame:
+    """As `DataFrame.map`, which takes a millisecond for each column."""
+    return pd.DataFrame(np.frompyfunc(function, 1, 1)(cells.to_numpy(object)), cells.index, cells.columns, object)
 
 
 def _as_text(cell: object) -> str:
