@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import cajax as cx
 from cajax._base.threefry import threefry
-from cajax._numerics.linalg import inverse
+from cajax._numerics.linalg import inverse, pivots
 from cajax._numerics.randomness import Dice, replicate_keys
 from cajax._numerics.select import apportion, argmax, draw, ranks
 from cajax._numerics.special import log_normal_tails
@@ -134,3 +134,10 @@ def test_a_float32_balance_does_not_swallow_small_costs():
     start = Balance(jnp.float32(1e4), jnp.float32(0))
     end = jax.lax.fori_loop(0, 4000, lambda _, balance: balance.pay(jnp.float32(3e-4)), start)
     assert end.left == pytest.approx(1e4 - 1.2, abs=2e-3)
+
+
+@pytest.mark.parametrize("size", [1, 4, 13])
+def test_pivots_are_the_squared_diagonal_of_the_cholesky_factor(size):
+    root = np.random.default_rng(size).normal(size=(size, 2 * size))
+    matrix = root @ root.T
+    np.testing.assert_allclose(pivots(jnp.asarray(matrix)), np.diag(np.linalg.cholesky(matrix)) ** 2, rtol=1e-4)

@@ -18,14 +18,20 @@ def dot(left: Numbers, right: Numbers) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
-def log_determinant(matrix: Float[Array, "d d"]) -> Scalar:
-    """Of a symmetric positive definite matrix, by elimination; like `inverse`, with no LAPACK call."""
+def pivots(matrix: Float[Array, "d d"]) -> Float[Array, " d"]:
+    """Those of a symmetric positive definite matrix, whose product is its determinant; with no LAPACK call."""
 
     def eliminate(matrix: Array, k: Index) -> tuple[Array, Scalar]:
         row = matrix[k]
-        return matrix - row[:, None] * (row / row[k]), row[k]
+        return matrix - row[:, None] * (row * (1 / row[k])), row[k]
 
-    return jnp.log(lax.scan(eliminate, matrix, positions(len(matrix)))[1]).sum()
+    if len(matrix) > UNROLL_LIMIT:
+        return lax.scan(eliminate, matrix, positions(len(matrix)))[1]
+    found = [matrix[0, 0]]
+    while len(matrix) > 1:  # unrolled, each step can leave out the rows that are done
+        matrix = matrix[1:, 1:] - matrix[1:, :1] * (matrix[0, 1:] * (1 / found[-1]))
+        found.append(matrix[0, 0])
+    return jnp.stack(found)
 
 
 @jax.custom_jvp

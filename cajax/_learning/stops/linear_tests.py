@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from cajax._base.types import PerArm, PerPitfall, Real, Scalar
 from cajax._learning.stops.builtin import GLR
-from cajax._numerics.linalg import dot, log_determinant
+from cajax._numerics.linalg import dot, pivots
 from cajax._problem.models.featured import Featured, never_zero
 from cajax._problem.models.generalised import Generalised
 from cajax._problem.models.linear import Linear
@@ -41,8 +41,9 @@ def linear_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
         volumes = model.rank * jnp.log1p((so_far * _variances(model, prior)).sum() / (scales * model.rank))
     else:
         of_prior, of_data = model.design(prior), model.design(so_far)
-        volumes = jax.lax.map(lambda scale: log_determinant(of_prior + of_data / scale), scales)
-        volumes -= log_determinant(of_prior)
+        unit = 1 / pivots(of_prior)
+        growths = jax.lax.map(lambda inverse: pivots(of_prior + inverse * of_data) * unit, 1 / scales)
+        volumes = jnp.log(growths.astype(jnp.float32)).sum(1)
 
     def shortness(kind: Pitfalls) -> PerPitfall:
         """What the reference pulls say along the way to the hardest instance, over what the data say."""
@@ -51,9 +52,11 @@ def linear_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
         by_prior, by_data = ((dot(directions, gram) * directions).sum(-1) for gram in grams)
         return jnp.where(by_data > 0, by_prior / by_data, 1)
 
-    exponents = view.rates[:, None] / (1 + view.pitfalls.flat(shortness, 0)[:, None] * scales)
-    terms = exponents - volumes / 2 + np.log(SCALE_WEIGHTS / SCALE_WEIGHTS.sum()).astype(scales.dtype)
-    evidence = jax.nn.logsumexp(terms.astype(jnp.float32), 1)  # twice as fast, and right to 1e-5
+    # From here float32 is twice as fast, and right to 1e-5.
+    rates = jnp.minimum(view.rates, 1e30).astype(jnp.float32)[:, None]
+    shortnesses = view.pitfalls.flat(shortness, 0).astype(jnp.float32)[:, None]
+    offsets = (np.log(SCALE_WEIGHTS / SCALE_WEIGHTS.sum()) - volumes / 2).astype(jnp.float32)
+    evidence = jax.nn.logsumexp(rates / (1 + shortnesses * SCALES.astype(np.float32)) + offsets, 1)
     return jnp.where(view.rates == jnp.inf, jnp.inf, evidence + jnp.log(delta))
 
 
@@ -68,7 +71,7 @@ def link_margins(view: Snapshot, delta: Real) -> PerPitfall:
         prior = jnp.full_like(etas, model.rank / model.arms) / spread**2
         variances = _variances(model, curvatures + prior)
         blur = jnp.where(view.weights > 0, view.weights * model.link.blur(averages, etas, variances), 0)
-        volume = log_determinant(model.design(curvatures + prior)) - log_determinant(model.design(prior))
+        volume = jnp.log(pivots(model.design(curvatures + prior)) / pivots(model.design(prior))).sum()
         return blur.sum() + (volume + (prior * etas**2 - curvatures * variances).sum()) / 2
 
     regrets = jax.lax.map(regret, jnp.asarray(PREDICTOR_SPREADS, etas.dtype))

@@ -25,7 +25,7 @@ class MixtureState(NamedTuple):
     """What spares most tests; and the first costs, which shape the priors, since later ones may follow the data."""
 
     hurdles: PerPitfall  # the rate that each pitfall had to pass, when the test was last made
-    era: Index  # of the last call; there are four to each doubling of the pulls
+    era: Index  # of the last call; there are two to each doubling of the pulls
     costs: PerArm
 
 
@@ -83,7 +83,7 @@ class Mixture(Stop[MixtureState]):
         if type(self).reached is not Mixture.reached:
             return self.reached(view, NO_TRUTH, True), state
         rates = view.rates
-        era = lax.bitcast_convert_type(view.pulls.astype(jnp.float32), jnp.int32) >> 21  # the exponent, and two bits
+        era = lax.bitcast_convert_type(view.pulls.astype(jnp.float32), jnp.int32) >> 22  # the exponent, and one bit
 
         def test() -> tuple[Flag, PerPitfall]:
             margins = self.margins(view, state)
