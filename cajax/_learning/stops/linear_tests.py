@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from cajax._base.types import PerArm, PerPitfall, Real, Scalar
 from cajax._learning.stops.builtin import GLR
-from cajax._numerics.linalg import dot, pivots
+from cajax._numerics.linalg import UNROLL_LIMIT, dot, pivots
 from cajax._problem.models.featured import Featured, never_zero
 from cajax._problem.models.generalised import Generalised
 from cajax._problem.models.linear import Linear
@@ -42,7 +42,8 @@ def linear_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
     else:
         of_prior, of_data = model.design(prior), model.design(so_far)
         unit = 1 / pivots(of_prior)
-        growths = jax.lax.map(lambda inverse: pivots(of_prior + inverse * of_data) * unit, 1 / scales)
+        together = len(SCALES) if model.rank <= UNROLL_LIMIT else None  # on a GPU, a loop is a launch for each scale
+        growths = jax.lax.map(lambda x: pivots(of_prior + x * of_data) * unit, 1 / scales, batch_size=together)
         volumes = jnp.log(growths.astype(jnp.float32)).sum(1)
 
     def shortness(kind: Pitfalls) -> PerPitfall:
