@@ -70,7 +70,11 @@ def start():
     commands["experiment ask"] = ["experiment ask live.db 5"] * 3
     commands["experiment tell"] = [f"experiment tell live.db {trial} 0.5" for trial in (1, 2, 3)]
     commands["experiment status"] = ["experiment status live.db"] * 3
+    commands["plan, 24 models"] = ["plan models.csv --budget 4000 --delta 0.05"] * 3  # it has to find an epsilon
+    commands["plan, a pool"] = ["plan made-up-pool --budget 20"] * 3
+    models = {"name": range(24), "mean": [0.744, 0.742, *np.linspace(0.7, 0.2, 22)], "cost": np.linspace(0.7, 0.03, 24)}
     with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(models).to_csv(Path(folder) / "models.csv", index=False)
         cx.Experiment(cx.Problem("bounded", arms=3), 100, Path(folder) / "live.db").close()
         for name, lines in commands.items():
             runs = ([sys.executable, "-m", "cajax", *line.split()] for line in lines)
