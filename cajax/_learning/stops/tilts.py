@@ -41,10 +41,11 @@ class Component(NamedTuple):
 
 
 # Tilts are in standard deviations. Usually the two arms share a gap of 0.02 to 1, or else one is far behind and takes
-# most of it. The wide component covers the rest. Either arm may come first.
+# most of it. The wide component covers the rest. Either arm may come first. Rules that equalise the rates pay the highest
+# hurdle of all, so the far arms get more of the prior than their share of the spend.
 PRIOR = (
-    Component(0.75, Normal(-2.2, 1.0), Normal(0.0, 0.8)),
-    Component(0.17, Normal(-0.2, 0.7), Normal(-2.2, 1.3)),
+    Component(0.47, Normal(-2.3, 0.9), Normal(0.0, 0.85)),
+    Component(0.45, Normal(-0.5, 0.85), Normal(-2.4, 1.7)),
     Component(0.08, Normal(-2.0, 3.0), Normal(-3.0, 4.0)),
 )
 
