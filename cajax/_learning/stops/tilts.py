@@ -41,8 +41,8 @@ class Component(NamedTuple):
 
 
 # Tilts are in standard deviations. Usually the two arms share a gap of 0.02 to 1, or else one is far behind and takes
-# most of it. The wide component covers the rest. Either arm may come first. Rules that equalise the rates pay the highest
-# hurdle of all, so the far arms get more of the prior than their share of the spend.
+# most of it. The wide component covers the rest. Either arm may come first. Rules that equalise the rates pay the
+# highest hurdle of all, so the far arms get more of the prior than their share of the spend.
 PRIOR = (
     Component(0.47, Normal(-2.3, 0.9), Normal(0.0, 0.85)),
     Component(0.45, Normal(-0.5, 0.85), Normal(-2.4, 1.7)),
