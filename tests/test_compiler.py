@@ -1,52 +1,31 @@
 """The compiler must give what `jax.vmap` gives."""
 
 import ctypes
-import dataclasses
 import functools
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import MACHINES, compiled
+from fuzz import verdicts
 from jax import lax
 from primitives import FUNCTIONS, inputs
 from scipy import special
 
+from cajax._base.primitives import PARAMETERS
 from cajax._compiler import Kernel, Machine, UnsupportedError
+from cajax._compiler.arrays import Type
+from cajax._compiler.code import Code
+from cajax._compiler.graph import Graph
+from cajax._compiler.host import on_host
+from cajax._compiler.memory import Memory
 
 LANES = 37  # no multiple of any width
-HOST = Machine.host()
-
-
-class WithMasks(Machine):
-    """Code in the shape that suits AVX-512. LLVM can run it on any processor."""
-
-    vector_bytes = 64
-
-
-class Narrow(Machine):
-    """Code in the shape that suits NEON."""
-
-    vector_bytes = 16
-
-
-MACHINES = {
-    "no-avx512": dataclasses.replace(
-        HOST, features=HOST.features.replace("+avx512", "-avx512").replace("+avx10", "-avx10")
-    ),
-    "masks": WithMasks(*dataclasses.astuple(HOST)),
-    "narrow": Narrow(*dataclasses.astuple(HOST)),
-}
-
-
-def compiled(function, shared, lanes, machine=None, columns=None, interrupt=None):
-    one = jax.tree.map(lambda x: x[..., 0], lanes)
-    size = jax.tree.leaves(lanes)[0].shape[-1]
-    out = jax.tree.map(lambda x: np.zeros((*x.shape, size), x.dtype), jax.eval_shape(function, shared, one))
-    run = Kernel(function, shared, one, machine=machine).bind(shared, lanes, out, interrupt or ctypes.c_bool(False))
-    run(np.arange(size) if columns is None else columns)
-    return out
 
 
 @functools.cache
@@ -180,8 +159,138 @@ def test_an_endless_loop_lets_other_threads_run_and_can_be_interrupted():
         (lambda x: jnp.fft.fft(x).real, "complex64"),
         (lambda x: x.astype(jnp.bfloat16), "bfloat16"),
         (lambda x: jax.random.uniform(jax.random.key(x[0].astype(int), impl="rbg")), "rbg"),
+        (lambda x: jnp.dot(x, x, precision="BF16_BF16_F32"), "dot_general with its parameter precision"),
     ],
 )
 def test_what_is_lacking_is_named(function, name):
     with pytest.raises(UnsupportedError, match=name):
         Kernel(lambda _, x: function(x), (), np.ones(2, np.float32))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [0, 12, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(24, 144, 12))])
+def test_random_programs_agree_with_jax(first):
+    assert all(verdict.startswith("agrees") for verdict in verdicts(range(first, first + 12)))
+
+
+@pytest.mark.parametrize(
+    "several",
+    [
+        lambda x: lax.fori_loop(0, 1, lambda i, c: (c[0] + c[1].sum(), c[1] + 1), (0.0, x)),
+        lambda x: lax.cond(x[0] > -9, lambda: (x.sum(), x + 1), lambda: (0.0, x)),
+        lambda x: (lambda keys, carried: (keys[0], carried))(*lax.sort((x, x + 1), is_stable=True)),
+    ],
+    ids=["loop", "branch", "sort"],
+)
+def test_a_branch_leaves_alone_what_was_computed_outside_it(several):
+    def function(_, x):
+        total, w = several(x)
+        return lax.cond(total > 0, lambda: w * 10, lambda: -w)
+
+    np.testing.assert_array_equal(compiled(function, (), np.float32([[1, -3], [2, -2]])), [[20, 2], [30, 1]])
+
+
+def test_breaking_the_rules_of_memory_is_an_error():
+    memory = Memory(Code(4, 1, 4))
+    with memory.block():
+        buffer = memory.allocate(Type((3,), np.dtype("float32"), True))
+        with memory.block(), pytest.raises(AssertionError, match="not its own"):
+            memory.reuse(buffer)
+        memory.reuse(buffer).load((0,))
+        with pytest.raises(AssertionError, match="gone to another"):
+            buffer.load((0,))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda gaps: 1 + (gaps > 0) * (1 / gaps),
+        lambda gaps: ((1 / gaps) * (gaps > 0).astype(float)).sum(),
+        lambda gaps: (gaps[0] > 0) * jnp.log(gaps[0]),
+        lambda gaps: (gaps > 0) * (1 / gaps)[None],
+        lambda gaps: (gaps > 0) @ (1 / gaps),
+    ],
+)
+def test_false_times_infinity_is_zero(function):
+    gaps = np.float32([[0, 2], [4, 0], [1, 1]])
+    got = compiled(lambda _, x: function(x), (), gaps)
+    assert np.isfinite(got).all()
+    np.testing.assert_allclose(got, reference(function)(gaps), rtol=1e-6)
+
+
+def test_zeros_keep_their_signs():
+    def function(_, i):
+        filled = [jnp.ones(2).at[i].get(mode="fill", fill_value=zero) for zero in (0.0, -0.0)]
+        return 1 / jnp.concatenate([np.array([0.0, -0.0]), np.array([-0.0, 0.0]), jnp.stack(filled)])
+
+    assert np.sign(compiled(function, (), np.array([5], np.int32))).ravel().tolist() == [1, -1, -1, 1, 1, -1]
+
+
+def test_a_change_of_jaxs_settings_is_followed():
+    def draw(seed):
+        return jax.random.bits(jax.random.split(jax.random.key(seed))[1], (3,), "uint32")
+
+    kept, seed, draws = on_host(draw), np.array(7, np.int32), set()
+    for partitionable in (True, False, True):
+        with jax.threefry_partitionable(partitionable):
+            np.testing.assert_array_equal(kept(seed), draw(seed))
+            draws.add(tuple(kept(seed)))
+    assert len(draws) == 2
+
+
+def repeated(step, times):
+    return lambda x, i: functools.reduce(lambda y, k: step(y, x, k), range(times), x)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (repeated(lambda y, x, k: y + k * x, 400), (5,)),
+        (repeated(lambda y, x, k: y.T[::-1], 400), (3, 3)),
+        (repeated(lambda y, x, k: jnp.broadcast_to(y, (2, 1, 3)).max((0, 1)), 100), (3,)),
+        (lambda x, i: repeated(lambda y, x, k: y[1:] - y[:-1] / 2, 30)(x, i)[i], (40,)),
+        (lambda x, i: x.at[i, i // 2, -i, i % 3].add(1)[i % 2, i, i, i], (8, 8, 8, 8)),
+        (lambda x, i: x.at[tuple(i >> k & 1 for k in range(12))].mul(2), (2,) * 12),
+        (lambda x, i: jax.grad(lambda y: lax.cond(i > 2, lambda: jnp.exp(y), lambda: y * y).sum())(x), (3,)),
+    ],
+    ids=["sum", "views", "reductions", "stencil", "table", "many-axes", "gradient-of-cond"],
+)
+def test_the_code_grows_no_faster_than_the_program(function, shape):
+    x, i = np.random.default_rng(0).normal(size=(*shape, 5)).astype("float32"), np.arange(5, dtype=np.int32)
+    for machine in MACHINES.values():
+        kernel = Kernel(lambda _, own: function(*own), (), (x[..., 0], i[0]), machine=machine)
+        assert kernel.text.count("\n") < 20_000
+    got = compiled(lambda _, own: function(*own), (), (x, i))
+    for lane in range(5):  # a step at a time, since XLA's compiler crashes on the longest chains
+        np.testing.assert_allclose(got[..., lane], function(jnp.asarray(x[..., lane]), i[lane]), rtol=1e-4, atol=1e-3)
+
+
+def equations(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def test_a_parameter_that_is_not_known_is_refused_in_every_primitive(x64):
+    one = [x[..., 0] for x in inputs(0, 3, 1, "float64")]
+    found = {each.primitive.name: each for f in FUNCTIONS for each in equations(jax.make_jaxpr(f)(*one).jaxpr)}
+    assert len(found) > 100 and {"scan", "while", "cond", "jit", "gather", "top_k"} <= set(found) & set(PARAMETERS)
+    for name, equation in found.items():
+        novel = equation.replace(params=equation.params | {"novel": 1})
+        variables = list(dict.fromkeys(x for x in novel.invars if isinstance(x, jax.extend.core.Var)))
+        jaxpr = jax.make_jaxpr(lambda: ())().jaxpr.replace(invars=variables, eqns=[novel])
+        with pytest.raises(UnsupportedError, match=f"{name} with its parameter novel"):
+            Graph().inline(jaxpr, [Graph().constant(0.0)] * len(variables))
+
+
+def test_threads_that_meet_at_a_new_kernel_share_one_copy_of_its_code(monkeypatch):
+    kernel, load, loads = Kernel(lambda _, x: x + 1, (), np.ones(2, np.float32)), Machine.load, []
+
+    def slowly(*arguments):
+        loads.append(time.sleep(0.1))
+        return load(*arguments)
+
+    monkeypatch.setattr(Machine, "load", slowly)
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(map(id, pool.map(Kernel.load, [kernel] * 4)))) == len(loads) == 1

@@ -15,6 +15,7 @@ from problems import BERNOULLI, FEATURES, GAUSSIAN, RULES, WIDE
 from scipy import stats
 
 import cajax as cx
+from cajax._base.primitives import PARAMETERS
 
 KINDS = WIDE | {
     "top-m": GAUSSIAN | {"means": np.linspace(3, 0, 40), "query": cx.TopM(5)},
@@ -104,6 +105,33 @@ def test_what_the_compiler_lacks_runs_on_xla_with_one_note(capsys):
     assert len(notes) == 1 and runs.summary().engine == "xla" and "after 5 pulls" in capsys.readouterr().out
     with pytest.raises(cx.InputError, match="debug_"):
         cx.simulate(*arguments, **options, engine="compiled")
+
+
+class ByKey(cx.Rule):
+    def select(self, view, state, dice):
+        return jax.random.randint(jax.random.split(dice.key())[1], (), 0, 3, jnp.int32), state
+
+
+@pytest.mark.slow
+def test_both_engines_follow_a_change_of_jaxs_generator():
+    def counts(engine, partitionable):
+        with jax.threefry_partitionable(partitionable):
+            instance = cx.make_instance(**THREE)
+            return cx.simulate(instance, ByKey(), cx.FixedBudget(), replicates=4, max_budget=90, engine=engine).counts
+
+    before, after = counts("compiled", True), counts("compiled", False)
+    assert (before != after).any() and (after == counts("xla", False)).all()
+
+
+def test_a_primitive_with_a_new_parameter_runs_on_xla_with_a_note(monkeypatch):
+    class Fresh(cx.Rule):
+        def propensities(self, view, dice):
+            return jnp.cumprod(jnp.full(3, 0.5))
+
+    monkeypatch.setitem(PARAMETERS, "cumprod", {"axis"})  # as if JAX had added `reverse` since
+    with pytest.warns(cx.Note, match="cumprod with its parameter reverse"):
+        runs = cx.simulate(cx.make_instance(**THREE), Fresh(), cx.FixedBudget(), replicates=2, max_budget=20)
+    assert runs.settings["engine"] == "xla"
 
 
 def test_the_command_says_which_engine_ran(cli):

@@ -9,6 +9,9 @@ from jax.core import ShapedArray
 from jax.extend import core
 from jaxtyping import Array, ArrayLike
 
+from cajax._base.primitives import parameters, unknown_parameter
+from cajax._base.settings import Settings
+
 V = TypeVar("V")
 Program: TypeAlias = Any  # a jaxpr, closed or not: two classes in JAX 0.10, and one in 0.12
 _CALLS = {"jit", "closed_call", "core_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
@@ -16,6 +19,8 @@ _CALLS = {"jit", "closed_call", "core_call", "eval_jaxpr", "custom_jvp_call", "c
 
 def called(equation: core.JaxprEqn) -> Program | None:
     """The jaxpr that an equation only calls; None for any other equation."""
+    if unknown_parameter(equation):
+        return None
     if equation.primitive.name == "call_hi_primitive":  # from JAX 0.12, as for einsum and custom_root
         return traced(equation.primitive.to_lojax, equation)
     if equation.primitive.name not in _CALLS:
@@ -31,12 +36,12 @@ def opened(program: Program) -> core.Jaxpr:
 def traced(function: Callable[..., object], equation: core.JaxprEqn) -> Program:
     """The closed jaxpr of `function` on an equation's operands and parameters."""
     avals = tuple(atom.aval for atom in equation.invars)
-    return _traced(function, avals, tuple(equation.params.items()), jax.enable_x64.value)
+    return _traced(function, avals, tuple(parameters(equation).items()), Settings.now())
 
 
 @functools.lru_cache(maxsize=1024)
 def _traced(
-    function: Callable[..., object], avals: tuple[ShapedArray, ...], params: tuple[tuple[str, object], ...], x64: bool
+    function: Callable[..., object], avals: tuple[ShapedArray, ...], params: tuple[tuple[str, object], ...], _: Settings
 ) -> Program:
     examples = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
     return jax.make_jaxpr(functools.partial(function, **dict(params)))(*examples)

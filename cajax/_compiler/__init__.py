@@ -6,6 +6,7 @@ Here the whole function becomes one piece of machine code, in which each scalar 
 1. `graph` turns the jaxpr into `nodes`, and finds which of them all lanes share.
 2. `schedule` chooses which nodes to store. The others are fused into the loops that read them.
 3. `emitter` walks the schedule, and `lowerings` write each node as `arrays` of `values` in LLVM's `code`.
+   `memory` says who may overwrite an array.
 4. `kernel` adds the loop over the lanes, and `machine` has LLVM make the machine code.
 """
 

@@ -1,7 +1,6 @@
 """The forms that an array takes: a formula for its entries, another array reshaped, or a buffer in memory."""
 
 import abc
-import collections
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
@@ -10,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cajax._compiler.code import Code, Index, Position, plus, ravel, times, unravel
-from cajax._compiler.values import BOOL, INT32, INT64, Value, where
+from cajax._compiler.values import BOOL, INT64, Value, where
 
-ALIGNMENT = 64  # bytes in a cache line
 _BYTE = np.dtype("uint8")
 
 
@@ -49,16 +47,6 @@ class Array(abc.ABC):
     @abc.abstractmethod
     def _entry(self, index: Index) -> Value: ...
 
-    def _selected(self, index: Index) -> Value | None:
-        """The entry by selecting, if the lanes' positions differ along a short axis."""
-        for axis, position, size in _varying_axes(index, self.shape):
-            if size <= self.code.short_axis:
-                found, *others = (self[(*index[:axis], i, *index[axis + 1 :])] for i in range(size))
-                for i, entry in enumerate(others, 1):
-                    found = where(position.eq(i), entry, found)
-                return found
-        return None
-
 
 @dataclasses.dataclass(eq=False)
 class Formula(Array):
@@ -88,7 +76,7 @@ class Reshaped(Array):
     def _entry(self, index: Index) -> Value:
         old = self.source.shape
         if isinstance(self.source, Buffer):
-            return Buffer(self.code, self.source.type._replace(shape=self.shape), self.source.pointer)[index]
+            return dataclasses.replace(self.source, type=self.source.type._replace(shape=self.shape))[index]
         if [size for size in old if size > 1] != [size for size in self.shape if size > 1]:
             return self.source[unravel(ravel(index, self.shape), old)]
         kept = (position for position, size in zip(index, self.shape, strict=True) if size > 1)
@@ -96,21 +84,41 @@ class Reshaped(Array):
 
 
 @dataclasses.dataclass(eq=False)
+class Lease:
+    """A block's right to some scratch memory, for one array. `memory.py` has the rules.
+
+    Attributes:
+        block: how deeply that block is nested.
+        borrowed: whether the memory is a loop's carry, which has to stay the loop's when the lease ends.
+    """
+
+    block: int
+    borrowed: bool = False
+    ended: bool = False
+
+
+@dataclasses.dataclass(eq=False)
 class Buffer(Array):
     """Entries in row-major order. Those of a varying array are vectors, so the lanes lie side by side."""
 
     pointer: str
+    lease: Lease | None = None  # None outside the scratch memory
 
     @property
     def on_stack(self) -> bool:
         return self.pointer.startswith("%local")
 
     def _entry(self, index: Index) -> Value:
-        selected = self._selected(index)
-        return self.load(index) if selected is None else selected
+        if (short := self._short_axis(index)) is None:
+            return self.load(index)
+        position, choices = short
+        found, *others = (self[choice] for choice in choices)
+        for i, entry in enumerate(others, 1):
+            found = where(position.eq(i), entry, found)
+        return found
 
     def load(self, index: Index) -> Value:
-        """What the buffer holds now. Indexing may give what it held when it was first read."""
+        """The entry from memory, where each lane may fetch its own."""
         addresses, vector = self._addresses(index)
         dtype, kind = self._stored_dtype, self.code.type(self._stored_dtype, vector)
         loaded = [self.code.fresh(f"load {kind}, ptr {at}, align {dtype.itemsize}", dtype, vector) for at in addresses]
@@ -118,14 +126,12 @@ class Buffer(Array):
         return value.view(BOOL) if self._holds_masks else value.astype(self.type.dtype)
 
     def update(self, index: Index, value: Value) -> None:
-        """As `store`, by selecting if the lanes' positions differ along a short axis."""
-        for axis, position, size in _varying_axes(index, self.shape):
-            if size <= self.code.short_axis:
-                for i in range(size):
-                    here = (*index[:axis], i, *index[axis + 1 :])
-                    self.update(here, where(position.eq(i), value, self.settled()[here]))
-                return
-        self.store(index, value)
+        """As `store`, by selecting if the lanes differ among only a few entries."""
+        if (short := self._short_axis(index)) is None:
+            return self.store(index, value)
+        position, choices = short
+        for i, choice in enumerate(choices):
+            self.update(choice, where(position.eq(i), value, self[choice]))
 
     def store(self, index: Index, value: Value) -> None:
         addresses, vector = self._addresses(index)
@@ -140,15 +146,19 @@ class Buffer(Array):
     def fill(self, source: Array) -> "Buffer":
         if not (isinstance(source, Buffer) and source.pointer == self.pointer):
             source.visit(self.store)
-        return self.settled()
+        return self
 
-    def settled(self) -> "Buffer":
-        """The same memory, with nothing remembered of what it held before."""
-        return Buffer(self.code, self.type, self.pointer)
+    def _short_axis(self, index: Index) -> tuple[Value, list[Index]] | None:
+        """If the lanes differ among only a few entries: their position along one axis, and the index for each."""
+        own = list(_varying_axes(index, self.shape))
+        if not own or math.prod(size for _, _, size in own) > self.code.short_axis:
+            return None
+        axis, position, size = own[0]
+        return position, [(*index[:axis], i, *index[axis + 1 :]) for i in range(size)]
 
     @property
     def _stored_dtype(self) -> np.dtype:
-        return _stored_dtype(self.type, self.code)
+        return stored_dtype(self.type, self.code)
 
     @property
     def _holds_masks(self) -> bool:
@@ -156,6 +166,7 @@ class Buffer(Array):
 
     def _addresses(self, index: Index) -> tuple[list[str], bool]:
         """The entry's one address, or each lane's own; and whether a whole vector lies there."""
+        assert not (self.lease and self.lease.ended), "an array is used after its memory has gone to another"
         code, lanes = self.code, self.code.width if self.type.varying else 1
         own = {axis for axis, _, _ in _varying_axes(index, self.shape)}
         common = ravel([0 if axis in own else position for axis, position in enumerate(index)], self.shape)
@@ -180,7 +191,7 @@ def single(value: Value, type: Type) -> Formula:
     return Formula(value.code, type, lambda _: value)
 
 
-def _stored_dtype(type: Type, code: Code) -> np.dtype:
+def stored_dtype(type: Type, code: Code) -> np.dtype:
     """Flags are stored as the masks that they are in registers, or else as bytes that are 0 or 1."""
     if type.dtype != BOOL:
         return type.dtype
@@ -191,44 +202,3 @@ def _varying_axes(index: Index, shape: tuple[int, ...]) -> Iterator[tuple[int, V
     for axis, (position, size) in enumerate(zip(index, shape, strict=True)):
         if isinstance(position, Value) and position.varying:
             yield axis, position, size
-
-
-class Memory:
-    """Buffers. The caller provides two areas: `%scratch` to work in, and `%constants` as laid out here."""
-
-    def __init__(self, code: Code) -> None:
-        self.code, self.scratch_bytes, self.constants = code, 0, bytearray()
-        self._free: dict[int, list[str]] = collections.defaultdict(list)
-
-    def on_stack(self, type: Type) -> Buffer:
-        """A buffer for one entry, which LLVM keeps in registers."""
-        pointer = self.code.name("%local")
-        self.code.prologue.append(f"{pointer} = alloca [{self._bytes(type)} x i8], align {ALIGNMENT}")
-        return Buffer(self.code, type, pointer)
-
-    def allocate(self, type: Type) -> Buffer:
-        size = self._bytes(type)
-        if type.size * self.code.width > np.iinfo(INT32).max:
-            raise MemoryError(f"an array of shape {type.shape} is too large to hold for {self.code.width} lanes")
-        if self._free[size]:
-            return Buffer(self.code, type, self._free[size].pop())
-        self.scratch_bytes += size
-        return Buffer(self.code, type, self._within("%scratch", self.scratch_bytes - size))
-
-    def release(self, buffer: Buffer) -> None:
-        """Let a later array have this one's place, which is likely to be in the cache."""
-        self._free[self._bytes(buffer.type)].append(buffer.pointer)
-
-    def constant(self, data: np.ndarray) -> Buffer:
-        pointer = self._within("%constants", len(self.constants))
-        self.constants += data.tobytes() + bytes(-data.nbytes % ALIGNMENT)
-        return Buffer(self.code, Type(data.shape, data.dtype, False), pointer)
-
-    def _within(self, area: str, offset: int) -> str:
-        pointer = self.code.name("%buffer")
-        self.code.prologue.append(f"{pointer} = getelementptr i8, ptr {area}, i64 {offset}")
-        return pointer
-
-    def _bytes(self, type: Type) -> int:
-        size = type.size * _stored_dtype(type, self.code).itemsize * (self.code.width if type.varying else 1)
-        return size + -size % ALIGNMENT

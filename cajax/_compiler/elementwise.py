@@ -72,7 +72,7 @@ def _horner(x: Value, *coefficients: Value) -> Value:
 
 
 def _plain(function: Callable[..., Value]) -> Callable[..., Value]:
-    """For primitives whose parameters, such as an accuracy, change nothing here."""
+    """For primitives whose parameters, such as how far to unroll, change nothing here."""
     return lambda *operands, **_: function(*operands)
 
 

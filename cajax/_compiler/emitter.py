@@ -5,9 +5,10 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from cajax._compiler.arrays import Array, Buffer, Formula, Memory, Reshaped, Type, single
+from cajax._compiler.arrays import Array, Buffer, Formula, Reshaped, Type, single
 from cajax._compiler.code import Code, Index
 from cajax._compiler.elementwise import ELEMENTWISE
+from cajax._compiler.memory import Memory
 from cajax._compiler.nodes import Body, Node, UnsupportedError, reachable
 from cajax._compiler.schedule import VIEWS, Schedule
 from cajax._compiler.values import BOOL, Value
@@ -29,25 +30,26 @@ class Emitter:
         self._lowerings = lowerings
         self._arrays: collections.ChainMap[Node, Any] = collections.ChainMap()
         self._schedule = Schedule([], ())
-        self._owned: dict[Node, Buffer] = {}  # the buffers that the present block may overwrite once they are free
-        self._borrowed: set[str] = set()  # among them, those that it must not give away
 
     @contextlib.contextmanager
     def block(
         self, results: Sequence[Node], given: Mapping[Node, Array] | None = None, overwrite: bool = False
     ) -> Iterator[list[Array]]:
         """Compute some nodes, whose arrays last until the context ends. It may `overwrite` the `given` ones."""
-        saved = self._arrays, self._schedule, self._owned, self._borrowed
+        saved = self._arrays, self._schedule
         self._arrays = self._arrays.new_child(dict(given or {}))
         self._schedule = Schedule(results, self._arrays)
-        self._owned = {node: x for node, x in (given or {}).items() if overwrite and isinstance(x, Buffer)}
-        self._borrowed = {buffer.pointer for buffer in self._owned.values()}
-        for node in self._schedule.order:
-            self._arrays[node] = self._compute(node)
-            self._release([source for source in self._schedule.reads[node] if self._is_free(source, node)])
-        yield [self._arrays[node] for node in results]
-        self._release(list(self._owned))
-        self._arrays, self._schedule, self._owned, self._borrowed = saved
+        with self.memory.block():
+            for node, array in (given or {}).items():
+                if overwrite and isinstance(array, Buffer):
+                    self._arrays[node] = self.memory.borrow(array)
+            for node in self._schedule.order:
+                self._arrays[node] = self._compute(node)
+                for source in self._schedule.reads[node]:
+                    if self._is_free(source, node):
+                        self.memory.release(self._arrays[source])
+            yield [self._arrays[node] for node in results]
+        self._arrays, self._schedule = saved
 
     def formula(self, node: Node, entry: Callable[[Index], Value]) -> Formula:
         return Formula(self.code, node.type, entry, node.op in VIEWS or node.op == "input")
@@ -57,14 +59,14 @@ class Emitter:
         return self.memory.on_stack(type) if type.size == 1 else self.memory.allocate(type)
 
     def done(self, buffer: Buffer) -> Array:
-        return single(buffer.load(_first(buffer)), buffer.type) if buffer.on_stack else buffer.settled()
+        return single(buffer.load(_first(buffer)), buffer.type) if buffer.on_stack else buffer
 
     def mutable(self, node: Node, position: int, type: Type) -> Buffer:
         """A node's input in a buffer that it may change: the input's own, if nothing else needs that."""
         source = node.inputs[position]
         readings = sum(source in self._schedule.sources(operand) for operand in node.inputs)
-        if readings == 1 and self._is_free(source, node) and self._owned[source].type == type:
-            return self._owned.pop(source).settled()
+        if readings == 1 and self._is_free(source, node) and self._arrays[source].type == type:
+            return self.memory.reuse(self._arrays[source])
         return self.new(type).fill(self._arrays[source])
 
     def apply(self, function: Body, arguments: Sequence[Value]) -> list[Value]:
@@ -84,28 +86,24 @@ class Emitter:
             raise UnsupportedError(f"the primitive {node.op}")
         array = self._lowerings[node.op](self, node, *map(self._arrays.__getitem__, node.inputs))
         if node in self._schedule.stored and isinstance(array, Formula | Reshaped):
-            array = single(array[_first(array)], node.type) if node.size == 1 else self._place_for(node).fill(array)
-        if isinstance(array, Buffer) and not array.on_stack:
-            self._owned[node] = array
+            return single(array[_first(array)], node.type) if node.size == 1 else self._store(node, array)
         return array
 
-    def _place_for(self, node: Node) -> Buffer:
+    def _store(self, node: Node, array: Array) -> Buffer:
         """Where an operand lay, if each entry can take the place of the one that it comes from."""
         reads = self._schedule.reads[node]
-        free = [x for x, aligned in reads.items() if aligned and self._is_free(x, node)]
-        free = [x for x in free if self._owned[x].type == node.type]
+        free = [self._arrays[x] for x, aligned in reads.items() if aligned and self._is_free(x, node)]
+        free = [buffer for buffer in free if buffer.type == node.type]
         if not free:
-            return self.new(node.type)
+            return self.new(node.type).fill(array)
         # A loop's carry comes first, since the result probably belongs there.
-        return self._owned.pop(max(free, key=lambda x: self._owned[x].pointer in self._borrowed))
+        return self.memory.reuse(max(free, key=lambda buffer: buffer.lease.borrowed).fill(array))
 
     def _is_free(self, source: Node, reader: Node) -> bool:
-        return source in self._owned and self._schedule.last_reader.get(source) is reader
-
-    def _release(self, nodes: Sequence[Node]) -> None:
-        for buffer in map(self._owned.pop, nodes):
-            if buffer.pointer not in self._borrowed:
-                self.memory.release(buffer)
+        """Whether the block may do as it likes with a node's memory, once this reader has it."""
+        array = self._arrays[source]
+        last = self._schedule.last_reader.get(source) is reader
+        return last and isinstance(array, Buffer) and self.memory.is_own(array)
 
 
 def _first(array: Array) -> Index:

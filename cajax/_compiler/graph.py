@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import functools
+import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -13,6 +15,7 @@ from jax.extend import core
 from jax.typing import ArrayLike
 
 from cajax._base.jaxprs import Program, called, opened, scan_arity
+from cajax._base.primitives import parameters, unknown_parameter
 from cajax._base.types import Record, Shape
 from cajax._compiler.nodes import Body, Node, UnsupportedError, border, operands, reachable
 from cajax._compiler.spellings import spelling
@@ -38,7 +41,7 @@ class Graph:
         if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
             return self._random_wrap(self.constant(jax.random.key_data(value)))
         data = np.asarray(value, dtype)
-        if data.size > 1 and (data == data.flat[0]).all():
+        if data.size > 1 and data.tobytes() == data.flat[0].tobytes() * data.size:  # by bits, since -0 equals 0
             return self._filled(data.flat[0], data.shape, data.dtype)
         key = data.shape, data.dtype, data.tobytes()
         return self._once(key, lambda: Node("constant", (), data.shape, data.dtype, {"data": data}, 0))
@@ -78,7 +81,9 @@ class Graph:
         return self._made[key]
 
     def _equation(self, equation: core.JaxprEqn, inputs: list[Node]) -> Sequence[Node]:
-        name, params = equation.primitive.name, equation.params
+        name, params = equation.primitive.name, parameters(equation)
+        if unknown := unknown_parameter(equation):
+            raise UnsupportedError(f"the primitive {name} with its parameter {unknown}")
         if (inner := called(equation)) is not None:
             return self.inline(inner, inputs)
         if name in _IDENTITIES:
@@ -101,6 +106,8 @@ class Graph:
                 return [self._random_unwrap(*inputs)]
             case "threefry2x32":
                 return [self.node("threefry_word", inputs, *types[word], word=word) for word in (0, 1)]
+            case "empty" | "empty2":
+                return [self._filled(0, *types[0])]
             case "platform_index":
                 suits = [platforms is None or "cpu" in platforms for platforms in params["platforms"]]
                 return [self.constant(suits.index(True), INT32)]
@@ -116,7 +123,9 @@ class Graph:
     def _simplified(
         self, op: str, inputs: Sequence[Node], shape: Shape, dtype: np.dtype, params: Record
     ) -> Node | None:
-        """An equal node that exists already, so that nothing is stored only to be copied."""
+        """An equal node that exists already, so that nothing is stored only to be copied; or one as XLA has it."""
+        if dtype.kind == "f" and (masked := self._masked(op, inputs, shape, dtype)) is not None:
+            return masked
         fills = [_fill(node) for node in inputs]
         same = None
         if op in _RESHAPES or op in ("convert_element_type", "slice"):
@@ -133,6 +142,17 @@ class Graph:
             return same
         if op == "convert_element_type" and fills[0] is not None and (dtype.kind == "f" or inputs[0].dtype.kind != "f"):
             return self._filled(fills[0], shape, dtype)
+        return None
+
+    def _masked(self, op: str, inputs: Sequence[Node], shape: Shape, dtype: np.dtype) -> Node | None:
+        """XLA selects in place of multiplying by flags of the product's shape, so False times infinity is 0."""
+        if op == "dot_general" and not shape and len(inputs[0].shape) == 1 and any(map(_flags_in, inputs)):
+            factors = [self.node("convert_element_type", [x], x.shape, dtype, new_dtype=dtype) for x in inputs]
+            return self.node("reduce_sum", [self.node("mul", factors, inputs[0].shape, dtype)], (), dtype, axes=(0,))
+        for factor, other in itertools.permutations(inputs) if op == "mul" else ():
+            if (flags := _flags_in(factor)) and flags.size == math.prod(shape) and other.dtype == dtype:
+                cases = self.node("reshape", [flags], shape, BOOL), self.constant(0, dtype), other
+                return self.node("select_n", cases, shape, dtype)
         return None
 
     def _filled(self, value: ArrayLike, shape: Sequence[int], dtype: np.dtype) -> Node:
@@ -258,7 +278,17 @@ def _fill(node: Node) -> Any:
     return node.params["data"].flat[0] if node.op == "constant" and node.size == 1 else None
 
 
+def _flags_in(node: Node) -> Node | None:
+    """The flags that a node is, or has as the numbers 0 and 1."""
+    while node.op in _RESHAPES and node.size == node.inputs[0].size and not node.params.get("dimensions"):
+        node = node.inputs[0]
+    node = node.inputs[0] if node.op == "convert_element_type" and node.dtype != BOOL else node
+    return node if node.dtype == BOOL else None
+
+
 def _hashable(parameter: Hashable | list[Hashable]) -> Hashable:
+    if isinstance(parameter, float | np.floating):
+        return repr(parameter)  # since -0 equals 0
     return tuple(parameter) if isinstance(parameter, list) else parameter
 
 

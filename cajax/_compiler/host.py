@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import PyTree
 
+from cajax._base.settings import Settings
 from cajax._base.tracing import is_traced, shapes_of
 from cajax._base.types import Numbers, Record
 from cajax._compiler import Kernel, UnsupportedError
@@ -49,7 +50,7 @@ def each_on_host(function: Callable[[PyTree, PyTree], T]) -> Callable[[PyTree, P
         own_shapes, own_tree = jax.tree.flatten(shapes_of(jax.tree.map(lambda x: x[..., 0], own)))
         kinds = [leaf if x is None else _Shape(x.shape, x.dtype) for leaf, x in zip(leaves, numbers, strict=True)]
         with jax.enable_x64(True):
-            return _program(function, tree, own_tree, tuple(own_shapes), *kinds)(numbers, own)
+            return _program(function, Settings.now(), tree, own_tree, tuple(own_shapes), *kinds)(numbers, own)
 
     return run
 
@@ -62,6 +63,7 @@ class _Shape(NamedTuple):
 @functools.lru_cache(maxsize=1024, typed=True)
 def _program(
     function: Callable[[PyTree, PyTree], T],
+    _: Settings,
     tree: jax.tree_util.PyTreeDef,
     own_tree: jax.tree_util.PyTreeDef,
     own_leaves: tuple[jax.ShapeDtypeStruct, ...],

@@ -1,19 +1,20 @@
 """A function of one lane, compiled to run on many."""
 
 import ctypes
-import functools
+import threading
 from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from cajax._compiler.arrays import ALIGNMENT, Array, Buffer, Formula, Type
+from cajax._compiler.arrays import Array, Buffer, Formula, Type
 from cajax._compiler.code import Code, Index, ravel
 from cajax._compiler.emitter import Emitter
 from cajax._compiler.graph import Graph, analyse, dtype_of
 from cajax._compiler.lowerings import LOWERINGS
 from cajax._compiler.machine import Machine
+from cajax._compiler.memory import ALIGNMENT
 from cajax._compiler.nodes import Node, border
 from cajax._compiler.values import INT32, INT64, Value
 
@@ -62,6 +63,8 @@ class Kernel:
         emitter = Emitter(code, LOWERINGS | {"input": self._input}, unroll)
         self.text = self._module(emitter)
         self._scratch_bytes, self._constants = emitter.memory.scratch_bytes, np.array(emitter.memory.constants)
+        self._loading = threading.Lock()
+        self._loaded: tuple[Callable[..., None], object] | None = None  # the function, and what keeps it in memory
 
     def bind(
         self, shared: PyTree, lanes: PyTree, out: PyTree, interrupt: ctypes.c_bool
@@ -89,13 +92,12 @@ class Kernel:
         return run
 
     def load(self) -> Callable[..., None]:
-        """The machine code, which LLVM makes on first use."""
+        """The machine code, which LLVM makes on first use. A second copy would free the first while it runs."""
+        with self._loading:
+            if self._loaded is None:
+                address, owner = self.machine.load(self.text, "run")
+                self._loaded = _SIGNATURE(address), owner
         return self._loaded[0]
-
-    @functools.cached_property
-    def _loaded(self) -> tuple[Callable[..., None], object]:
-        address, owner = self.machine.load(self.text, "run")
-        return _SIGNATURE(address), owner
 
     def _check(self, arrays: Sequence[np.ndarray], stride: int) -> None:
         """The machine code trusts these, so a mistake would touch other memory."""

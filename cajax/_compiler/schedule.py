@@ -5,7 +5,7 @@ A node that is not stored is computed inside the loop of whatever reads it.
 
 import collections
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
 
 from cajax._compiler.elementwise import ELEMENTWISE
 from cajax._compiler.nodes import Node, border, operands, reachable
@@ -19,6 +19,8 @@ FUSIBLE = {"input", *VIEWS, *LOOKUPS, *REDUCTIONS, *ELEMENTWISE}
 CHEAP = VIEWS | {"convert_element_type", "eq", "ge", "gt", "le", "lt", "ne", "neg", "not"}
 # These may be repeated for a few entries.
 PLAIN = CHEAP | {"add", "and", "max", "min", "mul", "multiply_add", "or", "select_n", "sub"}
+MOST_SAMPLES = 16  # of a node's entries that are computed one by one, each with a copy of its code
+TALLEST = 64  # a formula is written by recursion, so a longer chain of them is cut by storing one
 
 
 class Schedule:
@@ -39,6 +41,7 @@ class Schedule:
             if node.op == "cond":
                 self.inputs[node] = border(operands(node), lambda other: other in needed or other in available)
         self.stored = self._choose_stored(set(results))
+        self._cut_chains()
         self.reads: dict[Node, dict[Node, bool]] = {}
         self.last_reader: dict[Node, Node | None] = {}
         for node in self.order:
@@ -60,7 +63,7 @@ class Schedule:
         stored = set()
         passes: dict[Node, set[Node]] = collections.defaultdict(set)  # the readers that walk over all of a node
         repeated: set[Node] = set()  # some reader reads each entry several times
-        sampled: set[Node] = set()  # some reader reads just a few entries
+        samples: dict[Node, set[Hashable]] = collections.defaultdict(set)  # the ways in which a few entries are read
         for node in reversed(self.order):
             often = node in repeated or len(passes[node]) > 1
             if node.op in VIEWS or (node.op == "input" and not node.varying):
@@ -69,24 +72,38 @@ class Schedule:
                 wasteful = True
             else:
                 shared = len(passes[node]) > 1 and node.op not in CHEAP
-                wasteful = (
-                    node in repeated or shared or (node in sampled and bool(passes[node]) and node.op not in PLAIN)
-                )
-            if wasteful or node in results or node.op not in FUSIBLE or node.size == 1:
+                twice = bool(samples[node] and passes[node]) and node.op not in PLAIN
+                wasteful = node in repeated or shared or twice
+            if (
+                wasteful
+                or len(samples[node]) > MOST_SAMPLES
+                or node in results
+                or node.op not in FUSIBLE
+                or node.size == 1
+            ):
                 stored.add(node)
             for position, operand in enumerate(self.inputs[node]):
-                if node not in stored and node in sampled:
-                    sampled.add(operand)
+                fused = node not in stored and _same_entries(node, operand)
+                if node not in stored and samples[node]:
+                    samples[operand] |= samples[node] if fused else {(node, way) for way in samples[node]}
                     if not passes[node] and not often:
                         continue
                 if node.op in LOOKUPS and position == 0 and 4 * node.size <= operand.size:
-                    sampled.add(operand)
+                    samples[operand].add(node)
                     continue
-                fused = node not in stored and _same_entries(node, operand)
                 passes[operand] |= passes[node] if fused else {node}
                 if (often and node not in stored) or _rereads(node, position):
                     repeated.add(operand)
         return stored
+
+    def _cut_chains(self) -> None:
+        heights: collections.Counter[Node] = collections.Counter()
+        for node in self.order:
+            # Each axis that is summed over is a loop around the operand's formula.
+            own = (heights[x] + max(len(x.shape) - len(node.shape), 0) for x in self.inputs[node])
+            if (height := 1 + max(own, default=0)) > TALLEST:
+                self.stored.add(node)
+            heights[node] = 0 if node in self.stored else height
 
 
 def _same_entries(node: Node, operand: Node) -> bool:

@@ -1,7 +1,6 @@
 """Primitives that are spelled in JAX, by simpler ones."""
 
 import functools
-import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +15,6 @@ from jax.extend.random import threefry_prng_impl as threefry
 from jaxtyping import Array
 
 from cajax._base.jaxprs import Program, traced
-from cajax._compiler.nodes import UnsupportedError
 from cajax._numerics.gamma import gamma
 
 FEW = 32  # up to this many largest values, keeping them in order beats sorting
@@ -28,10 +26,6 @@ def spelling(equation: core.JaxprEqn) -> Program | None:
     operands: Sequence[Any] = equation.invars
     if name not in _SPELLINGS or (name == "erf_inv" and operands[0].aval.dtype == jnp.float32):
         return None
-    try:
-        inspect.signature(_SPELLINGS[name]).bind(*operands, **equation.params)
-    except TypeError as error:  # a later JAX has given it a new parameter
-        raise UnsupportedError(f"the primitive {name}, which {error}") from None
     return traced(_SPELLINGS[name], equation)
 
 
@@ -43,15 +37,11 @@ def _for_each_key(function: Callable[[Array], Array], keys: Array) -> Array:
     return functools.reduce(lambda inner, _: jax.vmap(inner), keys.shape, function)(jax.random.key_data(keys))
 
 
-def _random_bits(
-    keys: Array, *, bit_width: int, shape: tuple[int, ...], num_streams: int = 1, out_sharding: None = None
-) -> Array:
-    if num_streams != 1:
-        raise UnsupportedError("the primitive random_bits with several streams")
+def _random_bits(keys: Array, *, bit_width: int, shape: tuple[int, ...], num_streams: int = 1) -> Array:
     return _for_each_key(lambda words: threefry.random_bits(words, bit_width, shape), keys)
 
 
-def _random_split(keys: Array, *, shape: tuple[int, ...], out_sharding: None = None) -> Array:
+def _random_split(keys: Array, *, shape: tuple[int, ...]) -> Array:
     return _keys(_for_each_key(lambda words: threefry.split(words, shape), keys))
 
 
@@ -63,7 +53,7 @@ def _random_seed(seeds: Array, **_: object) -> Array:
     return _keys(jnp.vectorize(threefry.seed, signature="()->(w)")(seeds))
 
 
-def _iota_2x32_shape(*, shape: tuple[int, ...], out_sharding: None = None) -> tuple[Array, Array]:
+def _iota_2x32_shape(*, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """The high and low words of a count, which never reaches the high one in an array that a lane can hold."""
     return jnp.zeros(shape, jnp.uint32), lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
 

@@ -120,6 +120,7 @@ class Value:
     def _saturated(self, dtype: np.dtype) -> "Value":
         limits = np.iinfo(dtype)
         inside = self._cast("fptosi" if dtype.kind == "i" else "fptoui", dtype)
+        inside = self.code.pure(f"freeze {inside}", dtype, self.varying)  # out of range, it would poison a mask
         inside = where(self <= float(limits.min), limits.min, where(self >= float(limits.max), limits.max, inside))
         return where(self.ne(self), 0, inside)
 

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from cajax._base.settings import Settings
 from cajax._base.tracing import shapes_of
 from cajax._simulation.rounds import Setting
 from cajax._simulation.stages import Lane, Progress, Span, advance, begin, choose_candidate
@@ -23,11 +24,11 @@ SPAN = Span(*[jax.ShapeDtypeStruct((), np.int32)] * 2)
 
 @dataclasses.dataclass(frozen=True)
 class Signature:
-    """All that a program depends on: structure, shapes and precision. New numbers have the same signature."""
+    """All that a program depends on: structure, shapes and JAX's settings. New numbers have the same signature."""
 
     leaves: tuple[Hashable, ...]
     tree: jax.tree_util.PyTreeDef
-    x64: bool
+    settings: Settings
 
     @classmethod
     def of(cls, shared: Setting, own: Setting) -> "Signature":
@@ -35,7 +36,7 @@ class Signature:
         numbers, structure = eqx.partition(shared, eqx.is_array)
         shapes = shapes_of((numbers, jax.tree.map(lambda x: x[..., 0], own)))
         leaves, tree = jax.tree.flatten((structure, *shapes))
-        return _first_equal(cls(tuple(leaves), tree, jax.enable_x64.value))
+        return _first_equal(cls(tuple(leaves), tree, Settings.now()))
 
     @property
     def numbers(self) -> Setting:
@@ -46,7 +47,7 @@ class Signature:
     def lane(self) -> Lane:
         """The shapes of one lane."""
         own = jax.tree.unflatten(self.tree, self.leaves)[2]
-        with jax.enable_x64(self.x64):
+        with self.settings.in_force():
             blank = jax.eval_shape(lambda *parts: Progress.blank(self.setting(eqx.combine(*parts))), own, self.numbers)
         key_data, money = cast(Array, np.zeros(2, np.uint32)), cast(Array, np.zeros((), blank.tally.settled.dtype))
         return shapes_of(Lane(blank, own, key_data, money))

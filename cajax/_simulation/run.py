@@ -40,10 +40,9 @@ def cores() -> int:
 
 
 def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Execution]:
-    x64, size = job.precision == "float64", len(job.replicates)
-    shared, own = in_precision(job)
+    size, (shared, own) = len(job.replicates), in_precision(job)
     began = time.perf_counter()
-    with jax.enable_x64(x64):
+    with jax.enable_x64(job.precision == "float64"):
         engine = _engine(job, shared, own, threads)
     compiled, interrupt = time.perf_counter(), ctypes.c_bool(False)
 
@@ -57,7 +56,7 @@ def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Execution]:
         replicates = job.replicates[part]
         key_data = replicate_keys(job.seed, np.arange(replicates.start, replicates.stop))
         mine = jax.tree.map(lambda x: x[..., part], own)
-        with jax.enable_x64(x64):
+        with engine.signature.settings.in_force():
             wave = engine.launch(mine, key_data, job.costs[:, part], job.max_budget, interrupt)
             return run_wave(wave, len(replicates), engine.signature.has_candidates, job, report)
 

@@ -79,7 +79,7 @@ def _compile(tiles: Tiles, stage: Stage, width: int, effort: int | None) -> jax.
     def donating(shared: PyTree, progress: Progress, rest: Lane) -> PyTree:
         return on_each(devices, run)(shared, dataclasses.replace(rest, progress=progress))
 
-    with jax.enable_x64(signature.x64):
+    with signature.settings.in_force():
         placed = inputs[0], *apart(inputs[1])
         jitted = jax.jit(donating, in_shardings=placed, out_shardings=outputs, donate_argnums=1)
         return jitted.lower((signature.numbers, SPAN), *apart(tile)).compile()

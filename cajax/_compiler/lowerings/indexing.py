@@ -75,7 +75,7 @@ def _scatter(emitter: Emitter, node: Node, operand: Array, starts: Array, update
 
     def write(index: Index) -> None:
         place, inside = windows.locate(index)
-        old, new = result.settled()[place], updates[index]
+        old, new = result[place], updates[index]
         if "combine" in node.params:
             (new,) = emitter.apply(node.params["combine"], [old, new])
         result.update(place, new if node.params["mode"] == GatherScatterMode.CLIP else where(inside, new, old))

@@ -74,7 +74,7 @@ def _sort(emitter: Emitter, node: Node, *arrays: Array) -> list[Array]:
         code.each((*shape[:axis], *shape[axis + 1 :], stages.shape[0]), stage)
     for buffer in keys:
         emitter.memory.release(buffer)
-    return [result.settled() for result in results]
+    return results
 
 
 LOWERINGS: dict[str, Lowering] = {"sort": _sort}

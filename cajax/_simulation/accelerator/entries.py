@@ -12,6 +12,7 @@ from jax.extend import core
 from jaxtyping import Array
 
 from cajax._base.jaxprs import bind
+from cajax._base.primitives import parameters
 from cajax._base.types import Numbers, Shape
 from cajax._compiler import ELEMENTWISE
 
@@ -36,7 +37,7 @@ def by_entry(equation: core.JaxprEqn, operands: Sequence[Entries]) -> Sequence[E
     primitive = equation.primitive
     if primitive.name not in _RULES:
         return [_each(lambda *scalars: bind(equation, *scalars)[0], *operands)]
-    results = _RULES[primitive.name](*operands, **equation.params)
+    results = _RULES[primitive.name](*operands, **parameters(equation))
     if results is None:  # a rare form, which its rule does not cover
         return list(map(entries_of, bind(equation, *map(whole, operands))))
     return results if primitive.multiple_results else [results]

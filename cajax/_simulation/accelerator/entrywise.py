@@ -17,6 +17,7 @@ from jax.extend import core
 from jaxtyping import Array
 
 from cajax._base.jaxprs import Program, bind, called, evaluate, opened, scan_arity
+from cajax._base.primitives import unknown_parameter
 from cajax._simulation.accelerator.entries import KNOWN, Entries, boxed, by_entry, entries_of, whole
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ def entrywise(function: Callable[[], T]) -> T:
 
 
 def _apply(equation: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
-    if equation.primitive.name != "scan":
+    if equation.primitive.name != "scan" or unknown_parameter(equation):
         return bind(equation, *operands)
     params, (fixed, carried) = equation.params, scan_arity(equation)
     body, constants, start = params["jaxpr"], operands[:fixed], operands[fixed : fixed + carried]
@@ -64,4 +65,6 @@ def _is_small(closed: Program) -> bool:
 
 
 def _is_known(equation: core.JaxprEqn) -> bool:
-    return equation.primitive.name in KNOWN if (inner := called(equation)) is None else _is_small(inner)
+    if (inner := called(equation)) is not None:
+        return _is_small(inner)
+    return equation.primitive.name in KNOWN and not unknown_parameter(equation)

@@ -16,6 +16,7 @@ from jax.extend import core
 from jaxtyping import Array
 
 from cajax._base.jaxprs import Program, bind, evaluate, scan_arity
+from cajax._base.primitives import parameters, unknown_parameter
 from cajax._base.types import Index
 from cajax._numerics.gamma import gamma
 from cajax._numerics.select import pad_axes
@@ -34,7 +35,7 @@ def _run(closed: Program, effort: int, *arguments: Array) -> tuple[list[Array], 
     counts = [jnp.int32(0)]
 
     def apply(equation: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
-        if equation.primitive.name not in _CONTROL:
+        if equation.primitive.name not in _CONTROL or unknown_parameter(equation):
             return bind(equation, *operands)
         results, steps = _CONTROL[equation.primitive.name](equation, effort, *operands)
         counts.append(steps)
@@ -88,7 +89,7 @@ def _cond(equation: core.JaxprEqn, effort: int, which: Index, *operands: Array) 
 
 def _gamma(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
     """Its loops appear only once it is spelled out."""
-    return unattended(lambda: [gamma(*operands, **equation.params)], effort)
+    return unattended(lambda: [gamma(*operands, **parameters(equation))], effort)
 
 
 def _has_loop(jaxpr: core.Jaxpr) -> bool:
