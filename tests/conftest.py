@@ -68,3 +68,15 @@ def attained(instance, rule, budget, stop=None, **options):
 
 def _least_rates(problem, theta, answer, weights):
     return jax.vmap(lambda row: cx.View.at(problem, theta, row).defending(answer).rates.min())(weights)
+
+
+def margins(problem, stop, counts, sums):
+    """Each pitfall's under a stop, from totals that the test has kept for itself."""
+    return _margins(stop.prepare(problem), stop, cx.Tally(np.array(counts, np.int32), np.array(sums, float), 0.0))
+
+
+@on_host
+def _margins(problem, stop, tally):
+    belief = problem.model.fit(tally)
+    view = cx.Snapshot(problem, belief, tally.weights, problem.answer(belief.theta), tally, tally.pulls, np.uint32(0))
+    return stop.margins(view, stop.init(problem))

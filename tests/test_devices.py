@@ -1,6 +1,7 @@
 """What the `xla` engine does for accelerators, checked on the CPU."""
 
 import json
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from cajax._base.jaxprs import bind, evaluate
 from cajax._simulation import xla
 from cajax._simulation.accelerator import entrywise, unattended
 from cajax._simulation.accelerator.entries import KNOWN, by_entry, entries_of, whole
+from cajax._simulation.devices import free_bytes
 from cajax._simulation.tiles import Tiles
 
 pytestmark = pytest.mark.slow
@@ -73,12 +75,13 @@ def test_a_chunk_with_too_little_effort_is_run_again(given, monkeypatch):
     assert {(1,), (4,)} <= efforts
 
 
-def test_a_device_that_runs_out_of_memory_goes_on_with_a_narrower_tile(monkeypatch):
+@pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError], ids=["cold", "warm"])
+def test_a_device_that_runs_out_of_memory_goes_on_with_a_narrower_tile(error, monkeypatch):
     expected, refused, program = on_xla(BERNOULLI), [], Tiles.program
 
     def refuse(*_):
         refused.append(True)
-        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate")
+        raise error("RESOURCE_EXHAUSTED: Out of memory while trying to allocate")
 
     def short_of_memory(tiles, stage, width, *effort):  # only a run names its effort
         return refuse if effort and width > 16 else program(tiles, stage, width, *effort)
@@ -86,6 +89,20 @@ def test_a_device_that_runs_out_of_memory_goes_on_with_a_narrower_tile(monkeypat
     monkeypatch.setattr(Tiles, "program", short_of_memory)
     np.testing.assert_array_equal(on_xla(BERNOULLI).counts, expected.counts)
     assert refused
+
+
+@pytest.mark.parametrize("report", [None, {"bytes_in_use": 0, "bytes_limit": 0}])
+def test_a_gpu_that_does_not_say_what_is_free_gets_a_fair_size_and_a_note(report):
+    with pytest.warns(cx.Note, match="4 GiB"):
+        assert free_bytes((SimpleNamespace(platform="gpu", memory_stats=lambda: report),)) == 2**32
+
+
+def test_a_plan_is_made_on_the_cpu_though_there_is_a_gpu(monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", lambda **_: [SimpleNamespace(platform="gpu")])
+    instance = cx.make_instance(**GAUSSIAN, means=[1, 0])
+    assert cx.plan(instance, rule=cx.Uniform(), replicates=16).to_dict()["median_cost"] > 0
+    with pytest.raises(AttributeError, match="memory_stats"):  # a simulation does go to it
+        cx.simulate(instance)
 
 
 def test_tiles_and_waves_fit_the_free_memory(monkeypatch):

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import margins
 from scipy import stats
 
 import cajax as cx
@@ -168,25 +169,30 @@ def test_wrong_stops_stay_under_delta_in_batches(given):
 @pytest.mark.parametrize(
     ("problem", "draw"),
     [
-        (cx.Problem("bounded", arms=2), lambda rng, n: rng.beta(0.2, 0.2, n)),
-        (cx.Problem("gaussian", arms=2, estimate_variances=True), lambda rng, n: rng.normal(1000, 30, n)),
-        (cx.Problem("poisson", arms=2), lambda rng, n: rng.poisson(2, n)),
-        (cx.Problem("exponential", arms=2), lambda rng, n: rng.exponential(5, n)),
+        (cx.Problem("bounded", arms=2), lambda rng, lead: rng.beta(0.2 + lead, 0.2)),
+        (cx.Problem("gaussian", arms=2, estimate_variances=True), lambda rng, lead: rng.normal(1000 + 30 * lead, 30)),
+        (cx.Problem("poisson", arms=2), lambda rng, lead: rng.poisson(2 + lead)),
+        (cx.Problem("exponential", arms=2), lambda rng, lead: rng.exponential(5 + 10 * lead)),
     ],
     ids=["bounded", "unknown-variance", "poisson", "exponential"],
 )
-def test_equal_arms_are_rarely_told_apart_with_delays(problem, draw):
-    """Either answer counts as wrong here, so the bound is twice delta."""
-    rng, decided = np.random.default_rng(0), 0
-    for seed in range(15):
-        experiment, waiting = cx.Experiment(problem, 100, delta=0.05, seed=seed), []
-        while waiting := waiting + experiment.ask(10):
+def test_with_delays_it_decides_just_when_the_results_told_pass_the_test_at_its_delta(problem, draw):
+    rng, proven, verdicts = np.random.default_rng(0), cx.Mixture(0.05), []
+    statistics = proven.prepare(problem).model.statistics
+    for seed, lead in enumerate([0, 0, 1.5, 1.5, 1.5]):
+        experiment, waiting = cx.Experiment(problem, 200, delta=0.05, seed=seed), []
+        counts, sums, passed = np.zeros(2), np.zeros((2, *statistics(np.zeros(())).shape)), False
+        while not passed and (waiting := waiting + experiment.ask(10)):
             rng.shuffle(waiting)
-            for trial, value in zip(waiting[:7], draw(rng, 7), strict=False):
-                experiment.tell(trial, value)
+            for trial in waiting[:7]:
+                experiment.tell(trial, value := draw(rng, lead * trial.arm))
+                counts[trial.arm] += 1
+                sums[trial.arm] += statistics(np.array(value, float))
+                passed |= counts.all() and (margins(problem, proven, counts, sums) > 0).all()
+                assert (experiment.verdict == "decided") == passed
             waiting = waiting[7:]
-        decided += experiment.status().verdict == "decided"
-    assert decided <= 1
+        verdicts.append(passed)
+    assert verdicts == [False, False, True, True, True]
 
 
 @pytest.mark.parametrize(

@@ -44,3 +44,16 @@ def test_a_learner_far_from_zero_does_not_stop_and_says_why(name):
     assert not jax.jit(learner.stopped)(state)
     with pytest.raises(cx.InputError, match="so far from zero"):
         learner.stopped(state)
+
+
+@pytest.mark.slow
+def test_a_loop_of_ones_own_in_float32_leaves_later_runs_in_float64():
+    """While a trace holds a NumPy array as float32, JAX gives that again for the same array."""
+    instance, pool = cx.instances.kanarios(), cx.make_instance("bounded", scores=[[1, 1, 0], [0, 0, 1]])
+    kept = [
+        jax.make_jaxpr(lambda x: x * instance.problem.prices)(1.0),
+        cx.Learner(pool.problem).init(jax.random.key(0)),
+    ]
+    assert cx.simulate(pool, replicates=2).correct.all()
+    options = {"replicates": 2, "max_budget": 5, "engine": "xla"}
+    assert cx.simulate(instance, cx.Uniform(), cx.FixedBudget(), **options).settings["precision"] == "float64" and kept

@@ -4,29 +4,20 @@ The evidence for a pitfall, which is its margin plus log(events / delta), must n
 at any truth in the pitfall. It should not be much less than the least of them.
 """
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
+from conftest import margins
 from scipy import optimize, special, stats
 
 import cajax as cx
-from cajax._compiler.host import on_host
 from cajax._learning.stops import independent_tests, linear_tests, tilts
 
 DELTA = 0.05
 
 
-@on_host
-def _margins(problem, stop, tally):
-    belief = problem.model.fit(tally)
-    view = cx.Snapshot(problem, belief, tally.weights, problem.answer(belief.theta), tally, tally.pulls, jnp.uint32(0))
-    return stop.margins(view, stop.init(problem))
-
-
-def evidence(problem, counts, sums, events=1):
-    """The least over the pitfalls."""
-    stop, tally = cx.Mixture(np.float64(DELTA)), cx.Tally(np.array(counts, np.int32), np.array(sums, float), 0.0)
-    return _margins(stop.prepare(problem), stop, tally).min() + np.log(events / DELTA)
+def evidence(problem, counts, sums):
+    """The least over the pitfalls, for a problem with one event."""
+    return margins(problem, cx.Mixture(DELTA), counts, sums).min() + np.log(1 / DELTA)
 
 
 LOG_TILTS, STEP = np.linspace(-16, 7, 1151, retstep=True)
@@ -93,6 +84,75 @@ def test_the_level_test_is_just_under_its_mixture_over_tilts(family, count, tota
     prior = sum(weight * stats.norm.pdf(LOG_TILTS, *size) for weight, size, _ in tilts.PRIOR) * STEP
     mixed = special.logsumexp(log_ratios(family, count, total, 0.5, np.sign(total / count - 0.5)), b=prior)
     assert 0 < mixed - evidence(problem, [count], [total]) < 1.5
+
+
+class OwnBest(cx.Query):
+    """It does not say which way its events are directed."""
+
+    def answer(self, means, luck):
+        return means.argmax()
+
+    def pitfalls(self, answer, means):
+        return cx.BestArm().pitfalls(answer, means)
+
+
+@pytest.mark.parametrize(
+    ("family", "query", "events"),
+    [
+        ("gaussian", cx.BestArm(), 4),
+        ("gaussian", cx.TopM(2), 2 * 3),
+        ("gaussian", cx.Ranking(), 5 * 4 / 2),
+        ("gaussian", cx.BeatsControl(0), 4),
+        ("gaussian", OwnBest(), 5 * 4),
+        ("bernoulli", cx.BestArm(), 4),
+        ("bernoulli", cx.Threshold(0.5), 5),
+        ("exponential", cx.BestArm(), 4),
+        ("bounded", cx.BestArm(), 4),
+    ],
+    ids=lambda part: getattr(part, "name", None),
+)
+def test_each_event_gets_its_share_of_delta(family, query, events):
+    """The nearest pitfall among five arms is the only one among fewer, whose test is checked above."""
+    means = np.array([0.55, 0.45, 0.15, 0.02, 0.3 if isinstance(query, cx.Ranking) else 0.01])
+    means = np.array([0.95, 0.55, 0.45, 0.1, 0.05]) if isinstance(query, cx.TopM) else means
+    few = [0] if isinstance(query, cx.Threshold) else np.flatnonzero(np.isin(means, [0.55, 0.45]))
+    counts = np.where(np.isin(range(5), few), 900, 5000)
+    sums = np.c_[counts * means, counts * means] if family == "bounded" else counts * means
+
+    def least(arms, query, delta):
+        problem = cx.Problem(family, arms=len(arms), variances=0.25 if family == "gaussian" else None, query=query)
+        return margins(problem, cx.Mixture(delta), counts[arms], sums[arms]).min()
+
+    alone = least(few, query if len(few) == 1 else cx.BestArm(), DELTA / events)
+    assert least(range(5), query, DELTA) == pytest.approx(alone, abs=1e-4)
+
+
+class Calling(cx.Stop):
+    """A stop of one's own that makes the default's test."""
+
+    def margins(self, view, state):
+        return cx.Mixture(DELTA).margins(view, cx.Mixture(DELTA).init(view.problem))
+
+    def reached(self, view, truth, running):
+        return cx.Mixture(DELTA).reached(view)
+
+
+def test_the_prior_follows_the_listed_costs_and_not_the_observed_ones():
+    problem, rewards = cx.Problem("gaussian", arms=2, variances=1, costs=[1, 9]), [0.5, 0.0]
+    experiment = cx.Experiment(problem, 1e9, rule=cx.Uniform(), stop=Calling())
+    for trial in experiment.ask(40):
+        experiment.tell(trial, rewards[trial.arm], cost=[1000, 0.001][trial.arm])
+    status = experiment.status()
+    listed = margins(problem, cx.Mixture(DELTA), [20, 20], np.multiply(20, rewards)).min()
+    assert status.evidence - status.threshold == pytest.approx(listed, abs=1e-4)
+
+    learner = cx.Learner(cx.Problem("gaussian", arms=2, variances=1, cost_variances=1), cx.Uniform(), Calling())
+
+    def margin(cost):
+        state = learner.tell(learner.tell(learner.init(), 0, 3, cost), 1, 0, 1)
+        return Calling().margins(learner.view(state), None).min()
+
+    assert margin(1) == margin(1000)
 
 
 @pytest.mark.parametrize(("counts", "sums"), [((200, 300), (330, 300)), ((5, 40), (60, 40))])

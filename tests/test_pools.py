@@ -1,6 +1,7 @@
 """Pools of questions: the race against plain NumPy, its guarantee, and replays."""
 
 import itertools
+import unicodedata
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,7 @@ def test_at_the_true_mean_a_bet_is_fair_at_best_over_all_orders(numbers, x64):
             wealth, jnp.asarray(orders[:, drawn]), orders[:, :drawn].sum(1), np.mean(numbers), drawn, 6
         )
         means.append(float(wealth.sum(1).mean()))
-        assert not certain.any()
+        assert not certain.any() and wealth.min() > 0
     assert means[0] == pytest.approx(1) and (np.diff(means) < 1e-7).all()
 
 
@@ -53,6 +54,43 @@ def test_a_replay_is_the_race_and_each_cell_is_charged_its_own_cost():
         np.testing.assert_array_equal(counts, race_in_numpy(order, 0.05))
         assert budget == pytest.approx(sum(COSTS[arm, order[:count]].sum() for arm, count in enumerate(counts)))
     assert runs.budget.mean() < 0.35 * COSTS.sum()
+
+
+@pytest.mark.parametrize(
+    ("query", "scores", "payoff", "bar", "events"),
+    [
+        (cx.BestArm(), [0.55, 0.45, 0.45, 0.45, 0.45], 0.55, 0.5, 1),
+        (cx.BestArm(1e-6), [0.55, 0.45, 0.45, 0.45, 0.45], 0.55, 0.5, 2),
+        (cx.BestArm(0.1), [0.5] * 5, 0.5, 0.45, 2 * 4),
+        (cx.TopM(2), [0.55, 0.55, 0.45, 0.45, 0.45], 0.55, 0.5, 2 * 3),
+        (cx.Threshold(0.5), [0.55, 0.55, 0.45, 0.45, 0.45], 0.55, 0.5, 5),
+        (cx.BeatsControl(0), [0.5, 0.6, 0.6, 0.4, 0.4], 0.55, 0.5, 4),
+    ],
+    ids=["best", "best-with-epsilon", "within-epsilon", "top-m", "threshold", "control"],
+)
+def test_a_claim_is_proven_just_when_its_wealth_reaches_its_events_over_delta(query, scores, payoff, bar, events):
+    """Each arm's score is the same on every question, so every order gives the same wealth."""
+    size = 2000
+    left = size - np.arange(300)[:, None]
+    fair, stakes = (size * bar - (size - left) * payoff) / left, np.minimum(betting.STAKES * size / left, 0.95)
+    wealth = np.cumprod(1 + stakes * (payoff / fair - 1), 0) @ betting.STAKE_WEIGHTS
+    instance = cx.make_instance("bounded", scores=np.outer(scores, np.ones(size)), query=query)
+    counts = cx.simulate(instance, stop=cx.Mixture(0.05), replicates=2).counts
+    assert (counts == 1 + np.argmax(wealth >= events / 0.05)).all()
+
+
+@pytest.mark.slow
+def test_in_float32_a_long_pool_is_decided_by_its_exact_totals():
+    """Added up plainly in float32, the constant scores would come to 17,994."""
+    scores = jnp.array([np.full(30_000, 0.6), np.arange(30_000) < 17_997], jnp.float32)
+    learner = cx.Learner(cx.Problem("bounded", arms=2, questions=30_000))
+
+    def step(state, key):
+        arm, asked = learner.ask(state, key)
+        return learner.tell(asked, arm, scores[arm, learner.question(asked, arm)]), None
+
+    state, _ = jax.lax.scan(step, learner.init(jax.random.key(0)), jax.random.split(jax.random.key(0), 60_000))
+    assert learner.stopped(state) and learner.answer(state) == 0
 
 
 def test_orders_are_uniform_and_the_same_in_any_company():
@@ -199,6 +237,11 @@ def test_every_form_of_table_gives_the_same_pool(form, tmp_path):
 @pytest.mark.parametrize(
     ("table", "options", "words"),
     [
+        (ROWS.assign(name=["SMALL", *ROWS["name"][1:]]), {}, "'SMALL' and 'small' differ only in letter case"),
+        (ROWS.assign(question=["Q1", *ROWS["question"][1:]]), {}, "'Q1' and 'q1' differ only"),
+        (MATRIX, {"prices": {"Small": 1, "large": 2}}, "'small' and 'Small' differ only"),
+        (MATRIX.assign(q2=["0.5", "timeout"]), {"prices": PRICES}, "not clearly a number"),
+        (MATRIX.T.assign(small="error"), {"prices": PRICES}, "not clearly a number"),
         (ROWS[1:], {}, "lacks 1 scores, such as 'small' on 'q1'"),
         (pd.concat([ROWS, ROWS[:1]], ignore_index=True), {}, "this question twice"),
         (ROWS.assign(reward=ROWS["reward"] * 5), {}, "--reward-range"),
@@ -226,6 +269,29 @@ def test_the_commands_set_the_spend_beside_the_full_cost(cli, tmp_path):
     assert (report["full_cost"], report["results"][0]["share_of_full_cost"]) == pytest.approx((COSTS.sum(), share))
     plan = cli("plan", tmp_path / "scores.csv", "--pool", "--json", "--out", tmp_path).json
     assert plan["saving"] == pytest.approx(1 - report["results"][0]["median_budget"] / COSTS.sum())
+
+
+@pytest.mark.parametrize("matrix", [MATRIX, MATRIX.T], ids=["arms-down", "arms-across"])
+@pytest.mark.parametrize(
+    ("heading", "remarks"), [("Why", ["slow", None]), ("Notes", [None]), ("comment", ["yes", "?"])]
+)
+def test_a_matrixs_remarks_are_left_out_with_a_note(matrix, heading, remarks):
+    table = matrix.assign(**{heading: (remarks * 3)[: len(matrix)]})
+    with pytest.warns(cx.Note, match=f"'{heading}' has remarks"):
+        np.testing.assert_array_equal(cx.load_instance(table, pool=True, prices=PRICES).recorded.scores, MATRIX)
+
+
+def test_an_accent_is_one_letter_however_it_is_spelled():
+    whole, apart = (unicodedata.normalize(form, "Café") for form in ("NFC", "NFD"))
+    rows = ROWS.assign(name=[apart, whole, apart, *ROWS["name"][3:]])
+    assert cx.load_instance(rows, pool=True).problem.names == (whole, "large")
+    matrix = cx.load_instance(MATRIX.rename({"small": whole}), pool=True, prices={"large": 2, apart: 0.5})
+    assert matrix.problem.prices.tolist() == [0.5, 2]
+    experiment = cx.Experiment(cx.Problem("bounded", arms=3, names=[apart, "b", "c"]), 10)
+    assert experiment.tell_table(pd.DataFrame({"trial": [experiment.ask()[0].number], "name": whole, "reward": 1})) == 1
+    assert experiment.record(pd.DataFrame({"name": [whole], "reward": 0})) == 1
+    experiment.retire(whole)
+    assert experiment.status().arms.iloc[0][["done", "state"]].tolist() == [2, "retired"]
 
 
 def test_a_summary_is_known_by_its_values():

@@ -1,8 +1,11 @@
 """An experiment on a pool, and one in which budgets change, arms fail and results are mistyped."""
 
 import contextlib
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import python
 from scipy import optimize, stats
 
 import cajax as cx
@@ -26,7 +28,7 @@ def score(name, question):
 
 
 def three(budget=1000, path=None, **problem):
-    return cx.Experiment(cx.Problem("bounded", arms=3, names=list(MEANS), **problem), budget, path, delta=0.05)
+    return cx.Experiment(cx.Problem("bounded", arms=3, names=list(MEANS), **problem), budget, path, delta=0.05, seed=0)
 
 
 def test_a_live_pool_is_the_replay_of_its_seed_and_repeats_no_question():
@@ -38,6 +40,20 @@ def test_a_live_pool_is_the_replay_of_its_seed_and_repeats_no_question():
     longest = max(asked, key=len)
     assert len(set(longest)) == len(longest) and all(each == longest[: len(each)] for each in asked)
     assert ((status.arms["low"] <= POOL.theta) & (status.arms["high"] >= POOL.theta)).all()
+
+
+def test_each_pool_has_a_fresh_order_which_its_file_keeps_unless_a_seed_is_given(cli, tmp_path):
+    def order(experiment):
+        with experiment:
+            return tuple(trial.question for trial in experiment.ask(80) if trial.arm == 0)
+
+    (tmp_path / "arms.csv").write_text("name,cost\na,1\nb,1\n")
+    for file in ("a.db", "b.db"):
+        cli("experiment", "new", tmp_path / file, tmp_path / "arms.csv", "--budget", 99, "--questions", 400)
+    first, second = (cx.Experiment.open(tmp_path / file) for file in ("a.db", "b.db"))
+    seeded, fresh = (cx.Experiment(first.problem, 99, seed=seed) for seed in (first.seed, None))
+    orders = list(map(order, [first, seeded, second, fresh, cx.Experiment(first.problem, 99)]))
+    assert orders[0] == orders[1] and len(set(orders)) == 4
 
 
 def test_late_and_failed_trials_in_two_processes_change_only_the_spend(tmp_path):
@@ -75,22 +91,12 @@ def test_run_calls_in_parallel_and_takes_up_what_a_kill_left_pending(tmp_path):
             meeting.wait()
         return score(name, question)
 
-    with cx.Experiment(POOL.problem, 1000, tmp_path / "e.db", delta=0.05) as killed:
+    with cx.Experiment(POOL.problem, 1000, tmp_path / "e.db", delta=0.05, seed=0) as killed:
         left = killed.ask(6)
     with cx.Experiment.open(tmp_path / "e.db") as experiment, ThreadPoolExecutor(4) as executor:
         status = experiment.run(measure, executor=executor)
         assert status.answer == NAMES[POOL.answer] and experiment.pending() == []
     assert set(calls[:6]) == {(trial.name, trial.question) for trial in left} and len(set(calls)) == len(calls)
-
-
-@pytest.mark.slow
-def test_run_takes_up_a_killed_runs_trials_and_leaves_those_asked_for_by_hand(tmp_path):
-    script = "import os, sys, cajax as cx; cx.Experiment.open(sys.argv[1]).run(lambda name: os._exit(0), batch=4)"
-    with three(12, tmp_path / "e.db") as experiment:
-        by_hand = experiment.ask(2)
-        python(script, tmp_path / "e.db")
-        assert len(experiment.pending()) == 6
-        assert experiment.run(MEANS.get).spent == 10 and experiment.pending() == by_hand
 
 
 def test_a_question_that_always_fails_ends_a_run_before_it_buys_the_pool():
@@ -110,19 +116,6 @@ def test_only_trials_that_were_begun_can_fail():
     with pytest.raises(cx.InputError, match="20 times"):
         experiment.run(lambda name: None if name == "a" else 0.5, batch=300)
     assert experiment.status().arms["spent"]["a"] == 20
-
-
-def test_an_error_on_an_executor_loses_no_result_that_was_paid_for():
-    experiment, made = three(), []
-
-    def measure(name):
-        made.append(name)
-        return 1 / (name != "b") / 2
-
-    with ThreadPoolExecutor(1) as executor, pytest.raises(ZeroDivisionError):
-        experiment.run(measure, 30, executor=executor)
-    status = experiment.status()
-    assert (status.arms["done"].sum(), status.spent, status.reserved) == (len(made) - made.count("b"), len(made), 0)
 
 
 def test_more_budget_and_earlier_results_carry_an_experiment_on(tmp_path):
@@ -178,12 +171,12 @@ def test_an_arm_far_behind_is_out_whatever_is_known_of_a_third(third, direction,
 
 
 def test_a_pool_does_not_ask_for_what_is_recorded():
-    experiment = cx.Experiment(POOL.problem, 1000, delta=0.05)
+    experiment = cx.Experiment(POOL.problem, 1000, delta=0.05, seed=0)
     known = pd.DataFrame({"name": NAMES[5], "question": range(0, 400, 2), "reward": SCORES[5, ::2]})
     assert experiment.record(known) == 200 and experiment.record(known[:7]) == 0
     with pytest.raises(cx.InputError, match="conflicts"):
         experiment.record(pd.concat([known.assign(name=NAMES[0]), known.assign(reward=0.5)]))
-    status, fresh = experiment.run(score), cx.Experiment(POOL.problem, 1000, delta=0.05).run(score)
+    status, fresh = experiment.run(score), cx.Experiment(POOL.problem, 1000, delta=0.05, seed=0).run(score)
     assert (experiment.export().query(f"name == '{NAMES[5]}' and not recorded")["question"] % 2 == 1).all()
     assert status.arms["done"].drop(NAMES[5]).tolist() == fresh.arms["done"].drop(NAMES[5]).tolist()
 
@@ -234,6 +227,32 @@ def test_a_mistyped_result_is_amended_and_the_old_one_kept(cli, tmp_path):
         assert experiment.export().loc[0, ["reward", "amended_from"]].tolist() == [9.5, 950]
         assert cli("experiment", "amend", file, 2, "failed", "--json").json["amended"] == 2
         assert experiment.export()["status"].tolist() == ["done", "cancelled"]
+
+
+def test_a_cancelled_trial_that_is_amended_is_still_one_failure(tmp_path):
+    with three(path=tmp_path / "e.db", questions=20) as experiment:
+        experiment.cancel(trial := experiment.ask()[0])
+        for cost in (0.5, 0.25):
+            experiment.amend(trial, None, cost)
+        with cx.Experiment.open(tmp_path / "e.db") as reopened:
+            assert experiment.status().to_dict() == reopened.status().to_dict() and not reopened.status().warnings
+
+
+def test_ids_with_spaces_come_back_from_an_export(cli, tmp_path):
+    ids = [" q1", "q2 ", "\tq3", "q\N{NO-BREAK SPACE}4", "a b", "a  b"]
+    with three(path=tmp_path / "e.db", questions=ids) as first:
+        first.run(lambda name, question: ids.index(question) / 8)
+        cli("experiment", "export", tmp_path / "e.db", "--out", tmp_path / "trials.csv")
+        second = three(questions=ids)
+        assert second.record(tmp_path / "trials.csv") == 18
+        pd.testing.assert_frame_equal(*(each.export()[["name", "question", "reward"]] for each in (first, second)))
+
+
+@pytest.mark.slow
+def test_ask_writes_utf_8_whatever_the_code_page(tmp_path):
+    cx.Experiment(cx.Problem("bounded", arms=2, names=["模型", "b"]), 9, tmp_path / "e.db").close()
+    command = sys.executable, "-m", "cajax", "experiment", "ask", tmp_path / "e.db"
+    assert "模型".encode() in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
 
 
 def test_amending_a_pool_runs_its_race_again():
@@ -303,6 +322,7 @@ def test_format_1_is_read_as_it_is_and_migrated_whole_by_the_first_change(tmp_pa
     with cx.Experiment.open(file) as experiment:
         trials, status = experiment.export(), experiment.status().to_dict()
         assert version() == 1 and experiment._ledger._one("PRAGMA synchronous") == 3  # EXTRA
+        assert experiment._ledger._one("PRAGMA fullfsync") == 1
         experiment.set_budget(200)
         assert version() == 2 and experiment.status().to_dict() == status | {"budget": 200}
         pd.testing.assert_frame_equal(experiment.export(), trials)

@@ -1,4 +1,4 @@
-"""Files that release 0.1 wrote still open, and go on as they would have."""
+"""Files that releases 0.1 and 0.2 wrote still open, and go on as they would have."""
 
 import dataclasses
 import json
@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import stored_0_2
 from stored import EXPERIMENTS, FOLDER, go_on, sweep
 
 import cajax as cx
@@ -69,3 +70,14 @@ def test_runs_are_as_they_would_be_now_and_can_be_saved_again(tmp_path):
 def test_an_experiment_asks_for_the_same_trials(name, tmp_path):
     with cx.Experiment.open(shutil.copy(FOLDER / f"{name}.sqlite", tmp_path)) as experiment:
         assert go_on(experiment, 15) == json.loads((FOLDER / "next-arms.json").read_text())[name]
+
+
+def test_a_pool_that_was_killed_under_0_2_goes_on_in_its_order(tmp_path):
+    answer, trials = stored_0_2.finish(shutil.copy(stored_0_2.FOLDER / "killed-pool.sqlite", tmp_path))
+    assert [answer, len(trials), trials[140:170]] == json.loads((stored_0_2.FOLDER / "finished-pool.json").read_text())
+
+
+def test_a_sweep_that_0_2_began_goes_on(tmp_path):
+    longer = stored_0_2.sweep(tmp_path, 8)
+    resumed = longer.run(shutil.copytree(stored_0_2.FOLDER / "sweep", tmp_path / "old"))
+    assert resumed["pulls"].tolist() == longer.run(tmp_path / "new")["pulls"].tolist()

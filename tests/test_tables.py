@@ -34,6 +34,7 @@ def load(tmp_path):
     "text",
     [
         CLEAN,
+        "name,mean,cost\nsmall,\uff15\uff10\uff05,\uff10\uff0e25\nNA,75%,\uff11\uff12\uff13\uff14.\uff15\n",
         "\ufeffName , MEAN,Cost,\r\n small ,0.5,0.25,\r\n,,,\r\n\r\nNA,0.75,1234.5,\r\n",
         "Prices, December\n\nname;mean;cost\nsmall;0,5;0,25\nNA;0,75;1.234,5\n",
         "sep=\t\ncost\tnote\tname\tmean\n0.25\tx, y\tsmall\t5e-1\n1234.5\t\tNA\t.75\n",
@@ -144,6 +145,32 @@ def test_a_workbook_has_the_limits_of_a_file(tmp_path, monkeypatch, limit, words
     monkeypatch.setattr(grids, limit, 2)
     with pytest.raises(cx.InputError, match=words):
         cx.load_instance(path)
+
+
+@pytest.mark.parametrize("column", range(3))
+def test_a_formula_with_no_saved_value_is_refused_where_it_is_read(tmp_path, column):
+    def saved(*rows):
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append([*row, "=1+1"])  # which no one reads
+        book.save(tmp_path / "book.xlsx")
+        return tmp_path / "book.xlsx"
+
+    def with_formula(row):
+        return [*row[:column], "=1/2", *row[column + 1 :]]
+
+    arms, experiment = [["name", "mean", "cost"], ["a", 0.2, 1]], cx.Experiment(cx.Problem("bounded", arms=2), 10)
+    assert cx.load_instance(saved(*arms, ["b", 0.5, 2])).problem.arms == 2
+    with pytest.raises(cx.InputError, match=f"{arms[0][column]} in row 3 is a formula with no saved value"):
+        cx.load_instance(saved(*arms, with_formula(["b", 0.5, 2])))
+    with pytest.raises(cx.InputError, match="formula with no saved value"):
+        experiment.tell_table(saved(["trial", "reward", "cost"], with_formula([experiment.ask()[0].number, 1, 3])))
+
+
+def test_mac_roman_is_read_without_asking_a_detector(tmp_path, monkeypatch):
+    monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda _: "koi8-r")
+    (tmp_path / "arms.csv").write_bytes("name,mean,cost\rcrème,0.5,1\rcafé,0.2,1\r".encode("mac_roman"))
+    assert cx.load_instance(tmp_path / "arms.csv").problem.names == ("crème", "café")
 
 
 def test_json_lines_are_a_table(tmp_path):

@@ -2,6 +2,7 @@
 
 import itertools
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -49,22 +50,65 @@ def test_blocks_approach_the_optimal_rate():
     assert attained(cx.make_instance(**MODELS["bernoulli"], costs=COSTS), cx.PAN(), 1e8, block_growth=0.01) > 0.97
 
 
+def gaussian_threshold(x, r, n):
+    u = 1 / (x / r + 6)
+    return (1 + u) * (x + r / 2 * jnp.log(1 + n / (u * r)))
+
+
+def any_familys_threshold(x, r, n):
+    eta = 1 / jnp.sqrt(x + 10)
+    return (1 + eta) * (x + jnp.sqrt(2 * r * x) + r + r * jnp.log(2 * (2 + jnp.log(n) / jnp.log(1 + eta)) ** 2))
+
+
+class AsProven(cx.Stop):
+    """A threshold as the proofs state it, for delta 0.2."""
+
+    formula: object = eqx.field(static=True)
+    events: int
+    arms: int
+
+    def threshold(self, view, pulls):
+        return self.formula(jnp.log(self.events / 0.2), self.arms, pulls)
+
+
 @pytest.mark.parametrize(
-    "problem",
+    ("given", "proven"),
     [
-        {"family": "gaussian", "means": [0.001, 0, 0], "variances": [1, 4, 0.1]},
-        {"family": "bernoulli", "means": [0.101, 0.1, 0.1]},
-        {"family": "poisson", "means": [20.001, 20, 20], "query": cx.Threshold(20.0005)},
-        {"family": "exponential", "means": [1.001, 1.001, 1], "query": cx.TopM(2)},
+        (
+            lambda gap: {"family": "gaussian", "means": [gap, 0, 0], "variances": [1, 4, 0.1]},
+            (gaussian_threshold, 2, 2),
+        ),
+        (
+            lambda gap: {"family": "bernoulli", "means": [0.1 + gap, 0.1, 0.1]},
+            (lambda x, r, n: x + r / 2 * jnp.log(4 * n / r), 2, 2),
+        ),
+        (
+            lambda gap: {"family": "poisson", "means": [2 + 2 * gap, 2, 2], "query": cx.Threshold(2 + gap)},
+            (any_familys_threshold, 3, 1),
+        ),
+        (
+            lambda gap: {"family": "exponential", "means": [1 + gap, 1 + gap, 1], "query": cx.TopM(2)},
+            (any_familys_threshold, 2, 2),
+        ),
         # A large theta, which a ridge estimate would shrink into a confident mistake.
-        {"family": "gaussian", "features": [[1, 0], [0, 1], [0.5, 0.49999]], "theta": [100.001, 100], "variances": 1},
+        (
+            lambda gap: MODELS["linear"] | {"features": [[1, 0], [0, 1], [0.5, 0.49999]], "theta": [100 + gap, 100]},
+            (gaussian_threshold, 2, 2),
+        ),
     ],
     ids=["gaussian", "bernoulli", "poisson", "exponential", "linear"],
 )
-def test_glr_errs_less_than_delta_on_near_ties(problem):
-    instance = cx.make_instance(**problem, costs=[1, 2, 1])
-    runs = cx.simulate(instance, cx.PAN(), cx.GLR(0.2), replicates=960, max_budget=3000, threads=16)
-    assert runs.summary().error_share_upper < 0.2 and runs.summary().failed_share == 0
+def test_glr_stops_just_where_its_proof_allows_and_errs_less_than_delta_on_near_ties(given, proven):
+    """Errors at a tie are too rare to show a wrong threshold, but the stopping times at a wide gap do."""
+
+    def runs(gap, stop, replicates):
+        instance = cx.make_instance(**given(gap), costs=[1, 2, 1])
+        return cx.simulate(instance, cx.PAN(), stop, replicates=replicates, max_budget=3000, threads=16)
+
+    stop = cx.GLR(0.2)
+    ours, reference, tied = runs(0.6, stop, 64), runs(0.6, AsProven(*proven), 64), runs(0.001, stop, 960).summary()
+    assert (ours.status == "stopped").mean() > 0.8 and ours.pulls.tolist() == reference.pulls.tolist()
+    assert tied.error_share_upper < 0.2 and tied.failed_share == 0
 
 
 def test_the_proven_thresholds_match_their_sources():

@@ -2,12 +2,12 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
 # Those that change results, and that a `with` block can set for one thread alone.
-_SCOPED = jax.enable_x64, jax.threefry_partitionable, jax.default_prng_impl, jax.default_matmul_precision
+_SCOPED: list[Any] = [jax.enable_x64, jax.threefry_partitionable, jax.default_prng_impl, jax.default_matmul_precision]
 
 
 class Settings(NamedTuple):

@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 from cajax._base.errors import InputError, note
 from cajax._base.types import Record
 from cajax._base.writing import as_csv, atomically
-from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Seed, as_json
+from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, as_json
 from cajax._cli.tables import with_table_options
 from cajax._experiment.experiment import Experiment
 from cajax._experiment.results import FAILURES, reward_columns
@@ -30,7 +30,7 @@ def new(
     delta: Delta = 0.01,
     rule: OneRule = "recommended",
     stop: Annotated[str, Option(help="mixture, glr, glr-heuristic or none.")] = "mixture",
-    seed: Seed = 0,
+    seed: Annotated[int | None, Option(help="It decides every draw. A pool gets a fresh one by default.")] = None,
     json: AsJson = False,
 ) -> None:
     """Start an experiment. The problem's means, if it has any, are not used."""

@@ -3,6 +3,7 @@
 import functools
 import gc
 import importlib
+import io
 import sys
 import warnings
 
@@ -32,6 +33,8 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the console's code page may lack a name's letters
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     say_once = functools.cache(lambda text: print(f"Note: {text}", file=sys.stderr))
     try:
         with warnings.catch_warnings(action="always", category=Note):

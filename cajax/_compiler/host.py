@@ -102,6 +102,7 @@ def _with_xla(function: Callable[[PyTree, PyTree], PyTree]) -> Callable[[PyTree,
 
     def run(numbers: PyTree, own: PyTree) -> PyTree:
         rows = jax.tree.map(lambda x: np.moveaxis(x, -1, 0), own), np.arange(_count(own))
+        numbers = jax.tree.map(np.copy, numbers)  # JAX takes an array for float32 for as long as any trace has it so
         with jax.default_device(jax.devices("cpu")[0]), jax.core.eval_context():  # now, even inside a caller's jit
             return jax.tree.map(lambda x: np.moveaxis(np.asarray(x), 0, -1), mapped(numbers, rows))
 

@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from cajax._base.errors import InputError, note
-from cajax._experiment import claims
+from cajax._base.labels import respaced
+from cajax._experiment.claims import Claims
 from cajax._experiment.design import Books, Design
 from cajax._experiment.ledger import Ledger, Row
 from cajax._experiment.results import Result, Trial, checked_results
@@ -15,6 +16,7 @@ class Bookkeeper:
 
     def __init__(self, design: Design, ledger: Ledger) -> None:
         self.design, self.ledger, self._scorebook = design, ledger, design.blank_scorebook()
+        self.claims = Claims(ledger.file)
 
     @contextlib.contextmanager
     def books(self, writes: bool = True) -> Iterator[Books]:
@@ -39,7 +41,7 @@ class Bookkeeper:
                 self.design.enter(books, row)
                 rows.append(row)
             if run is not None:
-                claims.claim(books.memory, run, (row.trial for row in rows))
+                self.claims.claim(books.memory, run, (row.trial for row in rows))
             if rows:
                 self.write(books, rows)
         return list(map(self.trial, rows))
@@ -47,12 +49,12 @@ class Bookkeeper:
     def take_up(self, run: str, resume: bool | None) -> list[Trial]:
         """The pending trials that this run is to make."""
         with self.books() as books:
-            abandoned, at_work = claims.release_ended(books.memory)
+            abandoned, at_work = self.claims.release_ended(books.memory)
             pending = [] if books.memory["decision"] else self.ledger.rows("status = 'pending'")
             pending = [row for row in pending if row.arm in self.design.lineup(books).arms and row.trial not in at_work]
             everything = books.scorebook is not None if resume is None else resume
             rows = [row for row in pending if everything or (resume is None and row.trial in abandoned)]
-            claims.claim(books.memory, run, (row.trial for row in rows))
+            self.claims.claim(books.memory, run, (row.trial for row in rows))
             self.write(books, [])
         return list(map(self.trial, rows))
 
@@ -84,7 +86,7 @@ class Bookkeeper:
                 old = settled.get(result.trial) or self.row(result.trial)
                 if strict:
                     _check_told(old, self.trial(old), result)
-                elif old.status != "pending" and result.begun:
+                elif old.status != "pending" and result.begun and old.reward != result.reward:
                     note(f"trial {old.trial} was settled elsewhere meanwhile, so this run's result for it is left out")
                 if old.status == "pending":
                     settled[old.trial] = with_result(old, result, float(self.design.prices[old.arm]))
@@ -105,7 +107,7 @@ def with_result(row: Row, result: Result, usual_cost: float) -> Row:
 
 def _check_told(row: Row, trial: Trial, result: Result) -> None:
     for what, own, told in (("of", trial.name, result.name), ("on question", trial.question, result.question)):
-        if told is not None and told.split() != str(own).split():
+        if told is not None and respaced(told) != respaced(own):
             raise InputError(f"trial {row.trial} is {what} {own!r}, not {what} {told!r}; nothing was recorded")
     if row.status != "pending" and (row.reward != result.reward or result.cost not in (None, row.cost)):
         old = "was cancelled" if row.reward is None else f"already has the reward {row.reward}"

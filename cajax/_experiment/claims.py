@@ -1,42 +1,58 @@
-"""Which pending trials a call of `run` is at work on, so that another can take them up once it has been killed."""
+"""Which pending trials a call of `run` is at work on, so that another can take them up once it has been killed.
+
+A run holds the lock of a file of its own. The system releases that when the process ends, however it ends.
+"""
 
 import contextlib
-import os
+import dataclasses
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from cajax._base.types import Record
 
-_under_way: set[str] = set()  # the runs of this process
 
+@dataclasses.dataclass(frozen=True)
+class Claims:
+    """`file` is the experiment's, beside which the locks lie; None if it has none."""
 
-@contextlib.contextmanager
-def new_run() -> Iterator[str]:
-    """Its name, for as long as it lasts."""
-    _under_way.add(run := uuid.uuid4().hex)
-    try:
-        yield run
-    finally:
-        _under_way.discard(run)
+    file: Path | None
 
+    @contextlib.contextmanager
+    def new_run(self) -> Iterator[str]:
+        """Its name, for as long as it lasts."""
+        with self._held(run := uuid.uuid4().hex):
+            yield run
 
-def claim(memory: Record, run: str, trials: Iterable[int]) -> None:
-    memory.setdefault("runs", {})[run] = {"process": os.getpid(), "trials": list(trials)}
+    def claim(self, memory: Record, run: str, trials: Iterable[int]) -> None:
+        memory.setdefault("runs", {})[run] = {"trials": list(trials)}
 
+    def release_ended(self, memory: Record) -> tuple[set[int], set[int]]:
+        """Forget the runs that have ended. Give the last trials of those, and of the ones that are still at work."""
+        runs = memory.get("runs", {})
+        memory["runs"] = live = {run: held for run, held in runs.items() if self._is_live(run)}
+        at_work = {trial for held in live.values() for trial in held["trials"]}
+        return {trial for held in runs.values() for trial in held["trials"]} - at_work, at_work
 
-def release_ended(memory: Record) -> tuple[set[int], set[int]]:
-    """Forget the runs that have ended. Give the last trials of those, and of the ones that are still at work."""
-    runs = memory.get("runs", {})
-    memory["runs"] = live = {run: held for run, held in runs.items() if _is_live(run, held["process"])}
-    at_work = {trial for held in live.values() for trial in held["trials"]}
-    return {trial for held in runs.values() for trial in held["trials"]} - at_work, at_work
+    def _is_live(self, run: str) -> bool:
+        try:
+            with self._held(run):
+                return False
+        except TimeoutError:
+            return True
 
+    @contextlib.contextmanager
+    def _held(self, run: str) -> Iterator[None]:
+        """It raises `TimeoutError` if the lock is held already."""
+        from filelock import FileLock  # slow, and only `run` needs it
 
-def _is_live(run: str, process: int) -> bool:
-    if process == os.getpid() or os.name != "posix":  # elsewhere, signal 0 is no mere question
-        return run in _under_way
-    try:
-        os.kill(process, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return True
+        beside = self.file or Path(tempfile.gettempdir(), "cajax")
+        path = beside.with_name(f"{beside.name}-{uuid.UUID(run).hex}.lock")
+        lock = FileLock(path, timeout=0)
+        lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+            path.unlink(missing_ok=True)

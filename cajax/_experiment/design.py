@@ -23,7 +23,7 @@ from cajax._learning.rules import RULES, Rule
 from cajax._learning.rules.former import in_present_names
 from cajax._learning.stops import STOPS, Stop
 from cajax._numerics.randomness import Dice, replicate_keys
-from cajax._problem.problem import Problem, priced
+from cajax._problem.problem import Problem, as_observed
 from cajax._problem.queries import named
 from cajax._problem.ranges import scores_to_unit
 from cajax._problem.tally import Tally
@@ -184,7 +184,7 @@ class Design:
             sums, done, pending = sums / np.maximum(done, 1) * asked, asked, 0 * pending
         others_can_go = any(room and not backoff.is_failing(arm) for arm, room in zip(totals, most, strict=True))
         return advice.Situation(
-            changed(lineup.strategy, problem=priced(lineup.strategy.problem, prices)),
+            changed(lineup.strategy, problem=as_observed(lineup.strategy.problem, prices)),
             Tally(done, cast(Array, sums), cast(Array, 0 * sums)),
             pending,
             cancelled,

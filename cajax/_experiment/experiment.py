@@ -5,6 +5,7 @@ A command that asks or tells is over in about a second, so only the methods that
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Self
@@ -13,8 +14,8 @@ import numpy as np
 
 from cajax._base.checks import integer, known_keys, number
 from cajax._base.errors import InputError, blaming, note
+from cajax._base.labels import finder
 from cajax._base.types import ArrayInput, FilePath, Record
-from cajax._experiment import claims
 from cajax._experiment.bookkeeper import Bookkeeper, with_result
 from cajax._experiment.design import Books, Design
 from cajax._experiment.ledger import Ledger, Row, money
@@ -48,7 +49,8 @@ class Experiment:
         delta: the error level of the defaults for `rule` and `stop`, which are `Recommended` and `Mixture`.
         rule: any sampling rule but an oracle. With a `path`, a class of your own has to be importable.
         stop: any stopping rule that does not read the truth; likewise.
-        seed: it decides the rule's draws, and the order of a pool's questions.
+        seed: it decides the rule's draws, and the order of a pool's questions. If left out, a pool gets a fresh one,
+            since its guarantee needs an order that nothing was tuned on; any other problem gets 0.
 
     Examples:
         >>> test = Experiment(Problem("bounded", arms=2, names=["a", "b"], costs=[0.1, 0.5]), budget=100)
@@ -65,12 +67,14 @@ class Experiment:
         delta: float = DEFAULT_DELTA,
         rule: Rule | None = None,
         stop: Stop | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         from cajax._files.loading import load_problem
 
         problem = problem.problem if isinstance(problem, Instance) else problem
         problem = problem if isinstance(problem, Problem) else load_problem(problem)
+        if seed is None:
+            seed = 0 if problem.questions is None else secrets.randbits(53)  # which JSON holds exactly
         self._design, definition = Design(problem, *with_defaults(rule, stop, delta), budget, seed), {}
         if path is not None:  # run what the file will hold, so that a part which cannot be read back is refused now
             definition = self._design.definition()
@@ -98,6 +102,11 @@ class Experiment:
     def problem(self) -> Problem:
         """The problem that it was started with."""
         return self._design.problem
+
+    @property
+    def seed(self) -> int:
+        """The seed that it was given, or drew."""
+        return self._design.seed
 
     def ask(self, n: int = 1) -> list[Trial]:
         """Up to `n` new trials: fewer if the budget or the pool runs out, and none once the answer is decided."""
@@ -156,7 +165,8 @@ class Experiment:
         Args:
             measure: it gives the reward, or a dictionary with `reward` and `cost`. A reward of None cancels the trial.
             batch: the trials to ask for at a time: by default 1, or with an executor 16.
-            executor: a `concurrent.futures` executor, on which to make a batch's calls in parallel.
+            executor: a `concurrent.futures` executor, on which to make a batch's calls in parallel. Its workers need
+                cajax installed. After an error, any but Python's own two pools finishes the batch.
             progress: show the spend, if standard error is a terminal.
             resume: whether to begin with the pending trials that no other run is at work on. By default it takes up
                 those of a run that was killed; and in a pool, whose race waits for them, all.
@@ -181,7 +191,7 @@ class Experiment:
                     failures.count(self._keeper.trial(row), row.status == "cancelled")
 
         runner = Runner(self.problem, measure, keep)
-        with bar, claims.new_run() as run:
+        with bar, self._keeper.claims.new_run() as run:
             trials = self._keeper.take_up(run, resume)
             while trials := trials or self._keeper.ask(batch, run):
                 runner.in_turn(trials) if executor is None else runner.together(trials, executor)
@@ -242,12 +252,13 @@ class Experiment:
 
         The answer is then about the other arms. The guarantee holds unless the rewards prompted the retiring.
         """
-        known_keys("arm", [str(name)], self.problem.names)
-        arm = self.problem.names.index(str(name))
+        if (arm := finder(self.problem.names)(name)) is None:
+            known_keys("arm", [str(name)], self.problem.names)
+            arm = self.problem.names.index(str(name))
         with self._keeper.books() as books, blaming(f"{name!r} cannot be retired"):
             if arm not in (retired := books.memory.get("retired", [])):
                 books.memory["retired"] = sorted([*retired, arm])
-                self._ledger.log({"change": "retire", "name": str(name)})
+                self._ledger.log({"change": "retire", "name": self.problem.names[arm]})
                 self._design.judge_afresh(books)
                 self._keeper.write(books, [])
 

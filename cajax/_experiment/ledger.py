@@ -99,10 +99,12 @@ class Ledger:
         self.title, self.lock = "the experiment" if path is None else str(path), threading.RLock()
         if path is not None and not create and not os.path.isfile(path):
             raise InputError(f"there is no experiment at {path}; start one with cajax experiment new")
+        self.file = None if path is None else Path(path).resolve()
         with self._explained():
-            place = ":memory:" if path is None else Path(path).absolute()
+            place = self.file or ":memory:"
             self._db = sqlite3.connect(place, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
             self._db.execute("PRAGMA synchronous = EXTRA")  # a commit deletes the journal, so the folder is synced too
+            self._db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
 
     @contextlib.contextmanager
     def transaction(self, writes: bool = True) -> Iterator[None]:

@@ -1,10 +1,12 @@
 """Results reported as a table."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from cajax._base.errors import InputError, note
+from cajax._base.labels import finder, likeness
 from cajax._base.types import ArrayInput
 from cajax._experiment.results import FAILURES, Result, checked_rewards, reward_columns
 from cajax._files.sheets import Sheet, Source, read_sheet
@@ -54,19 +56,25 @@ def read_earlier(source: Source, problem: Problem) -> list[Earlier]:
     if sheet.find("trial") and not pooled:
         advice = "use tell for this experiment's own, and for another's delete that column"
         raise InputError(f"{sheet.title} numbers its trials, so they could be counted twice; {advice}")
-    arms = sheet.names(name).map({name: arm for arm, name in enumerate(problem.names)})
-    sheet.complain(arms.isna(), f"{name} is not one of the experiment's arms", name)
+    arms = _positions(sheet, name, problem.names, "one of the experiment's arms")
     values = np.column_stack([sheet.rewards(column) for column in rewards])
     sheet.complain(sheet.is_blank(rewards[0]), f"{rewards[0]} is blank; fill it or delete the row", name)
-    indices = {str(question): index for index, question in enumerate(problem.questions or ())}
-    questions = [indices.get(str(question)) for question in _questions(sheet, problem)]
-    if pooled:
-        (column,) = _required(sheet, "question")
-        sheet.complain(~sheet.names(column).isin(indices), f"{column} is not in the experiment's pool", column)
+    questions: list[int | None] = [None] * len(_questions(sheet, problem))
+    if problem.questions is not None:
+        questions = _positions(sheet, _required(sheet, "question")[0], problem.questions, "in the experiment's pool")
     sheet.raise_complaints()
     fields = [f"the reward in row {row}" for row in sheet.cells.index]
     told = list(zip(fields, values if problem.model.reward_shape else values[:, 0], strict=True))
-    return list(map(Earlier, map(int, arms), checked_rewards(problem, told), questions))
+    return list(map(Earlier, cast(list[int], arms), checked_rewards(problem, told), questions))
+
+
+def _positions(sheet: Sheet, column: str, labels: Sequence[object], where: str) -> list[int | None]:
+    """Each cell's among the labels, with a complaint for those that have none."""
+    cells = sheet.names(column)
+    found = list(map(finder(labels), cells))
+    if (unknown := cells.isin([cell for cell, position in zip(cells, found, strict=True) if position is None])).any():
+        sheet.complain(unknown, f"{column} is not {where}{likeness([*cells[unknown], *labels])}", column)
+    return found
 
 
 def _required(sheet: Sheet, *headings: str) -> list[str]:

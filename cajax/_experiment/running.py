@@ -1,12 +1,14 @@
 """Calling a user's function for each trial, in turn or on an executor."""
 
+import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from typing import NamedTuple
 
 from cajax._base.errors import InputError
 from cajax._base.types import ArrayInput, Record
+from cajax._experiment.calls import call_once
 from cajax._experiment.results import Result, Trial
 from cajax._problem.problem import Problem
 
@@ -58,10 +60,16 @@ class Runner(NamedTuple):
 
         After an error, the calls under way are waited for, since they are paid for.
         """
-        calls = {executor.submit(self.measure, *_arguments(trial)): trial for trial in trials}
+        calls: dict[Future, Trial] = {}
         errors: list[BaseException] = []
-        while calls:
+        unsent = list(reversed(trials))
+        while calls or unsent:
             try:
+                while unsent:
+                    calls[executor.submit(call_once, uuid.uuid4().hex, self.measure, *_arguments(unsent[-1]))] = unsent[
+                        -1
+                    ]
+                    unsent.pop()
                 for call in as_completed(list(calls)):
                     trial = calls.pop(call)
                     self._settle(trial, call.result, not calls)
@@ -69,8 +77,11 @@ class Runner(NamedTuple):
                 if errors and isinstance(error, KeyboardInterrupt):  # a second one leaves the rest pending
                     raise
                 errors.append(error)
-                unbegun = [calls.pop(call) for call in list(calls) if call.cancel()]
-                self.keep([Result(trial.number, None, 0, begun=False) for trial in unbegun], not calls)
+                # Others, such as Dask's, also say that they have cancelled a call which is under way.
+                if isinstance(executor, ThreadPoolExecutor | ProcessPoolExecutor):
+                    unsent += [calls.pop(call) for call in list(calls) if call.cancel()]
+                self.keep([Result(trial.number, None, 0, begun=False) for trial in unsent], not calls)
+                unsent = []
         if errors:
             raise errors[0]
 
@@ -85,7 +96,14 @@ class Runner(NamedTuple):
                 raise InputError(f"measure gave a dictionary with no reward: {outcome!r:.60}")
             result = result._replace(reward=outcome["reward"]).checked(self.problem)
         finally:
+            self._keep_in_any_case(result, judged)
+
+    def _keep_in_any_case(self, result: Result, judged: bool) -> None:
+        try:
             self.keep([result], judged)
+        except KeyboardInterrupt:  # it may have undone the transaction
+            self.keep([result], judged)
+            raise
 
 
 def _arguments(trial: Trial) -> tuple[object, ...]:

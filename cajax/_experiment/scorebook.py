@@ -1,6 +1,6 @@
 """A pool's results, laid out in the order of its questions. It is a cache of the ledger's trials."""
 
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Scorebook:
         self.scores = np.zeros((problem.arms, len(self.order)))
         self.done, self.taken = np.zeros(self.scores.shape, bool), np.zeros(self.scores.shape, bool)
         self._holders: dict[tuple[int, int], int] = {}
-        self._failures: Counter[tuple[int, int]] = Counter()
+        self._cancelled: dict[tuple[int, int], set[int]] = defaultdict(set)
         self._race: tuple[Lineup, RaceState] | None = None
 
     def enter(self, row: Row) -> None:
@@ -37,7 +37,9 @@ class Scorebook:
         assert row.question is not None
         cell = row.arm, int(self.places[row.question])
         if row.status == "cancelled":
-            self._failures[cell] += 1
+            self._cancelled[cell].add(row.trial)
+        elif cell in self._cancelled:
+            self._cancelled[cell].discard(row.trial)
         if row.status == "cancelled" and self._holders.get(cell, row.trial) != row.trial:
             return
         if self.done[cell]:  # amended, so the race has to be run again
@@ -57,7 +59,7 @@ class Scorebook:
     def stuck_on(self, arm: int) -> int | None:
         """The arm's first question with no result, if it has failed there again and again."""
         place = int(self.answered[arm])
-        return int(self.order[place]) if self._failures[arm, place] >= PATIENCE else None
+        return int(self.order[place]) if len(self._cancelled.get((arm, place), ())) >= PATIENCE else None
 
     def open_questions(self, arm: int) -> np.ndarray:
         return self.order[~self.taken[arm]]

@@ -6,9 +6,9 @@ import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -23,6 +23,7 @@ WORKBOOKS = ".xlsx", ".xlsm"
 OTHER_WORKBOOKS = ".xls", ".xlsb", ".ods", ".numbers"
 JSON_LINES = ".jsonl", ".ndjson"
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt", *WORKBOOKS, *OTHER_WORKBOOKS, *JSON_LINES
+UNSAVED = "(a formula with no saved value)"  # as a program leaves it that writes workbooks and does not compute them
 
 
 class Grid(NamedTuple):
@@ -92,10 +93,10 @@ def _workbook(path: FilePath) -> list[Grid]:
         with (
             warnings.catch_warnings(action="ignore"),  # they are about styles and extensions, which are not read
             contextlib.closing(openpyxl.load_workbook(packed, read_only=True, data_only=True)) as book,
+            contextlib.closing(openpyxl.load_workbook(packed, read_only=True)) as formulas,
         ):
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs state them wrongly
-                if sheet.sheet_state == "visible" and not (cells := _worksheet(path, sheet.values)).empty:
+            for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+                if not (cells := _worksheet(path, _values(sheet, formulas[sheet.title]))).empty:
                     grids.append(Grid(sheet.title, cells, False))
     except InputError:
         raise
@@ -106,7 +107,19 @@ def _workbook(path: FilePath) -> list[Grid]:
     return grids
 
 
-def _worksheet(path: FilePath, rows: Iterable[tuple[object, ...]]) -> pd.DataFrame:
+def _values(saved: Any, written: Any) -> Iterator[list[object]]:
+    """The rows of a worksheet, which is read twice: for the values that were saved, and for the formulas."""
+    for sheet in (saved, written):
+        sheet.reset_dimensions()  # some programs state them wrongly
+    for values, formulas in zip(saved.rows, written.rows, strict=True):
+        # A formula whose saved value is empty text has that text's type.
+        yield [
+            UNSAVED if cell.value is None and cell.data_type == "n" and formula.data_type == "f" else cell.value
+            for cell, formula in zip(values, formulas, strict=True)
+        ]
+
+
+def _worksheet(path: FilePath, rows: Iterable[list[object]]) -> pd.DataFrame:
     """The rows that are not empty, up to the last column that is not. Formatting alone may reach much further."""
     filled, width = {}, 0
     for number, row in enumerate(rows, 1):

@@ -1,5 +1,6 @@
 """Numbers as people write them. In 1.200 and 1,200 the mark may be decimal or may group thousands."""
 
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ _GROUPED_BY_COMMAS = _LEADING + r"((,\d{3})+\.\d+|(,\d{3}){2,})"
 _GROUPED_BY_POINTS = _LEADING + r"(\.\d{3}){2,}"
 _DOUBTFUL_COMMA = _LEADING + r",\d{3}"
 _DOUBTFUL_POINT = _LEADING + r"\.\d{3}"
+_FULL_WIDTH = {
+    wide: unicodedata.normalize("NFKC", chr(wide)) for wide in [*range(0xFF01, 0xFF5F), *range(0xFFE0, 0xFFE7)]
+}
 
 
 class Habits(NamedTuple):
@@ -72,6 +76,11 @@ def _without_doubts(cells: pd.Series, text: pd.Series, habits: Habits, typed: bo
     else:
         decimal = habits.decimal_points and not _any(text, r"[+-]?\d{2,3}")
     return text if decimal else text.mask(points, "?")
+
+
+def narrowed(cells: pd.Series) -> pd.Series:
+    """With the full-width digits and signs of East Asian keyboards as the usual ones."""
+    return cells.str.translate(_FULL_WIDTH)
 
 
 def _bare(cells: pd.Series) -> pd.Series:

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cajax._base.errors import InputError, blaming, note
+from cajax._base.labels import composed, finder, likeness
 from cajax._base.types import Record
 from cajax._files.columns import Columns
+from cajax._files.grids import UNSAVED
 from cajax._files.sheets import Sheet, Source, key, read_sheet
 from cajax._files.tables import TableOptions, table_query
 from cajax._problem.models.build import family_of
@@ -23,6 +25,7 @@ NO_QUESTION = (
     r"(grand_|sub)?totals?|sum|means?|average|avg|median|overall|all|variance|std|sd|rank|index|accuracy|score"
     r"|costs?|prices?"
 )
+REMARKS, MOST_REMARKS = r"(note|remark|comment|description)s?", 5
 ROUNDED = 0.0051  # the most that writing a mean to two places moves it
 
 
@@ -101,19 +104,20 @@ class _Reader:
         )
         if len(missing := np.argwhere(scores.isna().to_numpy())):
             some = ", ".join(f"{scores.index[a]!r} on {scores.columns[q]!r}" for a, q in missing[:SHOWN])
-            advice = "add them, or leave out those arms or questions"
+            advice = "add them, or leave out those arms or questions" + (likeness(names) or likeness(scores.columns))
             raise InputError(f"{sheet.title} lacks {len(missing):,} scores, such as {some}; {advice}")
         return scores, costs.to_numpy(float) if self.prices is None else self._priced(scores.index)
 
     def by_matrix(self) -> tuple[pd.DataFrame, np.ndarray]:
         """The arms lie along whichever side has the names that are priced."""
         sheet, headings = self.sheet, list(self.sheet.cells)
-        if len(set(headings)) < len(headings):
-            raise InputError(
-                f"{sheet.title} has two columns called {Counter(headings).most_common(1)[0][0]!r}; rename one"
-            )
-        priced = set() if self.prices is None else set(self.prices.index)
-        arms_across = len(priced & set(headings)) > len(priced & set(sheet.names(headings[0])))
+        if (commonest := Counter(map(composed, headings)).most_common(1)[0])[1] > 1:
+            raise InputError(f"{sheet.title} has two columns called {commonest[0]!r}; rename one")
+        price_of = finder(() if self.prices is None else self.prices.index)
+        priced, down = (
+            {each for each in side if price_of(each) is not None} for side in (headings, sheet.names(headings[0]))
+        )
+        arms_across = len(priced) > len(down)
         label = self.columns.find("question" if arms_across else "name") or headings[0]
         # A first column of scores is an arm, though it may have no price.
         unlabelled = arms_across and label == headings[0] != CORNER and label not in self.columns.taken
@@ -124,6 +128,7 @@ class _Reader:
         )
         sheet.complain(labels.duplicated(), f"{label} is repeated; a matrix has each in one row", label)
         others = [heading for heading in headings if heading not in (cost, CORNER) and (unlabelled or heading != label)]
+        others = self._without_remarks(others, priced)
         questions = list(labels) if arms_across else others
         if summaries := [each for each in questions if re.fullmatch(NO_QUESTION, key(each).rstrip(":"))]:
             raise InputError(
@@ -141,6 +146,24 @@ class _Reader:
                 fault = f"{end!r} among its questions, which is each arm's mean on the others"
                 raise InputError(f"{sheet.title} has {fault}; delete it")
         return scores, self._priced(scores.index) if costs is None else costs
+
+    def _without_remarks(self, columns: list[str], priced: set[str]) -> list[str]:
+        """A column of remarks has text and no score at all; or else a heading that says so, and not only scores."""
+        if not columns:
+            return columns
+        cells, rows = self.sheet.distinct(columns, "cell")
+        words = cells.cells["cell"].str.lower().isin(["passed", "failed", UNSAVED]) | cells.verdicts("cell").notna()
+        scores = (words | cells.parse("cell").notna() | cells.counts("cell")[0].notna()).to_numpy()[rows]
+        wordy = ~cells.is_blank("cell").to_numpy()[rows].all(0) & ~scores.any(0)
+        headed = np.array([bool(re.fullmatch(REMARKS, key(column))) for column in columns]) & ~scores.all(0)
+        remarks = [
+            column for column, flag in zip(columns, wordy | headed, strict=True) if flag and column not in priced
+        ]
+        if len(remarks) > min(MOST_REMARKS, len(columns) - 1):  # so they are scores that cannot be read
+            return columns
+        for column in remarks:
+            note(f"{self.sheet.title}: the column {column!r} has remarks and not scores, so it is left out")
+        return [column for column in columns if column not in remarks]
 
     def _holds_scores(self, column: str) -> bool:
         highest = self.range[1] if self.range else 100 if self.options.percent else 1
@@ -168,11 +191,13 @@ class _Reader:
     def _priced(self, names: pd.Index) -> np.ndarray:
         if self.prices is None:
             raise InputError(f"{self.sheet.title} has no costs; give --prices, a table with the columns name and cost")
-        if len(unpriced := names.difference(self.prices.index)):
-            raise InputError(f"the prices lack {', '.join(map(repr, unpriced[:SHOWN]))}, of {self.sheet.title}")
-        if len(unscored := self.prices.index.difference(names)):
+        rows = list(map(finder(self.prices.index), names))
+        if unpriced := [name for name, row in zip(names, rows, strict=True) if row is None]:
+            lack = f"the prices lack {', '.join(map(repr, unpriced[:SHOWN]))}, of {self.sheet.title}"
+            raise InputError(lack + likeness([*unpriced, *self.prices.index]))
+        if len(unscored := self.prices.index.delete(rows)):
             note(f"{self.sheet.title} has no scores of {', '.join(map(repr, unscored[:SHOWN]))}, which the prices name")
-        return self.prices[names].to_numpy()
+        return self.prices.to_numpy()[np.array(rows)]
 
 
 def _is_mean_of_others(scores: pd.DataFrame, question: str) -> bool:

@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from cajax._base.errors import InputError, note
+from cajax._base.labels import composed
 from cajax._base.types import FilePath
 from cajax._base.writing import FORMULA
-from cajax._files.grids import JSON_LINES, Grid, read_grids, read_json_lines
-from cajax._files.numerals import Habits, count_readings, parse_numbers
+from cajax._files.grids import JSON_LINES, UNSAVED, Grid, read_grids, read_json_lines
+from cajax._files.numerals import Habits, count_readings, narrowed, parse_numbers
 from cajax._problem.ranges import Range, scores_to_unit
 
 Source: TypeAlias = FilePath | pd.DataFrame
@@ -53,7 +54,19 @@ class Sheet:
         return found[0] if found else None
 
     def names(self, column: str) -> pd.Series:
-        return self.cells[column].str.replace(f"^'(?={FORMULA})", "", regex=True)
+        """The cells as labels. One that the table spells in two ways, with the same accents, gets the composed form."""
+        self.require_saved(column)
+        names = self.cells[column].str.replace(f"^'(?={FORMULA})", "", regex=True)
+        spellings = pd.Series(names.unique(), names.unique(), object).map(composed)
+        spellings = spellings[spellings.duplicated(keep=False)]
+        return names.mask(names.isin(spellings.index), names.map(spellings))
+
+    def require_saved(self, column: str) -> None:
+        if (unsaved := self.cells[column] == UNSAVED).any():
+            advice = "open the workbook in a spreadsheet program and save it, which computes them all"
+            raise InputError(
+                f"{self.title}: {column} in row {unsaved.idxmax()} is a formula with no saved value; {advice}"
+            )
 
     def distinct(self, columns: list[str], heading: str) -> tuple["Sheet", np.ndarray]:
         """Columns of one kind as a single one, with each different cell once; and each cell's row in that.
@@ -73,11 +86,11 @@ class Sheet:
 
     def parse(self, column: str) -> pd.Series:
         """The numbers, and NaN for the other cells. One that ends in % is divided by 100."""
-        return parse_numbers(self.cells[column], self._habits, column in self.typed)
+        return parse_numbers(narrowed(self.cells[column]), self._habits, column in self.typed)
 
     def counts(self, column: str) -> tuple[pd.Series, pd.Series]:
         """The numbers, if 1,200 and 1.200 are over a thousand; and if they are under two."""
-        return count_readings(self.cells[column], column in self.typed)
+        return count_readings(narrowed(self.cells[column]), column in self.typed)
 
     def holds_numbers(self, column: str) -> bool:
         """Whether most cells are numbers, on one reading or another."""
@@ -86,7 +99,7 @@ class Sheet:
     @functools.cached_property
     def _habits(self) -> Habits:
         written = self.cells.iloc[:1000].loc[:, ~self.cells.columns.isin(self.typed)]
-        return Habits.of(pd.Series(written.to_numpy().ravel(), dtype=object), self.comma_separated)
+        return Habits.of(narrowed(pd.Series(written.to_numpy().ravel(), dtype=object)), self.comma_separated)
 
     def verdicts(self, column: str) -> pd.Series:
         """For words such as PASS and FAIL, "1" and "0"; and NaN for the other cells.
@@ -116,6 +129,8 @@ class Sheet:
 
     def numbers(self, column: str) -> pd.Series:
         """As `parse`, with a complaint for each cell that is neither a number nor blank."""
+        self.require_saved(column)
+        self.cells[column] = narrowed(self.cells[column])
         values = self.parse(column)
         advice = "write it as in 1234.5, with no thousands separator"
         self.complain(values.isna() & ~self.is_blank(column), f"{column} is not clearly a number; {advice}", column)

@@ -6,6 +6,7 @@ from cajax._base.errors import InputError
 from cajax._base.types import FilePath
 
 MAX_BYTES = 50_000_000
+ENCODINGS = "utf-8", "windows-1252", "macintosh"  # any bytes are valid in the last, so no installed detector is asked
 
 
 def read_bytes(path: FilePath) -> bytes:
@@ -18,10 +19,10 @@ def read_bytes(path: FilePath) -> bytes:
 
 
 def read_text(path: FilePath) -> str:
-    """In the encoding of its byte-order mark; or else in UTF-8 if it is valid so; or else in Windows-1252."""
+    """In the encoding of its byte-order mark, or else the first of `ENCODINGS` in which it is valid."""
     from bs4 import UnicodeDammit  # slow, and most programs read no file
 
     if not (content := read_bytes(path)):
         return ""
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = UnicodeDammit(content, user_encodings=ENCODINGS).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")

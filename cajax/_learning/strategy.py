@@ -22,7 +22,7 @@ from cajax._optimum.allocation import best_answer
 from cajax._problem.costs import observed_prices
 from cajax._problem.instance import Truth
 from cajax._problem.models.base import Belief
-from cajax._problem.problem import Problem, priced, unnamed
+from cajax._problem.problem import Problem, as_observed, priced, unnamed
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot, View
 
@@ -237,7 +237,9 @@ class Strategy(eqx.Module):
         return memory._replace(race=self.race.advance(memory.race, tally.scores, tally.counts))
 
     def _as_observed(self, tally: Tally) -> Problem:
-        return self.problem if tally.paid is None else priced(self.problem, observed_prices(tally.paid, tally.weights))
+        if tally.paid is None:
+            return self.problem
+        return as_observed(self.problem, observed_prices(tally.paid, tally.weights))
 
     def _defended(self, memory: Memory, values: Values, luck: Luck) -> Answer:
         if self.race is not None and memory.race is not None:

@@ -28,7 +28,9 @@ def least_shift(slacks: PerRow, rows: Rows, moves: Rows) -> tuple[Float[Array, "
     needed = jnp.where(binding, slacks, 0)
     multipliers = _solve(binding, rows, moves, needed)
     direction = dot(jnp.where(binding.any(), multipliers, slacks == slacks.max()), moves)
-    return direction, binding.any().astype(rows.dtype), (multipliers * needed).sum() / 2 + verdict
+    # By duality, an error in the multipliers can only lower this.
+    value = dot(multipliers, needed) - dot(dot(multipliers, rows), direction) / 2
+    return direction, binding.any().astype(rows.dtype), jnp.maximum(value, 0) + verdict
 
 
 def _solve(binding: Bool[Array, " n"], rows: Rows, moves: Rows, target: PerRow) -> PerRow:
@@ -63,11 +65,13 @@ def _binding(slacks: PerRow, rows: Rows, moves: Rows) -> tuple[Bool[Array, " n"]
         # As its multiplier rises, the binding rows' multipliers fall by `trade`, so that they stay tight.
         column = dot(rows, dot(entering.astype(rows.dtype), moves))
         trade = _solve(binding, rows, moves, column)
-        variance = jnp.where(entering, column, 0).sum()
-        unexplained = variance - (trade * column).sum()
+        rest = dot(entering - trade, rows)
+        unexplained = dot(rest, dot(entering - trade, moves))
 
-        # It rises until the row is met, or until another's multiplier reaches zero and that row leaves.
-        independent = (unexplained > small * variance) & (binding.sum() < rows.shape[1])
+        # It rises until the row is met, or until another's multiplier reaches zero and that row leaves. The rows
+        # alone say whether it can be met: by their variances, one arm that is barely known would make them look alike.
+        is_new = (abs(rest) > small**0.5 * abs(rows).max(0)).any()
+        independent = is_new & (unexplained > 0) & (binding.sum() < rows.shape[1])
         to_meet = jnp.where(independent, violation / unexplained, jnp.inf)
         to_leave = jnp.where(binding & (trade > small * jnp.abs(trade).max()), multipliers / trade, jnp.inf)
         length = jnp.minimum(to_meet, to_leave.min())

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import cast
 
+import jax
 import numpy as np
 
 from cajax._base.errors import InputError
@@ -19,7 +20,7 @@ from cajax._problem.problem import Problem, unnamed
 from cajax._problem.random_instance import RandomInstance
 from cajax._problem.view import View
 from cajax._results.runs import Runs
-from cajax._simulation.job import make_job
+from cajax._simulation.job import Job, make_job
 from cajax._simulation.simulate import run_job
 
 # Work is counted in pulls times (arms + 10), over all replicates.
@@ -73,7 +74,7 @@ class Simulator:
     def replay(self, instance: Instance, rule: Rule, cap: float | None = None) -> Runs:
         """Runs on a pool's recorded scores, each in an order of its own."""
         job = make_job(instance, rule, self.stop, replicates=self.replicates, seed=self.seed, max_budget=cap)
-        return run_job(job, rule, self.stop, instance.problem.names, progress=self.bars)
+        return self._on_the_cpu(job, rule, instance.problem)
 
     def _run(
         self, truth: Instance | RandomInstance, rule: Rule, cheapest: float, pulls: float, cap: float, allowed: float
@@ -98,7 +99,12 @@ class Simulator:
             inner, options["block_size"] = Batched(rule), self.batch
         # The cap may be past what the counters could hold of a nearly free arm; a run that fills them is censored.
         job = dataclasses.replace(make_job(truth, inner, self.stop, **options), max_budget=cap)
-        return run_job(job, rule, self.stop, problem.names, progress=self.bars)
+        return self._on_the_cpu(job, rule, problem)
+
+    def _on_the_cpu(self, job: Job, rule: Rule, problem: Problem) -> Runs:
+        """A plan is many small runs, which a GPU would take far longer to compile for."""
+        with jax.default_device("cpu"):
+            return run_job(job, rule, self.stop, problem.names, progress=self.bars)
 
     def _growth(self, arms: int, pulls: float) -> float:
         """The least that gets through the pulls with the usual work."""
@@ -115,5 +121,4 @@ def growth_of(runs: Runs) -> float:
 
 
 def _searches(problem: Problem) -> bool:
-    has_margin = any(comparison.has_margin for comparison in problem.some_pitfalls().comparisons)
-    return has_margin and not isinstance(problem.model.family, Gaussian)
+    return problem.some_pitfalls().has_margin and not isinstance(problem.model.family, Gaussian)

@@ -1,5 +1,6 @@
 """A `Problem` is what a learner knows."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
@@ -17,7 +18,7 @@ from cajax._compiler.host import on_host
 from cajax._problem.families import Family
 from cajax._problem.models.base import Model
 from cajax._problem.models.build import family_of, featured_model, independent_model
-from cajax._problem.pitfalls import Pitfalls
+from cajax._problem.pitfalls import Comparison, Pitfalls
 from cajax._problem.pool import Question, pool_of
 from cajax._problem.queries import BeatsControl, BestArm, Query
 from cajax._problem.ranges import Range, checked_range
@@ -73,6 +74,7 @@ class Problem(eqx.Module):
     cost_variances: Numbers | None = eqx.field(metadata=ADDED)
     questions: Sequence[Question] | None = eqx.field(static=True, metadata=ADDED)
     reward_range: Range | None = eqx.field(static=True, metadata=ADDED)
+    _listed: Numbers | None = eqx.field(metadata=ADDED)  # the prices at the start, once `prices` follow the data
 
     def __init__(
         self,
@@ -116,7 +118,7 @@ class Problem(eqx.Module):
         self.prices = None if callable(costs) else positive_per_arm("costs", costs, self.model.arms)
         if cost_variances is not None:
             cost_variances = positive_per_arm("cost_variances", cost_variances, self.model.arms, or_zero=True)
-        self.cost_variances = cost_variances
+        self.cost_variances, self._listed = cost_variances, None
         self.questions = None if questions is None else pool_of(self.model, questions)
         self.reward_range = checked_range(reward_range, self.model.family)
         self.names = _names("names", names, self.model.arms)
@@ -159,6 +161,16 @@ def priced(problem: Problem, prices: Numbers) -> Problem:
     return changed(problem, prices=prices, price_function=None)
 
 
+def as_observed(problem: Problem, prices: Numbers) -> Problem:
+    """The problem at the prices that its pulls have had so far."""
+    return changed(priced(problem, prices), _listed=listed_prices(problem))
+
+
+def listed_prices(problem: Problem) -> Numbers:
+    """Those that were known before any pull, and so may shape a prior; all 1 if there are none."""
+    return next((prices for prices in (problem._listed, problem.prices) if prices is not None), np.ones(problem.arms))
+
+
 def _refuse(arguments: Mapping[str, object], purpose: str) -> None:
     for key, value in arguments.items():
         if value is not None:
@@ -183,9 +195,18 @@ def _check_query(model: Model, query: Query) -> None:
     if not is_traced(pitfalls):
         for comparison in pitfalls.comparisons:
             comparison.check(model.family.name, *model.family.means)
+            _check_indices(query, comparison, math.prod(model.values_shape))
     model.check_pitfalls(pitfalls)
     if query.has_negative_margins:
         model.check_negative_margins(query.name)
+
+
+def _check_indices(query: Query, comparison: Comparison, size: int) -> None:
+    """JAX would take the nearest mean in place of one that does not exist."""
+    for named in comparison.compared:
+        indices, valid = np.broadcast_arrays(named, comparison.valid)
+        if len(outside := indices[valid & ((indices < 0) | (indices >= size))]):
+            raise InputError(f"query {query.name} compares mean {outside[0]}, and there are only 0 to {size - 1}")
 
 
 def _names(field: str, names: Sequence[str] | None, size: int) -> tuple[str, ...]:

@@ -8,9 +8,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from cajax._base.errors import note
+
 Devices: TypeAlias = tuple[jax.Device, ...]
 AXIS = "replicates"
 CPU_BYTES = 2**26  # a CPU reports no limit, and gains nothing from more
+GUESSED_BYTES = 2**32  # which almost any GPU has. A tile that does not fit is halved
 
 
 def local_devices() -> Devices:
@@ -21,10 +24,20 @@ def local_devices() -> Devices:
     return (chosen,)
 
 
+def on_cpu() -> bool:
+    """Whether the local devices are CPUs. If `jax.default_device` says so, no back end is started to find out."""
+    return jax.default_device.value == "cpu" or local_devices()[0].platform == "cpu"
+
+
 def free_bytes(devices: Devices) -> int:
     """What JAX may still allocate on the fullest of them."""
     reports = [device.memory_stats() or {} for device in devices]
-    return min(report.get("bytes_limit", CPU_BYTES) - report.get("bytes_in_use", 0) for report in reports)
+    if all(report.get("bytes_limit") for report in reports):
+        return min(report["bytes_limit"] - report.get("bytes_in_use", 0) for report in reports)
+    if devices[0].platform == "cpu":
+        return CPU_BYTES
+    note(f"the device's allocator does not say how much memory is free, so {GUESSED_BYTES // 2**30} GiB is assumed")
+    return GUESSED_BYTES
 
 
 def everywhere(devices: Devices) -> NamedSharding:

@@ -16,7 +16,7 @@ from cajax._base.errors import InputError, note
 from cajax._compiler import UnsupportedError
 from cajax._numerics.randomness import replicate_keys
 from cajax._simulation.compiled import Compiled
-from cajax._simulation.devices import local_devices
+from cajax._simulation.devices import local_devices, on_cpu
 from cajax._simulation.job import Job
 from cajax._simulation.programs import Engine
 from cajax._simulation.rounds import Setting
@@ -71,16 +71,19 @@ def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Execution]:
 
 
 def in_precision(job: Job) -> tuple[Setting, Setting]:
-    """The job's shared and own settings, with their arrays in the types of the run."""
+    """The job's shared and own settings, with their arrays in the types of the run.
+
+    They are copies, since JAX takes a NumPy array for float32 for as long as any trace has it so.
+    """
 
     def cast(leaf: PyTree) -> PyTree:
-        return np.asarray(leaf, {"f": job.precision, "i": "int32"}.get(leaf.dtype.kind)) if eqx.is_array(leaf) else leaf
+        return np.array(leaf, {"f": job.precision, "i": "int32"}.get(leaf.dtype.kind)) if eqx.is_array(leaf) else leaf
 
     return jax.tree.map(cast, (job.shared, job.own))
 
 
 def _engine(job: Job, shared: Setting, own: Setting, threads: int) -> Engine:
-    if job.engine == "compiled" or (job.engine == "auto" and local_devices()[0].platform == "cpu"):
+    if job.engine == "compiled" or (job.engine == "auto" and on_cpu()):
         try:
             return Compiled(shared, own, len(job.replicates), threads)
         except UnsupportedError as lack:

@@ -146,7 +146,7 @@ class _Wave(Wave):
                 tile = self._each(_gather, width)(numbers, self.lanes, queue)
                 # A failure may surface late, and must do so before the wave's own buffers are given up.
                 results = jax.block_until_ready(program(shared, *apart(tile)))
-        except jax.errors.JaxRuntimeError as error:
+        except (jax.errors.JaxRuntimeError, ValueError) as error:  # the second, once `jit` has run before
             if "RESOURCE_EXHAUSTED" not in str(error) or width == 1:
                 raise
             self.engine.narrow(width)

@@ -36,7 +36,7 @@ def _before(first: Sequence[Value], second: Sequence[Value]) -> Value:
     return earlier | first[0].eq(second[0]) & _before(first[1:], second[1:]) if len(first) > 1 else earlier
 
 
-def _sort(emitter: Emitter, node: Node, *arrays: Array) -> list[Array]:
+def _sort(emitter: Emitter, node: Node, *arrays: Array) -> list[Buffer]:
     code, shape, axis = emitter.code, arrays[0].shape, node.params["dimension"]
 
     def stored(array: Array, dtype: np.dtype | None = None) -> Buffer:

@@ -21,6 +21,7 @@ class RaceState(NamedTuple):
 
     position: Index
     totals: PerArm
+    excess: PerArm  # what float32's rounding has added to them, which would otherwise grow with the questions
     wealth: Float[Array, "*claims stakes"]
     proven: Bool[Array, "*claims"]
     standings: Standings
@@ -57,7 +58,7 @@ class Race(eqx.Module):
         shape, zeros = self.bars().shape, jnp.zeros(self.arms)
         everyone = jnp.ones(self.arms, bool)
         return RaceState(
-            jnp.int32(0), zeros, first_wealth(shape), jnp.zeros(shape, bool), zeros.astype("int32"), everyone
+            jnp.int32(0), zeros, zeros, first_wealth(shape), jnp.zeros(shape, bool), zeros.astype("int32"), everyone
         )
 
     def advance(self, state: RaceState, scores: Float[Array, "arms questions"], answered: Counts) -> RaceState:
@@ -72,7 +73,11 @@ class Race(eqx.Module):
             sums = drawn * self.payoffs(state.totals / jnp.maximum(drawn, 1), state)
             wealth, certain = bet(state.wealth, self.payoffs(column, state), sums, self.bars(), drawn, self.questions)
             proven = state.proven | certain | (wealth.sum(-1) * self.delta >= self.events())
-            state = RaceState(state.position + 1, state.totals + column, wealth, proven, state.standings, state.needed)
+            totals = state.totals + (added := column - state.excess)  # Kahan's sum
+            excess = totals - state.totals - added if totals.dtype == jnp.float32 else state.excess
+            state = state._replace(
+                position=state.position + 1, totals=totals, excess=excess, wealth=wealth, proven=proven
+            )
             standings, needed = self.conclude(state)
             return state._replace(standings=standings, needed=needed & (state.position < self.questions))
 

@@ -18,7 +18,7 @@ MOST_WEALTH = 1e100
 
 
 def first_wealth(shape: tuple[int, ...]) -> Float[Array, "*claims stakes"]:
-    return jnp.broadcast_to(jnp.asarray(STAKE_WEIGHTS), (*shape, len(STAKES)))
+    return jnp.broadcast_to(jnp.asarray(STAKE_WEIGHTS, float), (*shape, len(STAKES)))
 
 
 def bet(

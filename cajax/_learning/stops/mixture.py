@@ -17,7 +17,7 @@ from cajax._problem.models.generalised import Generalised
 from cajax._problem.models.independent import Independent
 from cajax._problem.models.linear import Linear
 from cajax._problem.models.scores import Scores, SteadyScores
-from cajax._problem.problem import Problem
+from cajax._problem.problem import Problem, listed_prices
 from cajax._problem.view import Snapshot
 
 
@@ -56,7 +56,7 @@ class Mixture(Stop[MixtureState]):
     def init(self, problem: Problem) -> MixtureState:
         theta = jnp.zeros(problem.model.theta_shape)
         slacks = problem.pitfalls(problem.answer(theta), theta).slacks(problem.model.values(theta))
-        costs = jnp.ones(problem.arms) if problem.prices is None else jnp.asarray(problem.prices)
+        costs = jnp.asarray(listed_prices(problem))
         return MixtureState(jnp.full(slacks.shape, self._least_hurdle, jnp.float32), jnp.int32(0), costs)
 
     def margins(self, view: Snapshot, state: MixtureState) -> PerPitfall:

@@ -1,6 +1,7 @@
 """What every model provides."""
 
 import abc
+import functools
 import math
 from typing import ClassVar, Generic, Self, TypeVar, cast
 
@@ -245,7 +246,21 @@ class Model(eqx.Module, Generic[Geometry]):
         return theta
 
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:
-        """Raise `InputError` if the model cannot settle pitfalls like these."""
+        """Raise `InputError` if the model cannot settle pitfalls like these. By default, `project` is tried on each."""
+
+        def project(kind: Pitfalls) -> Projection:
+            weights = jnp.ones(self.arms)
+            return self.project(self.belief(jnp.zeros(self.theta_shape), weights), weights, kind.pick(jnp.int32(0)))
+
+        for kind in pitfalls.kinds:
+            try:
+                jax.eval_shape(functools.partial(project, kind))
+            except AttributeError as error:
+                if not isinstance(error.obj, Pitfalls):
+                    raise
+                raise InputError(
+                    f"model {type(self).__name__} cannot project onto this query's pitfalls: {error}"
+                ) from None
 
     def check_negative_margins(self, query: str) -> None:
         """Raise `InputError` if the model might miss the cheapest way to bring two means within a margin."""

@@ -1,26 +1,28 @@
 """Generalised linear arms: the means are `link.mean(features @ theta)`."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
 from cajax._base.checks import require
 from cajax._base.errors import InputError
-from cajax._base.tracing import held_fixed
+from cajax._base.tracing import held_fixed, is_traced
 from cajax._base.types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 from cajax._compiler.host import on_host
 from cajax._numerics.linalg import dot
 from cajax._numerics.polytope import least_shift
 from cajax._numerics.randomness import Dice
-from cajax._numerics.select import positions
+from cajax._numerics.select import positions, take
 from cajax._problem.models.base import Belief, Projection, never_quite_zero
+from cajax._problem.models.bends import nearest_tangent
 from cajax._problem.models.featured import Featured, never_zero
 from cajax._problem.models.links import Link
-from cajax._problem.pitfalls import Pitfalls
+from cajax._problem.pitfalls import Overtake, Pitfalls
 from cajax._problem.tally import Tally
 
 NUDGE = 0.05  # of a reward, given to an arm whose rewards all lie on an edge of the family
@@ -28,6 +30,9 @@ EDGE = 1e-9  # true means keep this far from an edge, so that the nudge adds und
 MAX_STEPS = 200
 TOLERANCE = 0.3  # a Newton step under this power of the rounding error leaves the square of itself
 ONE_STEP_SHORT = 0.16  # and after one under this, the next is under that
+OUT_OF_REACH = 2 * MAX_STEPS  # a damped step moves no predictor by more than 2
+NO_WAY = 1e-7  # of the features: a contrast this small is what rounding leaves of none
+HUGE = 1e30
 
 
 class Loss(NamedTuple):
@@ -38,6 +43,16 @@ class Loss(NamedTuple):
 
 
 Estimate = Belief[Loss]
+
+
+class _Step(NamedTuple):
+    """A Newton step that ends in a pitfall."""
+
+    move: Theta
+    direction: Theta  # of the part that the pitfall asks for, even where that is nothing
+    value: Scalar  # what that part costs, if the loss is quadratic
+    covariance: Array
+    verdict: Scalar  # 0; or inf if the pitfall is empty, or NaN if it cannot be solved
 
 
 class _Descent(NamedTuple):
@@ -61,9 +76,12 @@ class Generalised(Featured[Loss]):
         return theta
 
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:
-        if any(kind.half_space is None and _curved(kind) for kind in pitfalls.kinds):
-            raise InputError("this query's pitfalls are not convex under a link, so the theory does not cover it")
-        if self.items is not None and _curved(pitfalls):  # a margin depends on where the means lie, not just on gaps
+        for part in (each for each in pitfalls.comparisons if each.has_margin and not is_traced(each)):
+            if np.asarray(cast(Overtake, part).margin).min() < 0:
+                raise InputError("this query's pitfalls are not convex under a link, so the theory does not cover it")
+        if any(kind.half_space is None and kind.has_margin for kind in pitfalls.kinds):
+            raise InputError("under a link a Together takes no margin; unless that is at least 0, it is not convex")
+        if self.items is not None and pitfalls.has_margin:  # a margin depends on where the means lie, not just on gaps
             self.require_seen(self.items)
         super().check_pitfalls(pitfalls)
 
@@ -103,17 +121,18 @@ class Generalised(Featured[Loss]):
     def distances(self, belief: Estimate, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
         def distance(position: Index, valid: Array) -> Scalar:
             weights, ridge = belief.geometry
-            theta, _, verdict = self._nearest(belief, pitfalls.pick(position), valid)
+            theta, step, found = self._nearest(belief, pitfalls.pick(position), valid)
             penalty = 0 if ridge is None else ridge * ((theta - belief.theta) ** 2).sum() / 2
-            return (weights * self._divergences(belief.theta, theta)).sum() + penalty + verdict
+            exact = (weights * self._divergences(belief.theta, jnp.where(found, theta, belief.theta))).sum() + penalty
+            return jnp.where(found, exact, self._least_distance(belief, step)) + step.verdict
 
         valid = jnp.broadcast_to(pitfalls.valid, pitfalls.shape).ravel()
         return jax.vmap(distance)(positions(len(valid)), valid).reshape(pitfalls.shape)
 
     def project(self, belief: Estimate, weights: PerArm, pitfall: Pitfalls) -> Projection:
-        theta, direction, verdict = self._nearest(belief, pitfall, pitfall.valid)
-        divergences = self._divergences(belief.theta, theta) + verdict
-        limit = self._information(belief.theta) * dot(self.features, direction) ** 2
+        theta, step, _ = self._nearest(belief, pitfall, pitfall.valid)
+        divergences = jnp.minimum(self._divergences(belief.theta, theta), HUGE) + step.verdict
+        limit = self._information(belief.theta) * dot(self.features, step.direction) ** 2
         portions = jnp.where(weights > 0, belief.geometry.weights, never_quite_zero(weights))
         return Projection(theta, divergences, portions * jnp.where(divergences.max() < 1e-20, limit, divergences))
 
@@ -150,37 +169,52 @@ class Generalised(Featured[Loss]):
         information = self.link.relative_information(averages, dot(self.features, theta))
         return Belief(jnp.where(converged, theta, jnp.nan), Loss(weights * information, self.ridge))
 
-    def _nearest(self, belief: Estimate, pitfall: Pitfalls, wanted: Numbers | bool) -> tuple[Theta, Theta, Scalar]:
-        """The hardest instance; the last direction of search; and 0, inf if none exists, or NaN if not found."""
+    def _nearest(self, belief: Estimate, pitfall: Pitfalls, wanted: Numbers | bool) -> tuple[Theta, _Step, Flag]:
+        """The hardest instance, the step that ends there, and whether it was found.
 
+        One that is too far away to find, as where two arms are almost alike, is left at the first step's end.
+        """
         model, fixed = held_fixed((self, (belief, pitfall)))
-        tolerance = TOLERANCE if _curved(pitfall) else ONE_STEP_SHORT
-        theta, converged = model._descend(
-            lambda theta: model._towards(theta, *fixed, wanted)[0], fixed[0].theta, tolerance
+        theta, found = model._descend(
+            lambda theta: model._towards(theta, *fixed, wanted).move, fixed[0].theta, ONE_STEP_SHORT, OUT_OF_REACH
         )
-        last, direction, verdict = self._towards(theta, belief, pitfall, wanted)  # outside the loop, for derivatives
-        return theta + last, direction, jnp.where(converged, verdict, jnp.nan)
+        theta = jnp.where(found, theta, fixed[0].theta)
+        last = self._towards(theta, belief, pitfall, wanted)  # outside the loop, for derivatives
+        return theta + last.move, last, found
 
-    def _towards(
-        self, theta: Theta, belief: Estimate, pitfall: Pitfalls, wanted: Numbers | bool
-    ) -> tuple[Theta, Theta, Scalar]:
-        """The Newton step from `theta` that ends in the pitfall, with the direction and verdict of `_nearest`."""
+    def _least_distance(self, belief: Estimate, first: _Step) -> Scalar:
+        """A lower bound, from the first step. docs/proofs.md derives it."""
+        leverage = jnp.sqrt((dot(self.features, first.covariance) * self.features).sum(1).max())
+        value = jnp.where(first.value > 0, jnp.minimum(first.value, HUGE), 1)
+        return jnp.where(first.value > 0, 2 * value / (2 + leverage * jnp.sqrt(2 * value)), 0 * first.value)
+
+    def _towards(self, theta: Theta, belief: Estimate, pitfall: Pitfalls, wanted: Numbers | bool) -> _Step:
         weights, ridge = belief.geometry
         free, covariance = self._newton(theta, weights, self.means(belief.theta), ridge, belief.theta)
-        slacks, rows = self._linearised(pitfall, theta)
-        direction, length, value = least_shift(slacks + dot(rows, free), rows, dot(rows, covariance))
+        if pitfall.has_margin:
+            slacks, rows = self._tangent(cast(Overtake, pitfall), theta + free, covariance)
+        else:
+            slacks, rows = pitfall.through(self.link.eta).constraints(dot(self.targets, theta), self.targets)
+            slacks += dot(rows, free)
+        direction, length, value = least_shift(slacks, rows, dot(rows, covariance))
         verdict = jnp.where(jnp.isfinite(value), 0, lax.stop_gradient(value))
-        return jnp.where(wanted & (verdict == 0), free - length * direction, 0), direction, verdict
+        move = jnp.where(wanted & (verdict == 0), free - length * direction, 0)
+        return _Step(move, direction, value, covariance, verdict)
 
-    def _linearised(self, pitfall: Pitfalls, theta: Theta) -> tuple[Array, ...]:
-        """The pitfall as half-spaces of theta. Only a margin between means bends it."""
-        etas = dot(self.targets, theta)
-        if _curved(pitfall):
-            values, slopes = jax.jvp(self.link.mean, (etas,), (jnp.ones_like(etas),))
-            return pitfall.constraints(values, slopes[:, None] * self.targets)
-        return pitfall.through(self.link.eta).constraints(etas, self.targets)
+    def _tangent(self, pair: Overtake, theta: Theta, covariance: Array) -> tuple[Array, Array]:
+        """The slack and the row of the half-space that touches a pitfall with a margin, where it is nearest."""
+        both = jnp.stack([take(self.targets, pair.leader), take(self.targets, pair.challenger)])
+        both, margin = jnp.where(jnp.asarray(pair.sign) > 0, both, both[::-1]), jnp.asarray(pair.margin, theta.dtype)
+        point, normal = nearest_tangent(self.link, margin, dot(both, theta), dot(dot(both, covariance), both.T))
+        slack, row = dot(normal, dot(both, theta) - point), dot(normal, both)
+        twins = (both[0] == both[1]).all() & (margin > 0)
+        empty = twins | (abs(row) <= NO_WAY * abs(both).max(0)).all() & (dot(normal, point) < -(NO_WAY**0.5))
+        slack, row = jnp.where(empty, 1, slack), jnp.where(empty, 0, row)
+        return jnp.where(margin >= 0, slack, jnp.nan)[None], row[None]
 
-    def _descend(self, step: Callable[[Theta], Theta], start: Theta, exponent: float) -> tuple[Theta, Flag]:
+    def _descend(
+        self, step: Callable[[Theta], Theta], start: Theta, exponent: float, longest_first: float = np.inf
+    ) -> tuple[Theta, Flag]:
         """Damped Newton steps until one is under the rounding error to that power, and whether that happened.
 
         No loss here has a third derivative above its second, so this damping descends without a line search.
@@ -193,14 +227,11 @@ class Generalised(Featured[Loss]):
             return _Descent(descent.steps + 1, descent.theta + move * jnp.minimum(2 / (1 + size), 1), size)
 
         def unfinished(descent: _Descent) -> Flag:
-            return (descent.size > tolerance) & (descent.steps < MAX_STEPS)
+            hopeless = (descent.steps == 1) & (descent.size > longest_first)
+            return (descent.size > tolerance) & (descent.steps < MAX_STEPS) & ~hopeless
 
         end = lax.while_loop(unfinished, iterate, _Descent(jnp.int32(0), start, jnp.full((), jnp.inf, start.dtype)))
         return end.theta, end.size <= tolerance
 
 
 _means = on_host(Generalised.means)
-
-
-def _curved(pitfalls: Pitfalls) -> bool:
-    return any(comparison.has_margin for comparison in pitfalls.comparisons)

@@ -2,25 +2,32 @@
 
 import functools
 import math
-from typing import NamedTuple, cast
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
 from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
-from cajax._base.types import Flag, Index, Numbers, PerArm, PerPitfall, Record, Scalar, Theta, Values
+from cajax._base.types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
+from cajax._compiler.host import on_host
 from cajax._numerics.randomness import Dice
-from cajax._numerics.select import gather_back, pad_axes, set_at, take
-from cajax._problem.families import Bernoulli, Gaussian, Poisson
+from cajax._numerics.select import gather_back, pad_axes, positions, seldom, set_at, take, where_tree
+from cajax._problem.families import Gaussian
 from cajax._problem.models.base import Belief, Model, Projection, Support
-from cajax._problem.models.transport import Move, Transport
-from cajax._problem.pitfalls import Overtake, Pitfalls
+from cajax._problem.models.entangled import entangled_move, has_plain_groups, is_entangled, is_solvable
+from cajax._problem.models.transport import Move, Transport, has_convex_kl
+from cajax._problem.pitfalls import Apart, Overtake, Pitfalls
 from cajax._problem.tally import Tally
 
+T = TypeVar("T")
 Estimate = Belief[Array | None]
+_CONVEX = "gaussian, bernoulli, bounded and poisson"
+_is_entangled = on_host(is_entangled)
 
 
 class Shift(NamedTuple):
@@ -77,22 +84,43 @@ class Independent(Model[Array | None]):
             costs = transport.pair_costs(cast(Overtake, pitfalls), self._potentials(belief))
             if costs is not None:
                 return costs
-        total = jnp.zeros(pitfalls.shape, belief.theta.dtype)
-        for moves in _priced_moves(transport, pitfalls):
-            for priced in moves:
-                total += priced.cost.sum(tuple(range(total.ndim, priced.cost.ndim)))
-        return total
+
+        def apart() -> PerPitfall:
+            total = jnp.zeros(pitfalls.shape, belief.theta.dtype)
+            for moves in _priced_moves(transport, pitfalls):
+                for priced in moves:
+                    within = range(total.ndim, priced.cost.ndim) if pitfalls.half_space is not None else (-2, -1)
+                    total += priced.cost.sum(tuple(within))
+            return total
+
+        def one_entangled(position: Index) -> Scalar:
+            move, verdict = entangled_move(transport, pitfalls.pick(position))
+            return _priced(transport, move).cost.sum() + verdict
+
+        def entangled() -> PerPitfall:
+            return lax.map(one_entangled, positions(math.prod(pitfalls.shape))).reshape(pitfalls.shape)
+
+        return self._by_quickest_way(pitfalls, apart, entangled)
 
     def project(self, belief: Estimate, weights: PerArm, pitfall: Pitfalls) -> Projection:
-        means = theta = belief.theta.ravel()
-        kls = portions = jnp.zeros_like(means)
-        for (move, kl, _), portion in _with_portions(_priced_moves(self._transport(belief, weights), pitfall)):
-            theta += gather_back(move.target - take(means, move.arm), move.arm, len(means))
-            kls += gather_back(kl, move.arm, len(means))
-            portions += gather_back(portion, move.arm, len(means))
-        divergences = kls.reshape(self.theta_shape) * self.pull_precisions(belief)
-        by_arm = (x.reshape(self.arms, -1).sum(1) for x in (divergences, portions))
-        return Projection(theta.reshape(self.theta_shape), *by_arm)
+        transport = self._transport(belief, weights)
+
+        def projection(moved: list[list[_Priced]], verdict: Real = 0.0) -> Projection:
+            means = theta = belief.theta.ravel()
+            kls = portions = jnp.zeros_like(means)
+            for (move, kl, _), portion in _with_portions(moved):
+                theta += gather_back(move.target - take(means, move.arm), move.arm, len(means))
+                kls += gather_back(kl, move.arm, len(means))
+                portions += gather_back(portion, move.arm, len(means))
+            divergences = kls.reshape(self.theta_shape) * self.pull_precisions(belief) + verdict
+            by_arm = (x.reshape(self.arms, -1).sum(1) for x in (divergences, portions))
+            return Projection(theta.reshape(self.theta_shape), *by_arm)
+
+        def entangled() -> Projection:
+            move, verdict = entangled_move(transport, pitfall)
+            return projection([[_priced(transport, move)]], verdict)
+
+        return self._by_quickest_way(pitfall, lambda: projection(_priced_moves(transport, pitfall)), entangled)
 
     def portions(self, belief: Estimate, weights: PerArm, pitfall: Pitfalls) -> Support:
         if pitfall.half_space is None:
@@ -123,15 +151,30 @@ class Independent(Model[Array | None]):
             self.family.check("means", np.asarray(means))
         return means
 
+    def check_pitfalls(self, pitfalls: Pitfalls) -> None:
+        for kind in pitfalls.kinds:
+            unsolvable = _may_be_entangled(kind) and not is_solvable(self.family, kind) and not is_traced(kind)
+            if unsolvable and _is_entangled(kind, self.variances.size).any():
+                fault = "a Together that has a margin and shares means"
+                raise InputError(f"{fault} is solved only for {_CONVEX} rewards, got {self.family.name}")
+
     def check_negative_margins(self, query: str) -> None:
-        if not isinstance(self.family, Gaussian | Bernoulli | Poisson):  # their KLs are convex, so have one minimum
-            families = "gaussian, bernoulli, bounded and poisson"
-            raise InputError(f"query {query} takes a margin only for {families} rewards, got {self.family.name}")
+        if not has_convex_kl(self.family):
+            raise InputError(f"query {query} takes a margin only for {_CONVEX} rewards, got {self.family.name}")
 
     def arguments(self) -> Record:
         if self.reward_shape:
             return {"variances": self.variances[0].tolist(), "objectives": self.reward_shape[0]}
         return {"variances": self.variances.tolist()} if isinstance(self.family, Gaussian) else {}
+
+    def _by_quickest_way(self, pitfalls: Pitfalls, apart: Callable[[], T], entangled: Callable[[], T]) -> T:
+        """The second way is for any `Together`. The first is far quicker, and only for groups that share no mean."""
+        if not _may_be_entangled(pitfalls):
+            return apart()
+        if not has_plain_groups(pitfalls):
+            return entangled()
+        needed = is_entangled(pitfalls, self.variances.size) & pitfalls.valid
+        return seldom(needed.any(), lambda quick: where_tree(needed, entangled(), quick), apart())
 
     def _potentials(self, belief: Estimate) -> Array | None:
         return belief.geometry
@@ -144,18 +187,22 @@ class Independent(Model[Array | None]):
         return Transport(self.family, belief.theta.ravel(), precisions.ravel())
 
 
+def _may_be_entangled(pitfalls: Pitfalls) -> bool:
+    return pitfalls.half_space is None and not isinstance(pitfalls, Apart)
+
+
+def _priced(transport: Transport, move: Move) -> _Priced:
+    kl = transport.family.kl(take(transport.means, move.arm), move.target)
+    precision = take(transport.precisions, move.arm)
+    # An unpulled arm moves for nothing, even to an edge of the family, where the KL is infinite.
+    free = (precision == 0) & (kl == jnp.inf) if np.isfinite(transport.family.means).any() else False
+    return _Priced(move, kl, precision * jnp.where(free, 0, kl))
+
+
 def _priced_moves(transport: Transport, pitfalls: Pitfalls) -> list[list[_Priced]]:
     """For each of the pitfalls' arrays of comparisons, the moves that bring it about."""
-
-    def priced(move: Move) -> _Priced:
-        kl = transport.family.kl(take(transport.means, move.arm), move.target)
-        precision = take(transport.precisions, move.arm)
-        # An unpulled arm moves for nothing, even to an edge of the family, where the KL is infinite.
-        free = (precision == 0) & (kl == jnp.inf) if np.isfinite(transport.family.means).any() else False
-        return _Priced(move, kl, precision * jnp.where(free, 0, kl))
-
     jointly = pitfalls.half_space is None
-    return [list(map(priced, comparison.moved_by(transport, jointly))) for comparison in pitfalls.comparisons]
+    return [[_priced(transport, move) for move in each.moved_by(transport, jointly)] for each in pitfalls.comparisons]
 
 
 def _with_portions(moved: list[list[_Priced]]) -> list[tuple[_Priced, Array]]:

@@ -28,6 +28,10 @@ class Link(eqx.Module):
     @abc.abstractmethod
     def kl(self, family: Family, eta: Array, other: Array) -> Array: ...
 
+    @abc.abstractmethod
+    def apart(self, place: Array, margin: Array) -> tuple[Array, Array]:
+        """The etas of a lower and a higher mean that are a margin apart. As `place` rises, they go through all such."""
+
     def blur(self, average: Array, eta: Array, variance: Array) -> Array:
         """The most that normal noise of this variance in eta adds, on average, to that negative log-likelihood."""
         return self.slopes(average, eta)[1] * jnp.expm1(variance / 2)
@@ -49,6 +53,10 @@ class Logit(Link):
     def slopes(self, average: Array, eta: Array) -> tuple[Array, Array]:
         hit, miss = _chances(eta)
         return hit * (1 - average) - miss * average, hit * miss
+
+    def apart(self, place: Array, margin: Array) -> tuple[Array, Array]:
+        below, above = ((1 - margin) * chance for chance in _chances(place))
+        return jnp.log(below / (above + margin)), jnp.log((below + margin) / above)
 
     def blur(self, average: Array, eta: Array, variance: Array) -> Array:
         return jnp.minimum(variance / 8, jnp.minimum(*_chances(eta)) * jnp.expm1(variance / 2))
@@ -78,6 +86,9 @@ class Log(Link):
 
     def slopes(self, average: Array, eta: Array) -> tuple[Array, Array]:
         return jnp.exp(eta) - average, jnp.exp(eta)
+
+    def apart(self, place: Array, margin: Array) -> tuple[Array, Array]:
+        return place, jnp.log(jnp.exp(place) + margin)
 
     def kl(self, family: Family, eta: Array, other: Array) -> Array:
         return family.kl(self.mean(eta), self.mean(other))

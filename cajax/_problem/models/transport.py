@@ -9,17 +9,22 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from cajax._base.checks import as_numbers
-from cajax._base.types import Numbers, PerArm, PerPitfall
+from cajax._base.tracing import changed
+from cajax._base.types import Flag, Numbers, PerArm, PerPitfall
 from cajax._numerics.roots import increasing_root
-from cajax._numerics.select import take
-from cajax._problem.families import Family, Gaussian
+from cajax._numerics.select import pad_axes, take
+from cajax._problem.families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from cajax._problem.pitfalls import Cross, Overtake
 
 FEW = 32  # up to this many leaders for each challenger that shares them, trying every set of them beats searching
+# Where a cost may have several minima: the points between which to look for them, and the most that are compared.
+_NEAR_END = 0.5 ** np.arange(16, 1, -1.0)
+MARKS, MOST_MINIMA = np.r_[0, _NEAR_END, 0.5, 1 - _NEAR_END[::-1], 1], 3
 
 
 class Move(NamedTuple):
@@ -63,7 +68,7 @@ class Transport:
     def overtake(self, pairs: Overtake, jointly: bool) -> list[Move]:
         """The challenger's move, and the leaders'."""
         if jointly:
-            return self._climb(pairs)
+            return self._climb(changed(pairs, leader=_with_two_axes(pairs.leader)))
         if self._meet_at_average(pairs):
             return self._meet(pairs)
         return self._climb(jax.tree.map(lambda field: as_numbers(field)[..., None], pairs))
@@ -121,6 +126,15 @@ class Transport:
         ]
 
 
+def has_convex_kl(family: Family) -> bool:
+    """Whether KL(p, q) is convex in q. Otherwise a margin may leave a pitfall with several nearest points, locally."""
+    return isinstance(family, Gaussian | Bernoulli | Poisson)
+
+
+def _with_two_axes(field: ArrayLike) -> Numbers:
+    return as_numbers(field).reshape((1,) * (2 - np.ndim(field)) + np.shape(field))
+
+
 def _highest_average(climb: _Climb) -> Array:
     """The challenger ends at the highest weighted average of itself and the leaders from some height up."""
     start, heights = climb.start, climb.heights
@@ -154,4 +168,32 @@ def _balance(family: Family, climb: _Climb) -> Array:
     mass = (climb.leader_precisions * (leads > 0)).sum(-1, keepdims=True)
     moment = (climb.leader_precisions * leads).sum(-1, keepdims=True)
     guess = lax.stop_gradient(climb.start + moment / (climb.challenger_precision + mass))
-    return increasing_root(slope, bottom, top, guess, climb)
+
+    def cost(height: Array) -> Array:
+        targets = jnp.where(climb.heights > height, height, climb.heights)
+        ends = (jnp.clip(climb.sign * (x - climb.margin), low, high) for x in (climb.heights, targets))
+        descents = jnp.where(climb.heights > height, climb.leader_precisions * family.kl(*ends), 0)
+        own = climb.challenger_precision * family.kl(climb.sign * climb.start, climb.sign * height)
+        return own + descents.sum(-1, keepdims=True)
+
+    def only_minimum() -> Array:
+        return increasing_root(slope, bottom, top, guess, climb)
+
+    def least_minimum() -> Array:
+        marks = lax.stop_gradient(bottom + pad_axes(MARKS.astype(top.dtype), top.ndim) * (top - bottom))
+        falling = (slope(marks, climb) < 0).at[0].set(True).at[-1].set(False)
+        turns = jnp.cumsum(falling[:-1] & ~falling[1:], 0)
+        pieces = jnp.stack([(turns < jnp.minimum(turn + 1, turns[-1])).sum(0) for turn in range(MOST_MINIMA)])
+        starts, ends = (jnp.take_along_axis(marks, pieces + side, 0) for side in (0, 1))
+        minima = increasing_root(slope, starts, ends, starts, climb)
+        return jnp.take_along_axis(minima, jnp.argmin(cost(minima), 0, keepdims=True), 0)[0]
+
+    one = _has_one_minimum(family, climb.margin)
+    return only_minimum() if one is True else lax.cond(one, only_minimum, least_minimum)
+
+
+def _has_one_minimum(family: Family, margin: ArrayLike) -> Flag | bool:
+    """With a margin of at least 0 it is enough that the log of the variance is concave in the mean."""
+    if has_convex_kl(family) or (isinstance(margin, float) and margin == 0):
+        return True
+    return isinstance(family, Exponential) and jnp.all(jnp.asarray(margin) >= 0)

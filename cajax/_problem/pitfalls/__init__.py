@@ -2,4 +2,4 @@
 
 from cajax._problem.pitfalls.base import Comparison, Pitfalls
 from cajax._problem.pitfalls.comparisons import Cross, Overtake
-from cajax._problem.pitfalls.compounds import Either, Together
+from cajax._problem.pitfalls.compounds import Apart, Either, Together

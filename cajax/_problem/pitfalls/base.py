@@ -60,6 +60,11 @@ class Pitfalls(eqx.Module):
         """The array itself if each pitfall is just one half-space, which has a closed form in most models."""
         return None
 
+    @property
+    def has_margin(self) -> bool:
+        """Whether a margin separates two means anywhere. A link bends such a half-space, and no other."""
+        return any(comparison.has_margin for comparison in self.comparisons)
+
     def flat(self, measure: Callable[[Self], Array], fill: float) -> PerPitfall:
         """`measure` of each of the `kinds`, as one flat array with `fill` where a pitfall is masked out."""
         return jnp.broadcast_to(jnp.where(self.valid, measure(self), fill), self.shape).ravel()
@@ -143,7 +148,6 @@ class Comparison(Pitfalls):
 
     @property
     def has_margin(self) -> bool:
-        """Whether a margin separates two means. A link bends such a half-space, and no other."""
         return False
 
     @abc.abstractmethod

@@ -4,15 +4,18 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar, cast
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
 from cajax._base.checks import as_numbers
+from cajax._base.errors import InputError
+from cajax._base.tracing import changed
 from cajax._base.types import Index, Numbers, PerPitfall, Shape, Values
 from cajax._numerics.select import either, pad_axes
 from cajax._problem.pitfalls.base import Comparison, Pitfalls
@@ -20,20 +23,30 @@ from cajax._problem.pitfalls.base import Comparison, Pitfalls
 T = TypeVar("T")
 
 
+def _parts(given: object) -> Comparison | tuple[Comparison, ...]:
+    """With at least the two axes of groups and members."""
+    if isinstance(given, list | tuple) and given:
+        return cast(tuple[Comparison, ...], tuple(map(_parts, given)))
+    if not isinstance(given, Comparison):
+        raise InputError(f"a Together is made of Overtake and Cross, got {given!r:.60}")
+    return jax.tree.map(lambda field: as_numbers(field).reshape(-1, 1), given) if len(given.shape) < 2 else given
+
+
 class Together(Pitfalls):
     """Several comparisons come about at once, so each pitfall is an intersection of half-spaces.
 
         slack = the largest slack among the valid parts
 
-    `Together.of` is the easy way to make them. No two groups may name the same mean.
+    `Together.of` is the easy way to make them. The comparisons may share means.
 
     Args:
         parts: an array of comparisons, or a tuple of such arrays. The last two axes of each are the groups of one
-            pitfall, and the members of a group. A group is one `Cross`, or several `Overtake` with one challenger.
+            pitfall, and the members of a group. On independent arms it is quickest if no two groups name the same mean,
+            and a group is one `Cross`, or several `Overtake` with one challenger, sign and margin.
         valid: which pitfalls of the array are real.
     """
 
-    parts: Comparison | tuple[Comparison, ...]
+    parts: Comparison | tuple[Comparison, ...] = eqx.field(converter=_parts)
 
     @classmethod
     def of(cls, *comparisons: Comparison) -> "Together":
@@ -48,6 +61,7 @@ class Together(Pitfalls):
             >>> float(both.slack(jnp.array([1.0, 0, 2])))
             3.0
         """
+        _parts(comparisons)  # which refuses anything else
         axes = max(len(each.shape) for each in comparisons)
 
         def as_group(field: ArrayLike) -> Numbers:
@@ -87,14 +101,26 @@ class Together(Pitfalls):
         return type(self)(parts if len(parts) > 1 else parts[0])
 
 
+class Apart(Together):
+    """A `Together` that is known to be in the quickest form, so that no round has to check."""
+
+
 class Either(Pitfalls):
     """Several arrays of pitfalls, end to end: the answer is wrong if any one of them comes about.
 
     Args:
-        arrays: a tuple of arrays of `Overtake`, `Cross` or `Together`, of any shapes.
+        arrays: a tuple of arrays of pitfalls, of any shapes.
+        valid: which pitfalls of the flat array are real, beyond what the arrays themselves say.
     """
 
     arrays: tuple[Pitfalls, ...]
+
+    def __init__(self, arrays: Sequence[Pitfalls], *, valid: Numbers | bool = True) -> None:
+        self.arrays, self.valid = tuple(kind for array in arrays for kind in array.kinds), valid
+        if valid is not True:
+            flags = (jnp.broadcast_to(valid, self.shape)[place] for place in self._places())
+            masked = zip(self.arrays, flags, strict=True)
+            self.arrays = tuple(changed(kind, valid=kind.valid & own.reshape(kind.shape)) for kind, own in masked)
 
     @property
     def kinds(self) -> tuple[Pitfalls, ...]:
@@ -116,7 +142,7 @@ class Either(Pitfalls):
 
     def pick(self, position: Index) -> Self:
         picks = tuple(kind.pick(position - place.start) for kind, place in zip(self.kinds, self._places(), strict=True))
-        return type(self)(picks, valid=functools.reduce(jnp.logical_or, (jnp.asarray(pick.valid) for pick in picks)))
+        return changed(self, arrays=picks, valid=functools.reduce(jnp.logical_or, (pick.valid for pick in picks)))
 
     def apply(self, function: Callable[[Pitfalls], T]) -> T:
         first, *others = self.kinds

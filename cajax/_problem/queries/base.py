@@ -47,6 +47,12 @@ class Query(Named):
 
     direction: str | tuple[str, ...] = eqx.field(static=True, default="max", kw_only=True, converter=_direction)
 
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        if "pitfalls" in vars(cls):  # a parent's union bound was proven for the parent's pitfalls
+            for name in {"union", "union_is_directed"} - set(vars(cls)):
+                setattr(cls, name, getattr(Query, name))
+
     @abc.abstractmethod
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         """The answer, were these the true means.
@@ -73,6 +79,8 @@ class Query(Named):
 
     def union(self, arms: int) -> tuple[int, int]:
         """The union bound behind a proven stop. The default is always true; a smaller `size` stops sooner.
+
+        A subclass that has its own `pitfalls` gets the default again, unless it has its own `union` too.
 
         Returns:
             `(events, size)`, such that any wrong answer has a pitfall which holds the truth, and involves one of

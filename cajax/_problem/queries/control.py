@@ -11,6 +11,7 @@ import numpy as np
 
 from cajax._base.checks import integer, known_keys, number
 from cajax._base.errors import InputError
+from cajax._base.labels import finder
 from cajax._base.tracing import is_traced
 from cajax._base.types import Answer, Luck, Real, Shape, Values
 from cajax._numerics.select import positions
@@ -63,8 +64,10 @@ class BeatsControl(Query):
         if names is None or not np.iterable(names):
             raise InputError(f"control is {self.control!r}, but the arms have no names; give its index")
         known = [str(name) for name in names]
-        known_keys("control", [self.control], known)
-        return dataclasses.replace(self, control=known.index(self.control))
+        if (index := finder(known)(self.control)) is None:
+            known_keys("control", [self.control], known)
+            index = known.index(self.control)
+        return dataclasses.replace(self, control=index)
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         scores = means * self.sign

@@ -5,7 +5,7 @@ import numpy as np
 
 from cajax._base.checks import number
 from cajax._base.types import Answer, Luck, Real, Values
-from cajax._problem.pitfalls import Cross, Either, Pitfalls, Together
+from cajax._problem.pitfalls import Apart, Cross, Either, Pitfalls
 from cajax._problem.queries.base import Query, every
 
 
@@ -63,7 +63,7 @@ class AnyBelow(_AgainstLevel):
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         arms = every(len(means))
         one_falls = Cross(arms, self.level, self.direction == "max", valid=~answer)
-        return Either((one_falls, Together(Cross(arms[:, None], self.level, self.direction == "min"), valid=answer)))
+        return Either((one_falls, Apart(Cross(arms[:, None], self.level, self.direction == "min"), valid=answer)))
 
     @property
     def unpulled(self) -> np.ndarray | float:

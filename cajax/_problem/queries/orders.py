@@ -14,7 +14,7 @@ from cajax._base.describing import ADDED
 from cajax._base.tracing import is_traced
 from cajax._base.types import Answer, Flag, Index, Luck, Real, Shape, Values
 from cajax._numerics.select import argmax, first_true, largest, positions, ranks, take
-from cajax._problem.pitfalls import Either, Overtake, Pitfalls, Together
+from cajax._problem.pitfalls import Apart, Either, Overtake, Pitfalls
 from cajax._problem.queries.base import Query, every, limit_pitfalls, require_two
 
 MOST_CANDIDATES = 70  # sets of m arms: enough for every choice among the four arms on each side of the cut
@@ -185,7 +185,7 @@ class AllGood(Query):
         falls = Overtake(arms[None], arms[:, None], self.epsilon, self.sign, valid=answer[:, None] & distinct)
         # A bad arm turns good only by coming within epsilon of every arm. All bad arms share that list of rivals.
         rises = Overtake(arms[:, None, None], arms[None, None], -self.epsilon, self.sign)
-        return Either((falls, Together(rises, valid=~answer)))
+        return Either((falls, Apart(rises, valid=~answer)))
 
     def check(self, shape: Shape) -> None:
         require_two(self, shape[0])

@@ -15,7 +15,7 @@ from cajax._base.checks import integer
 from cajax._base.errors import InputError
 from cajax._base.types import Answer, Luck, Values
 from cajax._numerics.select import first_true, positions, ranks, take
-from cajax._problem.pitfalls import Either, Overtake, Pitfalls, Together
+from cajax._problem.pitfalls import Apart, Either, Overtake, Pitfalls
 from cajax._problem.queries.base import Query, every, limit_pitfalls, require_two
 
 MAX_FRONT = 31  # a front's arms are the bits of a word
@@ -63,7 +63,7 @@ class Pareto(Query):
         assigned, real = _cells(take(means * sign, front), present)
         outsider = means_of(every(arms)[:, None, None, None])
         escapes = Overtake(outsider, means_of(front), None, sign[:, None], valid=assigned)
-        return Either((Together(climbs, valid=pairs), Together(escapes, valid=~answer[:, None] & real)))
+        return Either((Apart(climbs, valid=pairs), Apart(escapes, valid=~answer[:, None] & real)))
 
     def check(self, shape: tuple[int, ...]) -> None:
         arms, objectives = shape

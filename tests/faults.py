@@ -1,0 +1,97 @@
+"""Plant faults in a copy of the package, one at a time, and show which test catches each.
+
+    python tests/faults.py [NAME ...]
+
+It runs only tests that the README's command runs too, and fails if a fault goes unnoticed.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import cajax
+
+PACKAGE, TESTS = Path(cajax.__file__).parent, Path(__file__).parent
+
+
+class Fault(NamedTuple):
+    file: str
+    right: str
+    wrong: str
+    where_to_look: str  # a word in the names of some tests, or of their file, which only saves time
+
+
+FAULTS = {
+    "mixture-union-dropped": Fault(
+        "_learning/stops/independent_tests.py",
+        "return math.log(events) - jnp.log(delta)",
+        "return -jnp.log(delta)",
+        "share_of_delta",
+    ),
+    "glr-union-dropped": Fault("_learning/stops/builtin.py", "jnp.log(float(events)) - jnp", "-jnp", "just_where"),
+    "glr-at-five-deltas": Fault(
+        "_learning/stops/builtin.py", "- jnp.log(self.delta)", "- jnp.log(5 * self.delta)", "just_where"
+    ),
+    "race-union-dropped": Fault("_learning/races/base.py", ">= self.events()", ">= 1", "wealth_reaches"),
+    "tilt-price-halved": Fault(
+        "_learning/stops/independent_tests.py", "= rates - price(", "= rates - 0.5 * price(", "pair_test"
+    ),
+    "linear-price-halved": Fault("_learning/stops/linear_tests.py", "volumes / 2", "volumes / 4", "linear_test"),
+    "link-price-halved": Fault(
+        "_learning/stops/linear_tests.py", "logsumexp(-regrets)", "logsumexp(-regrets / 2)", "under_a_link_is"
+    ),
+    "coin-price-halved": Fault(
+        "_problem/families/builtin.py", "arms / 2 * jnp.log(4", "arms / 4 * jnp.log(4", "bernoulli_bound"
+    ),
+    "stake-too-high": Fault("_learning/races/betting.py", "MOST_STAKE = 0.95", "MOST_STAKE = 1.5", "fair_at_best"),
+    "live-at-ten-deltas": Fault(
+        "_experiment/experiment.py", "(rule, stop, delta)", "(rule, stop, 10 * delta)", "with_delays"
+    ),
+    "prior-follows-data": Fault(
+        "_problem/problem.py", "_listed=listed_prices(problem)", "_listed=prices", "listed_costs"
+    ),
+    "shared-means-ignored": Fault(
+        "_problem/models/independent.py", "seldom(needed.any()", "seldom(needed.any() & False", "both_pass_a_third"
+    ),
+    "one-order-for-all": Fault("_experiment/experiment.py", "secrets.randbits(53)", "0", "fresh_order"),
+    "float32-totals-drift": Fault("_learning/races/base.py", "column - state.excess", "column", "long_pool"),
+    "calls-merged": Fault("_experiment/running.py", "uuid.uuid4().hex", "''", "never_one_call"),
+    "buffer-shared": Fault(
+        "_compiler/memory.py", "lease.block == len(self._leased)", "lease.block > 0", "leaves_alone"
+    ),
+    "buffer-freed-early": Fault(
+        "_compiler/emitter.py", ".get(source) is reader", ".get(source) is not None", "random_programs"
+    ),
+}
+
+
+def planted(fault):
+    """The text of its file."""
+    text = (PACKAGE / fault.file).read_text()
+    assert text.count(fault.right) == 1, f"{fault.file} must have {fault.right!r} just once"
+    return text.replace(fault.right, fault.wrong)
+
+
+def catcher(fault):
+    """The first test that fails, or None."""
+    with tempfile.TemporaryDirectory() as folder:
+        for part in (PACKAGE, TESTS):
+            shutil.copytree(part, Path(folder, part.name))
+        shutil.copy(TESTS.parent / "pyproject.toml", folder)
+        Path(folder, "cajax", fault.file).write_text(planted(fault))
+        command = sys.executable, "-m", "pytest", "-qx", "--tb=no", "-k", fault.where_to_look, "tests"
+        report = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+    return next(iter(re.findall(r"^FAILED (\S+)", report, re.MULTILINE)), None)
+
+
+if __name__ == "__main__":
+    missed = 0
+    for name in sys.argv[1:] or FAULTS:
+        test = catcher(FAULTS[name])
+        missed += test is None
+        print(f"{name:22} {test or 'NOT CAUGHT'}", flush=True)
+    sys.exit(missed)

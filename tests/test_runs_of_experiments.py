@@ -1,0 +1,148 @@
+"""`Experiment.run` makes one call for each trial, and loses no result, on any executor and however it ends."""
+
+import functools
+import os
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+
+import pytest
+
+import cajax as cx
+from cajax._experiment.ledger import Ledger
+
+
+def tied(budget, path=None):
+    return cx.Experiment(cx.Problem("bounded", arms=3), budget, path)
+
+
+class Merging(ThreadPoolExecutor):
+    """It makes equal calls just once, as Dask does."""
+
+    def __init__(self):
+        super().__init__(2)
+        self.submit = functools.cache(self.submit)
+
+
+def test_equal_trials_are_never_one_call():
+    calls = []
+    with Merging() as executor:
+        status = tied(48).run(lambda name: calls.append(name) or 0.5, executor=executor)
+    assert len(calls) == status.spent == 48
+
+
+def logged(folder, name):
+    (folder / uuid.uuid4().hex).touch()
+    return 0.5
+
+
+@pytest.mark.long
+def test_dask_makes_one_call_for_each_trial(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    local = {"n_workers": 1, "processes": False, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**local) as cluster, distributed.Client(cluster) as client:
+        status = tied(48).run(functools.partial(logged, tmp_path), executor=client.get_executor())
+    assert len(list(tmp_path.iterdir())) == status.spent == 48
+
+
+class Full(ThreadPoolExecutor):
+    """It takes five calls, and then no more."""
+
+    taken = 0
+
+    def submit(self, *call):
+        if self.taken == 5:
+            raise ZeroDivisionError
+        self.taken += 1
+        future = super().submit(*call)
+        future.exception()  # which waits for it
+        return future
+
+
+class Silent(Executor):
+    """Like Dask's, its futures never say that they are running, so cancelling one stops nothing."""
+
+    def submit(self, function, *arguments):
+        def call():
+            time.sleep(0.05 * (arguments[-1] != "1"))
+            try:
+                future.set_result(function(*arguments))
+            except ZeroDivisionError as error:
+                future.set_exception(error)
+
+        future = Future()
+        threading.Thread(target=call).start()
+        return future
+
+
+@pytest.mark.parametrize(("kind", "fails"), [(ThreadPoolExecutor, "1"), (Full, None), (Silent, "1")])
+def test_an_error_loses_no_result_that_was_paid_for(kind, fails):
+    experiment, made = tied(1000), []
+
+    def measure(name):
+        made.append(name)
+        return 1 / (name != fails) / 2
+
+    with kind() as executor, pytest.raises(ZeroDivisionError):
+        experiment.run(measure, 30, executor=executor)
+    status = experiment.status()
+    assert (status.arms["done"].sum(), status.spent, status.reserved) == (len(made) - made.count(fails), len(made), 0)
+    assert status.arms["done"].sum() > 0
+
+
+@pytest.mark.parametrize("executor", [None, ThreadPoolExecutor(1)], ids=["in-turn", "together"])
+def test_ctrl_c_while_a_result_is_being_stored_does_not_lose_it(executor, monkeypatch):
+    experiment, made, write, interrupts = tied(1000), [], Ledger.write, [KeyboardInterrupt]
+
+    def interrupted(ledger, rows, *rest):
+        write(ledger, rows, *rest)
+        if interrupts and any(row.status == "done" for row in rows):
+            raise interrupts.pop()
+
+    monkeypatch.setattr(Ledger, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        experiment.run(lambda name: made.append(name) or 0.5, 4, executor=executor)
+    assert experiment.status().arms["done"].sum() == len(made) > 0 and experiment.pending() == []
+
+
+HELD = """
+import os, sys, cajax as cx
+def measure(name):
+    if not os.fork():  # as a pool's worker would, which outlives its parent
+        sys.stdin.read()
+        os._exit(0)
+    print("at work", flush=True)
+    sys.stdin.read()
+cx.Experiment.open(sys.argv[1]).run(measure, batch=4)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "waitid"), reason="it needs a process that has ended and is not yet reaped")
+def test_a_live_runs_trials_are_left_to_it_and_a_killed_ones_are_taken_up(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with tied(12, tmp_path / "e.db") as experiment:
+        by_hand = experiment.ask(2)
+        with subprocess.Popen([sys.executable, "-c", HELD, tmp_path / "e.db"], **pipes) as other:
+            try:
+                other.stdout.readline()
+                assert experiment.run(lambda name: 0.5).spent == 6 and len(experiment.pending()) == 6
+            finally:
+                other.kill()
+            os.waitid(os.P_PID, other.pid, os.WEXITED | os.WNOWAIT)
+            assert experiment.run(lambda name: 0.5).spent == 10 and experiment.pending() == by_hand
+    assert [file.name for file in tmp_path.iterdir()] == ["e.db"]
+
+
+def test_two_runs_in_one_process_leave_each_others_trials_alone():
+    experiment, inner = tied(9), []
+
+    def measure(name):
+        if not inner:
+            inner.append(experiment.run(lambda name: 0.5, resume=True).spent)
+        return 0.5
+
+    assert experiment.run(measure, batch=4).spent == 9 and inner == [5]
