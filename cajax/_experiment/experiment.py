@@ -211,7 +211,8 @@ class Experiment:
     def record(self, results: Source, *, new: bool = False) -> int:
         """Count results that were paid for elsewhere, such as a pilot's. The budget is not charged.
 
-        The guarantee holds if they are all of those results, and did not decide which arms the experiment has.
+        The guarantee holds if they are all of those results, and did not help to choose the arms, the query's
+        settings, the listed costs or the variances.
 
         Args:
             results: a table with the columns `name` and `reward`, and for a pool `question`. It is taken whole or not
@@ -250,7 +251,8 @@ class Experiment:
     def retire(self, name: str) -> None:
         """Leave an arm out from now on. Its trials stay on record, and any decision is made again without it.
 
-        The answer is then about the other arms. The guarantee holds unless the rewards prompted the retiring.
+        The answer is then about the other arms. Each decision has a chance of delta of being wrong, unless the
+        rewards prompted the retiring.
         """
         if (arm := finder(self.problem.names)(name)) is None:
             known_keys("arm", [str(name)], self.problem.names)
@@ -265,7 +267,8 @@ class Experiment:
     def amend(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> None:
         """Correct a result. The old one is kept in `changes`, and any decision is withdrawn and made again.
 
-        The guarantee holds if you correct mistakes alone, and the welcome ones as readily as the others.
+        Each decision has a chance of delta of being wrong, if you correct mistakes alone, and the welcome ones as
+        readily as the others.
 
         Args:
             trial: one that is done or cancelled, or its number.
