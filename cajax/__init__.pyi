@@ -54,6 +54,7 @@ from ._problem.view import Snapshot, View
 from ._results.runs import Curves, Runs, load_runs
 from ._results.summary import Summary
 from ._simulation.simulate import simulate
+from ._simulation.worlds import World
 from ._sweep.compare import compare
 from ._sweep.file import load_sweep
 from ._sweep.grid import Sweep
@@ -143,6 +144,7 @@ __all__ = [
     "Truth",
     "Uniform",
     "View",
+    "World",
     "XYAdaptive",
     "compare",
     "dynamics",

@@ -1,7 +1,8 @@
 """The contract that every sampling rule keeps, as a check to run on your own."""
 
 import copy
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping
 
 import chex
 import jax
@@ -79,12 +80,21 @@ def check_rule(rule: Rule, problems: Mapping[str, Record] = PROBLEMS) -> list[st
 def _check_on(name: str, rule: Rule, given: Record) -> None:
     forwards, compiled = _counts(name, rule, given), compilations()
     turned = {key: x[::-1] if key in _PER_ARM and np.ndim(x) else x for key, x in given.items()}
-    backwards = _counts(name, copy.deepcopy(rule), turned)[:, ::-1]
+    backwards = _counts(name, copy.deepcopy(rule, {id(each): each for each in _functions_in(rule)}), turned)[:, ::-1]
     _require(compilations() == compiled, f"{name}: an equal rule with other numbers was compiled again")
     _require_alike(forwards, backwards, f"{name}: the mean counts depend on the arms' order")
     # The engines round differently, so a near-tie may send a replicate another way, though not with a bias.
     reference = _counts(name, rule, given, "xla")
     _require_alike(forwards, reference, f"{name}: the mean counts differ between the engines")
+
+
+def _functions_in(part: object) -> Iterator[object]:
+    """A copy of one, such as of a network's activation, would not equal it."""
+    for leaf in jax.tree.leaves(part, is_leaf=dataclasses.is_dataclass):
+        if dataclasses.is_dataclass(leaf):
+            yield from _functions_in(vars(leaf))
+        elif callable(leaf):
+            yield leaf
 
 
 def _require_alike(counts: np.ndarray, others: np.ndarray, fault: str) -> None:

@@ -27,22 +27,20 @@ class Fault(NamedTuple):
 
 FAULTS = {
     "mixture-union-dropped": Fault(
-        "_learning/stops/independent_tests.py",
+        "_problem/models/mixtures/independent.py",
         "return math.log(events) - jnp.log(delta)",
         "return -jnp.log(delta)",
         "share_of_delta",
     ),
-    "glr-union-dropped": Fault("_learning/stops/builtin.py", "jnp.log(float(events)) - jnp", "-jnp", "just_where"),
-    "glr-at-five-deltas": Fault(
-        "_learning/stops/builtin.py", "- jnp.log(self.delta)", "- jnp.log(5 * self.delta)", "just_where"
-    ),
+    "glr-union-dropped": Fault("_problem/models/base.py", "jnp.log(float(events)) - jnp", "-jnp", "just_where"),
+    "glr-at-five-deltas": Fault("_problem/models/base.py", "- jnp.log(delta)", "- jnp.log(5 * delta)", "just_where"),
     "race-union-dropped": Fault("_learning/races/base.py", ">= self.events()", ">= 1", "wealth_reaches"),
     "tilt-price-halved": Fault(
-        "_learning/stops/independent_tests.py", "= rates - price(", "= rates - 0.5 * price(", "pair_test"
+        "_problem/models/mixtures/independent.py", "= rates - price(", "= rates - 0.5 * price(", "pair_test"
     ),
-    "linear-price-halved": Fault("_learning/stops/linear_tests.py", "volumes / 2", "volumes / 4", "linear_test"),
+    "linear-price-halved": Fault("_problem/models/mixtures/featured.py", "volumes / 2", "volumes / 4", "linear_test"),
     "link-price-halved": Fault(
-        "_learning/stops/linear_tests.py", "logsumexp(-regrets)", "logsumexp(-regrets / 2)", "under_a_link_is"
+        "_problem/models/mixtures/featured.py", "logsumexp(-regrets)", "logsumexp(-regrets / 2)", "under_a_link_is"
     ),
     "coin-price-halved": Fault(
         "_problem/families/builtin.py", "arms / 2 * jnp.log(4", "arms / 4 * jnp.log(4", "bernoulli_bound"

@@ -10,7 +10,7 @@ from conftest import margins
 from scipy import optimize, special, stats
 
 import cajax as cx
-from cajax._learning.stops import independent_tests, linear_tests, tilts
+from cajax._problem.models.mixtures import featured, independent, tilts
 
 DELTA = 0.05
 
@@ -164,8 +164,8 @@ def test_the_test_for_any_family_is_under_its_mixture_over_kls(counts, sums):
             np.log(factors - 1 - np.log(factors)),
             total / truth * (1 - 1 / factors) - count * np.log(factors),
         )
-        masses = np.diff(stats.cauchy.cdf(log_kls, independent_tests.KL_CENTRE, independent_tests.KL_SPREAD), prepend=0)
-        return np.log(independent_tests.NO_BET + (1 - independent_tests.NO_BET) * masses @ np.exp(ratios))
+        masses = np.diff(stats.cauchy.cdf(log_kls, independent.KL_CENTRE, independent.KL_SPREAD), prepend=0)
+        return np.log(independent.NO_BET + (1 - independent.NO_BET) * masses @ np.exp(ratios))
 
     truths = np.linspace(*np.divide(sums, counts), 200)
     least = min(mixed(counts[0], sums[0], truth, 1) + mixed(counts[1], sums[1], truth, -1) for truth in truths)
@@ -181,11 +181,11 @@ BOUNDARY = np.linspace(-1, 1, 201)[:, None] * np.array([0.5, 0.2])  # where the 
 def test_the_linear_test_is_just_under_its_mixture_over_scales():
     sums, costs = COUNTS * (FEATURES @ [0.3, -0.45]) + [3, -2, 1], np.array([1, 5, 2])
     problem = cx.Problem("gaussian", features=FEATURES, variances=1, costs=costs)
-    reference, weights = 1 / costs / np.mean(1 / costs), linear_tests.SCALE_WEIGHTS / linear_tests.SCALE_WEIGHTS.sum()
+    reference, weights = 1 / costs / np.mean(1 / costs), featured.SCALE_WEIGHTS / featured.SCALE_WEIGHTS.sum()
     precision, errors = FEATURES.T * reference @ FEATURES, GRID @ FEATURES.T
     prior = sum(
         w * stats.multivariate_normal.pdf(GRID, cov=np.linalg.inv(u * precision)) * CELL
-        for w, u in zip(weights, linear_tests.SCALES, strict=True)
+        for w, u in zip(weights, featured.SCALES, strict=True)
         if u < 2000
     )  # the others are finer than the grid
     logs = [
@@ -206,9 +206,9 @@ def test_the_linear_test_is_just_under_its_mixture_over_scales():
 )
 def test_the_test_under_a_link_is_just_under_its_mixture_over_theta(family, link, sums, likelihood):
     grid, covariance = 3 * GRID, np.linalg.inv(FEATURES.T @ FEATURES * 2 / 3)
-    densities = [stats.multivariate_normal.pdf(grid, cov=s**2 * covariance) for s in linear_tests.PREDICTOR_SPREADS]
+    densities = [stats.multivariate_normal.pdf(grid, cov=s**2 * covariance) for s in featured.PREDICTOR_SPREADS]
     mixed = special.logsumexp(likelihood(grid @ FEATURES.T, sums), b=np.mean(densities, 0) * 9 * CELL)
-    least = mixed - likelihood(6 * BOUNDARY @ FEATURES.T, sums).max() + np.log(1 - linear_tests.GLR_SHARE)
+    least = mixed - likelihood(6 * BOUNDARY @ FEATURES.T, sums).max() + np.log(1 - featured.GLR_SHARE)
     assert (
         0 < least - evidence(cx.Problem(family, link=link, features=FEATURES), COUNTS, sums) < (2 if all(sums) else 5)
     )
@@ -224,7 +224,7 @@ def test_the_test_for_steady_scores_is_under_the_wealth_of_a_mixture_of_bets(mea
 
     least = min(sum(wealth(x, truth) for x in scores) for truth in np.linspace(*means, 60))
     found = evidence(cx.Problem("bounded", arms=2), [size] * 2, [[x.sum(), x @ x] for x in scores])
-    assert 0.2 * least < found - np.log(independent_tests.STEADY_SHARE) < least
+    assert 0.2 * least < found - np.log(independent.STEADY_SHARE) < least
 
 
 @pytest.mark.parametrize(

@@ -84,3 +84,12 @@ def test_a_count_of_checkpoints_covers_the_runs_as_they_turn_out():
     np.testing.assert_array_equal(np.isfinite(curves.budget), marks <= runs.pulls[:, None])
     np.testing.assert_array_equal(curves.correct, curves.answers == 0)
     assert 0.3 < curves.correct[:, 0].mean() < 0.8 and (curves.answers[:, -1] == runs.answers).mean() > 0.99
+
+
+def test_colours_follow_the_rules_and_triangles_are_explained():
+    instance, rules, stops = cx.instances.kanarios(), (cx.PAN(), cx.Uniform()), (cx.GLR(), cx.GLRHeuristic())
+    runs = [cx.simulate(instance, rule, stop, replicates=8, max_budget=60) for stop in stops for rule in rules]
+    ax = cx.plot.budget_against_delta(runs)
+    looks = [(line.get_color(), line.get_linestyle()) for line in ax.lines[:4]]
+    assert looks == [("C0", "-"), ("C1", "-"), ("C0", "--"), ("C1", "--")]
+    assert "too low: some runs hit the cap" in [text.get_text() for text in ax.get_legend().get_texts()]

@@ -73,7 +73,10 @@ def test_a_claim_is_proven_just_when_its_wealth_reaches_its_events_over_delta(qu
     size = 2000
     left = size - np.arange(300)[:, None]
     fair, stakes = (size * bar - (size - left) * payoff) / left, np.minimum(betting.STAKES * size / left, 0.95)
-    wealth = np.cumprod(1 + stakes * (payoff / fair - 1), 0) @ betting.STAKE_WEIGHTS
+    payoffs = np.full(left.shape, payoff)
+    if isinstance(query, cx.BestArm):  # at first all arms tie for the lead, and are averaged
+        payoffs[0] = (1 + np.mean(scores) - min(scores)) / 2
+    wealth = np.cumprod(1 + stakes * (payoffs / fair - 1), 0) @ betting.STAKE_WEIGHTS
     instance = cx.make_instance("bounded", scores=np.outer(scores, np.ones(size)), query=query)
     counts = cx.simulate(instance, stop=cx.Mixture(0.05), replicates=2).counts
     assert (counts == 1 + np.argmax(wealth >= events / 0.05)).all()

@@ -14,6 +14,7 @@ import pytest
 from scipy import stats
 
 import cajax as cx
+from cajax._base.describing import label
 from cajax._simulation.programs import compilations
 
 SWEEP = """
@@ -189,3 +190,55 @@ def test_a_bad_sweep_is_refused_and_writes_nothing(cli, tmp_path, old, new, caus
     (tmp_path / "sweep.toml").write_text(SWEEP.replace(old, new))
     finished = cli("sweep", tmp_path / "sweep.toml", "--out", tmp_path / "out")
     assert finished.status == 2 and cause in finished.err and not (tmp_path / "out").exists()
+
+
+MIXING = np.sqrt([[0.8, 0.8], [0.2, 0], [0, 0.2]])
+
+
+@pytest.mark.parametrize(
+    "law",
+    [stats.multivariate_normal([0, 1], [[1, 0.8], [0.8, 1]]), lambda rng: [0, 1] + rng.normal(size=3) @ MIXING],
+    ids=["multivariate", "function"],
+)
+def test_a_truth_may_be_drawn_as_a_whole(law):
+    random = cx.RandomInstance(cx.Problem("gaussian", arms=2, variances=1), law)
+    means = random.truths(3, np.arange(3000)).theta
+    np.testing.assert_allclose([*means.mean(1), *np.cov(means).ravel()], [0, 1, 1, 0.8, 0.8, 1], atol=0.08)
+    np.testing.assert_array_equal(random.instance(3, 17).theta, means[:, 17])
+    with pytest.raises(cx.InputError, match="2 entries, and needs 3"):
+        cx.RandomInstance(cx.Problem("gaussian", arms=3, variances=1), law)
+
+
+def test_a_sweep_tells_one_sampler_from_another(tmp_path):
+    def run(spread):
+        random = cx.RandomInstance(
+            cx.Problem("gaussian", arms=2, variances=1), stats.multivariate_normal([0, 9], spread)
+        )
+        return cx.Sweep({"random": random}, [cx.Uniform()], [cx.GLR()], replicates=2, max_budget=9).run(tmp_path)
+
+    assert run(1).equals(run(1))
+    with pytest.raises(cx.InputError, match="other problems"):
+        run(2)
+
+
+def test_a_sweep_goes_on_under_a_rules_name_written_out_in_full(tmp_path):
+    rule, pair = cx.FixedShares(spend=np.arange(1, 9) / 7), cx.make_instance("bernoulli", means=np.arange(1, 9) / 9)
+    whole, options = label(rule, whole=True), {"stops": [cx.FixedBudget()], "max_budget": 20, "shard": 2}
+    cx.Sweep({"pair": pair}, {whole: rule}, **options, replicates=2).run(tmp_path)
+    resumed = cx.Sweep({"pair": pair}, [rule], **options, replicates=4).run(tmp_path)
+    assert resumed["rule"].tolist() == [whole] * 4 and len(label(rule)) < 40 < len(whole)
+
+
+def test_a_report_sets_the_budgets_beside_the_bound_of_each_replicate(tmp_path):
+    """For two unit Gaussians at equal prices, the optimal rate is the squared gap over 8."""
+    problem = cx.Problem("gaussian", arms=2, variances=1)
+    random = cx.RandomInstance(problem, lambda rng: [0, rng.uniform(0.5, 2)])
+    problems = {"a_1 & $5%": cx.Instance(problem, [0, 1]), "random": random}
+    sweep = cx.Sweep(problems, [cx.Uniform()], [cx.GLR(0.1), cx.GLR(0.001)], replicates=40, max_budget=300)
+    table = sweep.report(sweep.run(tmp_path / "runs"), tmp_path / "paper")
+    mean_inverses = np.array([8, np.mean(8 / random.truths(0, np.arange(40)).theta[1] ** 2)])
+    kls = [stats.entropy([delta, 1 - delta], [1 - delta, delta]) for delta in (0.1, 0.001)]
+    np.testing.assert_allclose(table["lower_bound"], np.outer(mean_inverses, kls).ravel(), rtol=2e-3)
+    latex = (tmp_path / "paper" / "table.tex").read_text()
+    assert r"a\_1 \& \$5\%" in latex and f"{table['over_bound'][0]:.3g}" in latex and r"\ensuremath{>}" in latex
+    assert (tmp_path / "paper" / "figure.pdf").read_bytes().startswith(b"%PDF")

@@ -1,6 +1,7 @@
 """A configuration as data, to record with results and to tell when it has changed."""
 
 import dataclasses
+import hashlib
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +10,7 @@ from cajax._base.named import Named
 
 # A stored sweep is known by its description. So a field that a later release adds is marked, and is left out at None.
 ADDED = {"added": True}
+LONGEST_SETTING = 80  # characters
 
 
 def describe(thing: Any) -> Any:
@@ -23,6 +25,8 @@ def describe(thing: Any) -> Any:
         return {str(key): describe(value) for key, value in thing.items()}
     if hasattr(thing, "ppf"):  # a frozen SciPy distribution
         return [thing.dist.name, describe(thing.args), describe(thing.kwds)]
+    if hasattr(thing, "rvs"):  # a multivariate one, whose text would have its address
+        return type(thing).__name__
     return thing if isinstance(thing, str | int | float | None) else getattr(thing, "__qualname__", repr(thing))
 
 
@@ -37,11 +41,19 @@ def default_of(field: dataclasses.Field) -> object:
     return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
 
 
-def label(part: Named, without: str | None = None) -> str:
-    """A part's name, with the settings that are not its defaults: `track-and-stop(period=10)`."""
-    settings = []
-    for field in dataclasses.fields(part):
-        value = getattr(part, field.name)
-        if field.init and field.name != without and describe(value) != describe(default_of(field)):
-            settings.append(label(value) if isinstance(value, Named) else f"{field.name}={describe(value)}")
+def label(part: Named, without: str | None = None, whole: bool = False) -> str:
+    """A part's name, with the settings that are not its defaults: `track-and-stop(period=10)`.
+
+    Unless it is to be `whole`, a long setting such as a network is given by its class and a few digits of its hash.
+    """
+
+    def setting(name: str, value: object) -> str:
+        if isinstance(value, Named):
+            return label(value, whole=whole)
+        if len(text := str(describe(value))) > LONGEST_SETTING and not whole:
+            text = f"{type(value).__name__}#{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+        return f"{name}={text}"
+
+    values = ((field, getattr(part, field.name)) for field in dataclasses.fields(part) if field.init)
+    settings = [setting(f.name, x) for f, x in values if f.name != without and describe(x) != describe(default_of(f))]
     return f"{part.name}({', '.join(settings)})" if settings else part.name

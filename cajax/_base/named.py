@@ -1,5 +1,7 @@
 """Parts that users choose by name: families, queries, rules and stops."""
 
+import dataclasses
+import itertools
 import pkgutil
 from collections.abc import Mapping
 from typing import ClassVar, TypeVar, cast
@@ -26,6 +28,20 @@ class Named(eqx.Module):
         """Whether the part has its own version of any of these methods, and not that of `Rule`, `Stop` or the like."""
         own, base = type(self), _base_of(type(self))
         return any(getattr(own, method) is not getattr(base, method) for method in methods)
+
+
+def overridden(part: object) -> set[str]:
+    """The members of cajax's own class that a user's subclass has defined anew. A name or a field's default is none."""
+    kinds = type(part).__mro__
+    users = list(itertools.takewhile(lambda kind: kind.__module__.partition(".")[0] != "cajax", kinds))
+    members = {name for kind in users for name in vars(kind) if not name.startswith(("__", "_abc"))}
+    fields = {field.name for field in dataclasses.fields(kinds[len(users)])}
+    return {name for name in members - fields - {"name"} if hasattr(kinds[len(users)], name)}
+
+
+def behaves_as(part: object, *kinds: type) -> bool:
+    """Whether a part is of one of these classes of cajax's, or of a subclass that changes nothing."""
+    return isinstance(part, kinds) and not overridden(part)
 
 
 def part_class(field: str, name: object, options: Mapping[str, type[T]]) -> type[T]:

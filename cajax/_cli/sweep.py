@@ -1,13 +1,14 @@
 import contextlib
 import dataclasses
 import json as json_module
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from cajax._base.errors import InputError
-from cajax._cli.common import ENGINE_HELP, AsJson, as_json
+from cajax._cli.common import ENGINE_HELP, AsJson, as_json, prepare_folder
 from cajax._sweep.compare import compare
 from cajax._sweep.file import load_sweep
 
@@ -20,18 +21,24 @@ def sweep(
     out: Annotated[Path, Option(help="The folder of results. The same command resumes a sweep that is there.")],
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
     engine: Annotated[str | None, Option(help=f"{ENGINE_HELP} Default: the file's, or auto.")] = None,
+    report: Annotated[Path | None, Option(help="A folder for a paper's table.tex, table.csv and figure.pdf.")] = None,
     json: AsJson = False,
 ) -> None:
     definition = load_sweep(file)
     if engine is not None:
         definition = dataclasses.replace(definition, engine=engine)
+    if report is not None:
+        prepare_folder(report)
     with contextlib.nullcontext() if scheduler is None else _connect(scheduler) as client:
-        table = compare(definition.run(out, client))
+        results = definition.run(out, client)
+    table = compare(results) if report is None else definition.report(results, report)
     if json:
         print(as_json({"results": json_module.loads(table.to_json(orient="records", double_precision=15))}))
     else:
         print(
-            table.rename(columns=lambda name: name.split("_")[0]).to_string(index=False, float_format="{:.5g}".format)
+            table.rename(columns=lambda name: re.sub("_(budget|share)$", "", name)).to_string(
+                index=False, float_format="{:.5g}".format
+            )
         )
         print("\nThe difference is in mean budget, from the first rule's; low and high are its paired 95% interval.")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cajax._base.types import Numbers, Record
+from cajax._base.types import Record
 from cajax._experiment import advice, backoff
 from cajax._experiment.design import Books, Design
-from cajax._experiment.intervals import intervals, pool_intervals
+from cajax._experiment.intervals import mean_intervals, pool_intervals
 from cajax._experiment.ledger import Totals
 from cajax._experiment.status import Status
 from cajax._learning.stops.base import DEFAULT_DELTA
@@ -52,7 +52,7 @@ def status_of(design: Design, books: Books) -> Status:
         stop=stop.name,
         delta=stop.error_level,
         decided_by=None if not decision else design.rule.name if by_rule else stop.name,
-        proven=bool(decision) and stop.proven and not by_rule,
+        proven=bool(decision) and lineup.strategy.proven and not by_rule,
         contenders=contenders,
         evidence=float(np.nan_to_num(evidence.statistic)),
         threshold=float(evidence.threshold) if np.isfinite(evidence.threshold) else None,
@@ -75,14 +75,10 @@ def _intervals(design: Design, books: Books, situation: advice.Situation) -> np.
     """The lows and the highs; NaN where there are none."""
     lineup, delta = design.lineup(books), design.stop.error_level or DEFAULT_DELTA
     if (scorebook := books.scorebook) is None:
-        ends: Numbers | None = intervals(lineup.strategy.problem.model, situation.tally, delta)
-    else:
-        answered = scorebook.answered[lineup.arms]
-        sums = np.array(
-            [scorebook.scores[arm, :length].sum() for arm, length in zip(lineup.arms, answered, strict=True)]
-        )
-        ends = pool_intervals(answered, sums, len(scorebook.order), delta)
-    return np.full((2, *lineup.problem.model.variances.shape), np.nan) if ends is None else np.asarray(ends)
+        return np.asarray(mean_intervals(lineup.strategy.problem.model, situation.tally, delta))
+    answered = scorebook.answered[lineup.arms]
+    sums = np.array([scorebook.scores[arm, :length].sum() for arm, length in zip(lineup.arms, answered, strict=True)])
+    return pool_intervals(answered, sums, len(scorebook.order), delta)
 
 
 def _outclassed(problem: Problem, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:

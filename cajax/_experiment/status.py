@@ -55,7 +55,7 @@ class Status:
         """For each arm, its trials done, pending and cancelled, its mean reward and its spend.
 
         `low` and `high` bound its true mean: with a chance of 1 - delta, all such intervals hold at all times. They are
-        NaN where there is no bound, as under a link. `state` is "in contention", "decided" or "retired".
+        NaN where there is no bound. `state` is "in contention", "decided" or "retired".
         """
         import pandas as pd  # slow, and the commands do without it
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from cajax._base.errors import InputError
+from cajax._base.named import behaves_as, overridden
 from cajax._base.tracing import changed
 from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerArm, Scalar, Sums, Values
 from cajax._learning.races import Race, RaceState, race_for
@@ -20,6 +21,7 @@ from cajax._numerics.randomness import Dice
 from cajax._numerics.select import one_hot, pad_axes, positions, where_tree
 from cajax._optimum.allocation import best_answer
 from cajax._problem.costs import observed_prices
+from cajax._problem.families import FAMILIES
 from cajax._problem.instance import Truth
 from cajax._problem.models.base import Belief
 from cajax._problem.problem import Problem, as_observed, priced, unnamed
@@ -70,7 +72,7 @@ def with_defaults(rule: Rule | None, stop: Stop | None, delta: float = DEFAULT_D
 
 
 def _race(problem: Problem, stop: Stop, blocks: bool) -> Race:
-    if type(stop) not in (Mixture, FixedBudget):
+    if not behaves_as(stop, Mixture, FixedBudget):
         raise InputError(
             f"a pool of questions is drawn without replacement, so its stop is mixture or none, not {stop.name}"
         )
@@ -91,7 +93,14 @@ class Strategy(eqx.Module):
     @property
     def follows_race(self) -> bool:
         """In a pool, the default rule asks for what the race waits for. Any other rule chooses as it would."""
-        return self.race is not None and type(self.rule) is Recommended
+        return self.race is not None and behaves_as(self.rule, Recommended)
+
+    @property
+    def proven(self) -> bool:
+        """A built-in family's closed forms and bounds say nothing about a subclass that has another law."""
+        family = self.problem.model.family
+        changes_law = overridden(family) & {"kl", "variance", "potential", "deviation_bound"}
+        return self.stop.proven and not (changes_law and isinstance(family, tuple(FAMILIES.values())))
 
     @classmethod
     def checked(cls, problem: Problem, rule: Rule, stop: Stop, truth: Truth | None, blocks: bool = False) -> "Strategy":

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from cajax._base.checks import number
@@ -125,6 +126,11 @@ def _truth_view(problem: Problem, theta: Theta) -> View:
 
 def _allocation(view: View, answer: Answer, saddle: Saddle) -> Allocation:
     return Allocation(saddle.lower, saddle.upper, normalise(saddle.spend / view.costs), saddle.spend, answer)
+
+
+def least_budget(delta: np.ndarray, rate: np.ndarray | float) -> np.ndarray:
+    """The least mean budget of any guarantee at delta: kl(delta, 1 - delta) over the optimal rate."""
+    return (1 - 2 * delta) * (np.log1p(-delta) - np.log(delta)) / rate
 
 
 def over_candidates(view: View, measure: Callable[[View], T]) -> T:

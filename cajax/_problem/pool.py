@@ -15,6 +15,7 @@ from cajax._numerics.randomness import replicate_keys
 from cajax._problem.families import Bernoulli
 from cajax._problem.models.base import Model
 from cajax._problem.models.independent import Independent
+from cajax._problem.models.scores import Scores
 
 Question = int | str
 MAX_QUESTIONS, MAX_CELLS, MAX_ARMS = 1_000_000, 20_000_000, 1000
@@ -41,7 +42,7 @@ class Recorded(NamedTuple):
 
 def pool_of(model: Model, questions: int | Sequence[Question]) -> Sequence[Question]:
     """The questions' ids, in a form that can be hashed."""
-    if type(model) is not Independent or not isinstance(model.family, Bernoulli):
+    if not isinstance(model, Independent) or isinstance(model, Scores) or not isinstance(model.family, Bernoulli):
         raise InputError("questions is for independent arms with bounded or bernoulli rewards, and no variances")
     if isinstance(questions, numbers.Number | str) or not np.iterable(questions):
         ids: Sequence[Question] = range(integer("questions", questions, 1, MAX_QUESTIONS))

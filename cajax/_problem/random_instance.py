@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import jax
 import numpy as np
@@ -26,14 +27,26 @@ class Law(Protocol):
     def ppf(self, probabilities: np.ndarray, /) -> np.ndarray: ...
 
 
+@runtime_checkable
+class JointLaw(Protocol):
+    """A distribution of whole arrays, as SciPy's frozen multivariate ones are."""
+
+    def rvs(self, *, random_state: np.random.Generator) -> np.ndarray: ...
+
+
+Sampler: TypeAlias = Callable[[np.random.Generator], ArrayInput]
+Prior: TypeAlias = Law | JointLaw | Sampler | ArrayInput
+
+
 @dataclasses.dataclass(frozen=True)
 class RandomInstance:
     """A problem for which each replicate draws its own truth, from the seed and its number alone.
 
     Args:
         problem: the `Problem`.
-        theta: a frozen `scipy.stats` distribution for the entries of theta (for independent arms, the
-            means), or fixed values.
+        theta: the law of theta, which for independent arms is the means. It may be a frozen `scipy.stats`
+            distribution, of each entry or of them all; a function that draws them from a NumPy `Generator`; or
+            fixed values.
         costs: likewise for the costs; if left out, the problem's own.
 
     Examples:
@@ -41,11 +54,14 @@ class RandomInstance:
         >>> random = RandomInstance(Problem("bernoulli", arms=3), theta=scipy.stats.uniform(0.1, 0.8))
         >>> random.instance(seed=0, replicate=7).theta.shape
         (3,)
+        >>> ordered = RandomInstance(random.problem, theta=lambda rng: np.sort(rng.random(3)))
+        >>> ordered.instance(seed=0, replicate=7).answer
+        2
     """
 
     problem: Problem
-    theta: Law | ArrayInput
-    costs: Law | ArrayInput | None = None
+    theta: Prior
+    costs: Prior | None = None
 
     def __post_init__(self) -> None:
         if self.costs is not None and self.problem.price_function is not None:
@@ -53,6 +69,11 @@ class RandomInstance:
         if self.problem.questions is not None:
             raise InputError("a pool of questions is simulated from its recorded scores, so it cannot be random")
         self.instance(0, 0)
+
+    @property
+    def has_samplers(self) -> bool:
+        """Whether theta or the costs are drawn as a whole, and not entry by entry."""
+        return any(map(_sampler, (self.theta, self.costs)))
 
     def instance(self, seed: int, replicate: int) -> Instance:
         """The instance that one replicate faces."""
@@ -65,7 +86,8 @@ class RandomInstance:
         truths, tied = _truths(unnamed(self.problem), drawn)
         low, high = self.problem.model.family.means
         inside = (truths.means > low + EDGE) & (truths.means < min(high - EDGE, 1 / EDGE))
-        doubtful = tied | ~(inside.reshape(-1, len(tied)).all(0) & (truths.costs > 0).all(0))
+        priced_well = (truths.costs > 0) & (truths.costs < np.inf)
+        doubtful = tied | ~(inside.reshape(-1, len(tied)).all(0) & priced_well.all(0))
         for replicate in replicates[doubtful]:
             with blaming(f"the random instance of replicate {replicate}"):
                 self.instance(seed, replicate)
@@ -74,8 +96,13 @@ class RandomInstance:
     def _draw(self, seed: int, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         model, keys = self.problem.model, replicate_keys(seed, replicates)[..., None]
 
-        def entries(field: str, law: Law | ArrayInput, shape: Shape, purpose: int) -> np.ndarray:
+        def entries(field: str, law: Prior, shape: Shape, purpose: int) -> np.ndarray:
             size = math.prod(shape)
+            if sampler := _sampler(law):
+                draws = [np.asarray(sampler(np.random.default_rng([*key, purpose]))) for key in keys[..., 0].T.tolist()]
+                if wrong := [draw.size for draw in draws if draw.size != size]:
+                    raise InputError(f"a draw of {field} has {wrong[0]} entries, and needs {size}")
+                return np.array(draws, float).reshape(-1, *shape)
             bits, _ = threefry(keys[0], keys[1], np.uint32(purpose), np.arange(size, dtype=np.uint32))
             try:
                 uniforms = ((bits + 0.5) / 2**32).reshape(-1, *shape)
@@ -86,6 +113,14 @@ class RandomInstance:
 
         prices = None if self.costs is None else entries("costs", self.costs, (model.arms,), _COSTS)
         return entries("theta", self.theta, model.theta_shape, _THETA), prices
+
+
+def _sampler(prior: Prior | None) -> Sampler | None:
+    if isinstance(prior, Law):
+        return None
+    if isinstance(prior, JointLaw):
+        return lambda rng: prior.rvs(random_state=rng)
+    return prior if callable(prior) else None
 
 
 def _priced(problem: Problem, prices: Numbers | None) -> Problem:

@@ -21,6 +21,7 @@ from cajax._problem.problem import priced
 from cajax._problem.random_instance import RandomInstance
 from cajax._simulation.checkpoints import Checkpoints
 from cajax._simulation.rounds import MAX_PULLS, Blocks, Setting
+from cajax._simulation.worlds import World, check_world
 
 MAX_REPLICATES = 100_000_000
 MAX_ENTRIES = 500_000_000  # counts kept in the results
@@ -67,11 +68,12 @@ def make_job(
     block_size: int | None = None,
     checkpoints: int | Sequence[int] | None = None,
     engine: str = "auto",
+    world: World | None = None,
 ) -> Job:
     """See `simulate` for the arguments."""
     if not isinstance(instance, Instance | RandomInstance):
         raise InputError(f"instance must be an Instance, such as make_instance gives, got {instance!r:.60}")
-    if is_traced((instance.problem, instance.theta, rule, stop)):
+    if is_traced((instance.problem, instance.theta, rule, stop, world)):
         raise InputError(
             "simulate runs on the host, so it takes no traced numbers; under jit or vmap, use cajax.Learner"
         )
@@ -79,6 +81,8 @@ def make_job(
     precision, engine = one_of("precision", precision, ("float64", "float32")), one_of("engine", engine, ENGINES)
     if blocks is not None and not model.family.has_blocks:
         raise InputError(f"family {model.family.name} must define draw_sums to work in blocks")
+    if world is not None:
+        check_world(world, instance.problem, blocks is not None)
     questions = instance.problem.questions
     random_costs = instance.problem.cost_variances is not None or questions is not None
     if blocks is not None or random_costs or model.needs_float64:  # the first two make sums too large for float32
@@ -103,7 +107,7 @@ def make_job(
             strategy = changed(strategy, problem=priced(strategy.problem, truth.costs))
     if strategy.follows_race and checkpoints is None:  # the same pulls, in far fewer steps
         blocks = Blocks(0.0, float(model.arms))
-    own, shared = eqx.partition(Setting(strategy, blocks), lambda leaf: id(leaf) in drawn)
+    own, shared = eqx.partition(Setting(strategy, blocks, world), lambda leaf: id(leaf) in drawn)
 
     costs = np.asarray(truth.costs)
     if truth.recorded is not None and max_budget is None:

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree, UInt32
 
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Counts, Flag, Index, Numbers, Real, Scalar
+from cajax._base.types import Answer, Counts, Flag, Index, Real, Scalar
 from cajax._learning.races import RaceState
 from cajax._learning.strategy import Knowledge, Memory, Strategy
 from cajax._numerics.randomness import Dice
-from cajax._numerics.select import pad_axes, positions, ranks, take, where_tree
+from cajax._numerics.select import pad_axes, positions, ranks, where_tree
 from cajax._problem.costs import draw_costs
 from cajax._problem.instance import Truth
-from cajax._problem.pool import Recorded
 from cajax._problem.problem import Problem
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
+from cajax._simulation.worlds import Drawn, Replayed, World, source_of
 
 MAX_PULLS = 2**31 - 1
 _RULE, _REWARD, _COST = 0, 1, 2  # forks of a round's dice
@@ -48,6 +48,7 @@ class Setting(eqx.Module):
 
     strategy: Strategy
     blocks: Blocks | None
+    world: World | None = None
 
     @property
     def problem(self) -> Problem:
@@ -161,11 +162,9 @@ class Replicate(eqx.Module):
     def _question(self, state: RoundState, pulls: Index, due: Flag | bool) -> RoundState:
         """The rounds of a race for one question, all at once: the arms that it waits for, cheapest first."""
         strategy, (known, balance, status) = self.setting.strategy, state
-        recorded, race = cast(Recorded, self.setting.truth.recorded), cast(RaceState, known.memory.race)
+        race = cast(RaceState, known.memory.race)
         running, view, arms = due & (status == RunStatus.RUNNING), self._look(known, pulls), strategy.problem.arms
-        costs, rewards = (
-            self._replayed(table, positions(arms), view.counts) for table in (recorded.costs, recorded.scores)
-        )
+        costs, rewards = (each(positions(arms), pulls, view.counts) for each in (self._cost, self._reward))
         waiting, turns = race.needed & (view.counts == race.position), ranks(-view.costs)
         in_turn = jnp.cumsum(jnp.zeros_like(costs).at[turns].set(waiting * costs))[turns]
         pulled = waiting & (in_turn <= balance.left)
@@ -182,22 +181,15 @@ class Replicate(eqx.Module):
     def _look(self, known: Knowledge, pulls: Index) -> Snapshot:
         return self.setting.strategy.look(known, pulls, self._dice(pulls, _RULE).bits())
 
-    def _replayed(self, table: Numbers, arm: Index, counts: Counts) -> Scalar:
-        """An arm's entry for its next question."""
-        return jnp.asarray(table)[arm, take(cast(Array, self.setting.truth.order), counts[arm])]
+    @property
+    def _source(self) -> Drawn | Replayed:
+        return source_of(self.setting.problem, self.setting.truth, self.setting.world)
 
     def _cost(self, arm: Index, pulls: Index, counts: Counts) -> Scalar:
-        if (recorded := self.setting.truth.recorded) is not None:
-            return self._replayed(recorded.costs, arm, counts)
-        price, variances = take(self.setting.truth.costs, arm), self.setting.problem.cost_variances
-        if variances is None:
-            return price
-        return draw_costs(jnp.int32(1), price, take(variances, arm), self._dice(pulls, _COST))
+        return self._source.cost(arm, counts, self._dice(pulls, _COST))
 
     def _reward(self, arm: Index, pulls: Index, counts: Counts) -> Scalar:
-        if (recorded := self.setting.truth.recorded) is not None:
-            return self._replayed(recorded.scores, arm, counts)
-        return self.setting.problem.model.draw(self.setting.truth.means, arm, self._dice(pulls, _REWARD))
+        return self._source.reward(arm, pulls, counts, self._dice(pulls, _REWARD))
 
 
 def _remember(known: Knowledge, going: Flag, memory: Memory, rule_state: PyTree) -> Knowledge:

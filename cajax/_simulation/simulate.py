@@ -21,6 +21,7 @@ from cajax._simulation.checkpoints import curves
 from cajax._simulation.job import Job, make_job
 from cajax._simulation.rounds import RunStatus
 from cajax._simulation.run import cores, run
+from cajax._simulation.worlds import World
 from cajax._version import __version__
 
 DEFAULT_REPLICATES = 200
@@ -41,6 +42,7 @@ def simulate(
     threads: int | None = None,
     progress: bool = True,
     engine: str = "auto",
+    world: World | None = None,
 ) -> Runs:
     """Run a sampling rule on an instance many times.
 
@@ -62,6 +64,7 @@ def simulate(
         progress: show a bar, if standard error is a terminal.
         engine: "compiled", cajax's own machine code for CPUs; "xla", for accelerators and as the reference;
             or "auto", which is the first wherever it can be.
+        world: where the rewards come from, if not from the instance's own model.
 
     Returns:
         Each replicate's pulls, answer and status, in NumPy.
@@ -85,6 +88,7 @@ def simulate(
         block_size=block_size,
         checkpoints=checkpoints,
         engine=engine,
+        world=world,
     )
     runs = run_job(job, rule, stop, instance.problem.names, threads, progress)
     return dataclasses.replace(runs, definition=instance_table(instance) if isinstance(instance, Instance) else None)
@@ -100,6 +104,7 @@ def run_job(
     settings = {"rule": describe(rule), "stop": {"name": stop.name} | describe(stop), "seed": job.seed}
     blocks = None if job.shared.strategy.follows_race else job.shared.blocks
     settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(blocks)}
+    settings |= {} if job.shared.world is None else {"world": describe(job.shared.world)}
     settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
     statuses = np.array([status.name.lower() for status in RunStatus])
     if stop.ends_at_cap:

@@ -23,7 +23,7 @@ from cajax._problem.random_instance import Law, RandomInstance
 from cajax._sweep.former import DefaultStops
 from cajax._sweep.grid import RuleMaker, Sweep, refuse_repeats
 
-KEYS = [field.name for field in dataclasses.fields(Sweep)] + ["deltas"]
+KEYS = [field.name for field in dataclasses.fields(Sweep) if field.name != "world"] + ["deltas"]
 MAX_VARIANTS = 10_000
 
 

@@ -7,6 +7,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
 import pandas as pd
@@ -25,7 +26,9 @@ from cajax._problem.random_instance import RandomInstance
 from cajax._results.runs import runs_table
 from cajax._simulation.job import MAX_REPLICATES, make_job
 from cajax._simulation.simulate import DEFAULT_REPLICATES, simulate
-from cajax._sweep.former import DefaultStops, as_coins, stops_as_begun
+from cajax._simulation.worlds import World
+from cajax._sweep.former import DefaultStops, as_coins, name_as_begun, stops_as_begun
+from cajax._sweep.report import optima_of, write_report
 from cajax._sweep.store import Store
 
 if TYPE_CHECKING:
@@ -77,6 +80,7 @@ class Sweep:
         block_size: blocks of at least this many pulls.
         checkpoints: for the figures over time. Given a count, each shard covers its own runs.
         engine: "auto", "compiled" or "xla".
+        world: where the rewards come from, if not from each instance's own model.
     """
 
     problems: Mapping[str, Instance | RandomInstance]
@@ -92,6 +96,7 @@ class Sweep:
     block_size: int | None = None
     checkpoints: int | Sequence[int] | None = None
     engine: str = "auto"
+    world: World | None = None
 
     def run(self, out: FilePath, client: "Client | None" = None, *, progress: bool = True) -> pd.DataFrame:
         """Compute the shards that a folder lacks.
@@ -109,12 +114,30 @@ class Sweep:
         begun = Store.definition_in(out)
         return (self if begun is None else self._as_begun(begun))._run(out, client, progress)
 
+    def report(self, table: pd.DataFrame, folder: FilePath) -> pd.DataFrame:
+        """Write a paper's table and figure: `table.tex`, `table.csv`, and `figure.pdf` with a panel for each problem.
+
+        Both set the mean budgets beside the least that a guarantee can cost. For a random instance that is the mean of
+        its replicates' own bounds, and a pool has none.
+
+        Args:
+            table: what `run` gave, or some of its cells.
+            folder: where to write. It should not be the sweep's own, which Parquet readers take whole.
+
+        Returns:
+            What `compare` gives, with the columns `lower_bound` and `over_bound`, the mean budget over that.
+        """
+        problems = {name: self.problems[name] for name in self.problems if str(name) in set(table["problem"])}
+        return write_report(table, optima_of(problems, self.seed, self.replicates), Path(folder))
+
     def _as_begun(self, begun: Record) -> "Sweep":
         """The sweep with the meanings that its words had when a folder was begun, so that no cell mixes two."""
         digests, problems, rules = dict(begun["problems"]), dict(self.problems), self._named_rules()
         for name, instance in problems.items():
             if (coins := as_coins(instance)) is not instance and _digest(coins) == digests.get(str(name)):
                 problems[name] = coins
+        if self.stops:
+            rules = {name_as_begun(name, _made(rule, self.stops[0]), begun): rule for name, rule in rules.items()}
         if in_present_names(begun) != begun:
             note("release 0.1 began this folder, so best-challenger there is the rule that is now greedy-challenger")
             rules = {name: functools.partial(_made_formerly, rule) for name, rule in rules.items()}
@@ -141,7 +164,7 @@ class Sweep:
         return store.read(shards, with_curves=self.checkpoints is not None)
 
     def _options(self) -> Record:
-        keys = "max_budget", "seed", "precision", "block_growth", "block_size", "checkpoints"
+        keys = "max_budget", "seed", "precision", "block_growth", "block_size", "checkpoints", "world"
         return {key: getattr(self, key) for key in keys}
 
     def _named_rules(self) -> dict[str, RuleMaker]:
@@ -192,7 +215,10 @@ def _digest(instance: Instance | RandomInstance) -> str:
     # The true costs stand in for a cost function, whose code cannot be compared.
     example = instance if isinstance(instance, Instance) else instance.instance(0, 0)
     costs = example.problem.price_function and [f"{cost:.12g}" for cost in example.truth.costs]
-    return hashlib.sha256(json.dumps([describe(instance), costs]).encode()).hexdigest()
+    described = [describe(instance), costs]
+    if isinstance(instance, RandomInstance) and instance.has_samplers:  # and likewise a draw for a sampler
+        described.append([f"{x:.12g}" for x in (*example.theta.ravel(), *example.truth.costs)])
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
 
 Shard = tuple[int, range]

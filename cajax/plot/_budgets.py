@@ -7,9 +7,10 @@ import numpy as np
 from cajax._base.errors import InputError
 from cajax._base.types import Record
 from cajax._base.writing import amount
+from cajax._optimum.allocation import least_budget
 from cajax._results.summary import mean_interval, quantile
-from cajax.plot._canvas import LINES, axes_or_new, budget_axis, literal, style
-from cajax.plot._series import Cell, Optima, Results, Series, labels, series_of
+from cajax.plot._canvas import LINES, axes_or_new, budget_axis, literal
+from cajax.plot._series import Cell, Optima, Results, Series, looks, series_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +32,7 @@ def budgets(runs: Results, ax: "Axes | None" = None) -> "Axes":
     """
     found = series_of(runs)
     ax = axes_or_new(ax)
-    for number, (series, label) in enumerate(zip(found, labels([series.cell for series in found]), strict=True)):
+    for series, look in zip(found, looks([series.cell for series in found]), strict=True):
         spent = np.sort(np.where(series.censored, np.inf, series.budget))
         stopped = int(np.count_nonzero(~series.censored))
         shown = np.linspace(0, stopped - 1, min(stopped, MOST_POINTS)).astype(int)
@@ -40,7 +41,8 @@ def budgets(runs: Results, ax: "Axes | None" = None) -> "Axes":
             x, y = np.r_[x, series.cap], np.r_[y, stopped / len(spent)]
         median = quantile(spent, 0.5)
         text = f"> {amount(series.cap)}" if median is None else amount(median)
-        ax.step(x, y, where="post", label=literal(f"{label}: median {text}"), **style(number))
+        look["label"] += f": median {text}"
+        ax.step(x, y, where="post", **look)
     ax.axhline(0.5, color="0.8", linewidth=0.8, zorder=0)
     budget_axis(ax)
     ax.set(ylabel="share of runs stopped", ylim=(0, 1.02))
@@ -71,27 +73,30 @@ def budget_against_delta(results: Results, optimum: Optima = None, ax: "Axes | N
     if not lines:
         raise InputError("none of these results has a stopping rule with a delta")
     ax = axes_or_new(ax)
-    for number, (points, label) in enumerate(zip(lines.values(), labels(list(lines)), strict=True)):
-        _draw_means(ax, sorted(points, key=lambda point: point[0]), label, number)
+    for points, look in zip(lines.values(), looks(list(lines)), strict=True):
+        _draw_means(ax, sorted(points, key=lambda point: point[0]), look)
 
     everything = [point for points in lines.values() for point in points]
     x = np.linspace(min(x for x, _ in everything), max(x for x, _ in everything), 100)
-    bernoulli_kl = (1 - 2 * np.exp(-x)) * (x + np.log1p(-np.exp(-x)))
+    if any(series.censored.any() for _, series in everything):
+        ax.scatter([], [], marker="^", color="0.4", label="too low: some runs hit the cap")
     problems = {series.cell.problem: series for _, series in everything}
     for number, (name, series) in enumerate(problems.items()):
         if (best := series.optimum(optimum)) is not None:
             label = literal(f"{name}, " * (len(problems) > 1) + "lower bound")
-            look: Record = {"linestyle": LINES[(number + 1) % len(LINES)], "marker": "_" if x[0] == x[-1] else ""}
-            ax.plot(x, bernoulli_kl / float(best.rate_upper), color="black", linewidth=1, label=label, **look)
+            look = {"linestyle": LINES[(number + 1) % len(LINES)], "marker": "_" if x[0] == x[-1] else ""}
+            ax.plot(
+                x, least_budget(np.exp(-x), float(best.rate_upper)), color="black", linewidth=1, label=label, **look
+            )
     ax.set(xlabel="log(1 / delta)", ylabel="mean budget", ylim=(0, None))
     ax.legend(fontsize="small")
     return ax
 
 
-def _draw_means(ax: "Axes", points: list[tuple[float, Series]], label: str, number: int) -> None:
+def _draw_means(ax: "Axes", points: list[tuple[float, Series]], look: Record) -> None:
     x, means = np.array([(x, series.budget.mean()) for x, series in points]).T
     low, high = np.array([mean_interval(series.budget) for _, series in points], float).T
     censored = np.array([series.censored.any() for _, series in points])
-    (line,) = ax.plot(x, means, marker="o", markersize=3, label=literal(label), **style(number))
+    (line,) = ax.plot(x, means, marker="o", markersize=3, **look)
     ax.vlines(x, low, high, color=line.get_color())
     ax.scatter(x[censored], means[censored], marker="^", color=line.get_color())

@@ -18,6 +18,7 @@ from cajax.plot._series import (
     Results,
     Series,
     labels,
+    looks,
     runs_of,
     series_of,
     series_with_curves,
@@ -104,10 +105,10 @@ def error_against_budget(results: Results, ax: "Axes | None" = None) -> "Axes":
         else:
             lines[series.cell, number] = [_errors_at(series, budget) for budget in _typical_budgets(series.paths)]
     ax, most_runs = axes_or_new(ax), 1
-    for number, (points, label) in enumerate(zip(lines.values(), labels([cell for cell, _ in lines]), strict=True)):
+    for points, look in zip(lines.values(), looks([cell for cell, _ in lines]), strict=True):
         budgets, wrong, runs = np.array(sorted(points)).reshape(-1, 3).T
         shares = np.where(wrong > 0, wrong / np.maximum(runs, 1), np.nan)
-        (line,) = ax.plot(budgets, shares, marker="o", markersize=3, label=literal(label), **style(number))
+        (line,) = ax.plot(budgets, shares, marker="o", markersize=3, **look)
         ax.fill_between(budgets, *_interval(wrong, runs), color=line.get_color(), alpha=0.15, linewidth=0)
         most_runs = runs.max(initial=most_runs)
     budget_axis(ax)

@@ -19,6 +19,7 @@ from cajax._files.problems import parse_instance
 from cajax._optimum.allocation import Allocation, optimal_allocation
 from cajax._results.runs import Runs, load_runs
 from cajax._results.shards import CELL, CURVE_COLUMNS, MANIFEST, problems_of, read_shards
+from cajax.plot._canvas import COLOURS, LINES, literal, style
 
 ManyRuns: TypeAlias = Runs | Sequence[Runs] | Mapping[str, Runs]
 Results: TypeAlias = ManyRuns | pd.DataFrame | FilePath
@@ -113,6 +114,23 @@ def labels(cells: Sequence[Cell]) -> list[str]:
         seen[text] += 1
         texts[i] = text + f" ({seen[text]})" * (repeats[text] > 1)
     return texts
+
+
+def looks(cells: Sequence[Cell]) -> list[Record]:
+    """For each cell's line its label, a colour for its rule, and a kind of line for what else it differs in.
+
+    With one rule, or too many other differences for that, each line has a colour of its own.
+    """
+    rules, settings = (
+        list(dict.fromkeys(each)) for each in zip(*((cell.rule, cell[:3]) for cell in cells), strict=True)
+    )
+    by_rule = 1 < len(rules) <= COLOURS and len(settings) <= len(LINES) and len(set(cells)) == len(cells)
+    numbers = (
+        [rules.index(cell.rule) + COLOURS * settings.index(cell[:3]) for cell in cells]
+        if by_rule
+        else range(len(cells))
+    )
+    return [style(number) | {"label": literal(text)} for number, text in zip(numbers, labels(cells), strict=True)]
 
 
 def without_setting(rule: str, setting: str) -> str:

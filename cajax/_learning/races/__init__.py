@@ -1,6 +1,7 @@
 """How a pool of questions is decided: the arms race along one random order of it, and bets drop them."""
 
 from cajax._base.errors import InputError
+from cajax._base.named import behaves_as
 from cajax._base.types import Real
 from cajax._learning.races.base import Race, RaceState
 from cajax._learning.races.kinds import BestRace, EachRace, TopRace
@@ -16,7 +17,7 @@ _BY_QUERY: dict[type[Query], type[Race]] = {
 
 
 def race_for(problem: Problem, delta: Real) -> Race:
-    if (kind := _BY_QUERY.get(type(problem.query))) is None:
+    if (kind := next((race for query, race in _BY_QUERY.items() if behaves_as(problem.query, query)), None)) is None:
         names = ", ".join(query.name for query in _BY_QUERY)
         raise InputError(f"a pool of questions takes the queries {names}, and not {problem.query.name}")
     return kind(problem.query, problem.arms, len(problem.questions or ()), delta)

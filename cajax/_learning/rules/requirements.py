@@ -34,8 +34,8 @@ def require_exact_best(rule: Rule, problem: Problem) -> None:
         raise InputError(f"rule {rule.name} needs the {BestArm.name} query, with no epsilon")
 
 
-def require_pairs(rule: Rule, problem: Problem) -> None:
-    if problem.model.has_items:
+def require_pairs(rule: Rule, problem: Problem, or_items: bool = False) -> None:
+    if problem.model.has_items and not or_items:
         raise InputError(f"rule {rule.name} pulls the arms that it compares, so the query must not be about items")
     if not problem.some_pitfalls().compares_pairs:
         raise InputError(f"rule {rule.name} needs a query that compares pairs of arms: best-arm, top-m or ranking")

@@ -92,7 +92,8 @@ def _beta(default: float | str) -> float | str:
 class TopTwo(Rule[None]):
     """A leader, a challenger to it, and a coin between the two: any pairing of the parts.
 
-    It takes a query that compares pairs of arms. Outside the Gaussian family, posterior draws are approximate.
+    It takes a query that compares pairs. If those are of items, no arm is the leader, so it pulls by equation (6)
+    whatever `beta` is. Outside the Gaussian family, posterior draws are approximate.
 
     Args:
         leader: the answer of a posterior draw ("sampled"), or of the estimate ("empirical").
@@ -108,14 +109,15 @@ class TopTwo(Rule[None]):
     beta: float | str = _beta("ids")
 
     def check(self, problem: Problem) -> None:
-        require_pairs(self, problem)
+        # Two of the challengers count the pulls of the pair, which items do not have.
+        require_pairs(self, problem, or_items=self.challenger in ("nearest", "resampled"))
 
     def propensities(self, view: Snapshot, dice: Dice) -> PerArm:
         held: View = view
         if self.leader == "sampled":
             held = view.defending(view.problem.answer(_sample(view, dice.fork(0)), dice.bits()))
         pair = pairs_of(held).pick(CHALLENGERS[self.challenger](held, view.luck, dice.fork(1)))
-        if isinstance(self.beta, str):
+        if isinstance(self.beta, str) or view.problem.model.has_items:
             return held.ids_weights(pair)
         arms = view.problem.arms
         return self.beta * one_hot(jnp.asarray(pair.leader), arms) + (1 - self.beta) * one_hot(

@@ -97,7 +97,7 @@ class Stop(Named, Generic[State]):
 
     @property
     def proven(self) -> bool:
-        """Whether cajax proves that wrong stops are no likelier than `delta`. A subclass does not inherit that."""
+        """Whether wrong stops are proven no likelier than `delta`. A subclass that changes a method is not."""
         return False
 
     def prepare(self, problem: Problem) -> Problem:

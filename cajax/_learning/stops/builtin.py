@@ -5,11 +5,12 @@ import math
 import jax.numpy as jnp
 from jax import lax
 
+from cajax._base.named import behaves_as
 from cajax._base.tracing import is_traced
 from cajax._base.types import Flag, Scalar
 from cajax._learning.stops.base import NO_TRUTH, Stop, delta_field, heuristic_threshold
 from cajax._problem.instance import Truth
-from cajax._problem.models.base import Union
+from cajax._problem.models.base import Union, glr_threshold
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot, View
 
@@ -31,15 +32,11 @@ class GLR(Stop[None]):
     delta: float = delta_field()
 
     def threshold(self, view: View, pulls: Scalar) -> Scalar:
-        model = view.problem.model
-        events, arms = view.problem.query.union(model.values_shape[0])
-        log_odds = jnp.log(float(events)) - jnp.log(self.delta)
-        bound = model.deviation_bound(arms, jnp.maximum(pulls, model.arms), log_odds)
-        return bound * model.inflation(view.belief, view.weights, log_odds)
+        return glr_threshold(view, pulls, self.delta)
 
     @property
     def proven(self) -> bool:
-        return type(self) is GLR
+        return behaves_as(self, GLR)
 
     def _union(self, problem: Problem) -> Union:
         events, arms = problem.query.union(problem.model.values_shape[0])

@@ -5,18 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
+from cajax._base.named import behaves_as
 from cajax._base.tracing import changed
 from cajax._base.types import Flag, Index, PerArm, PerPitfall, Scalar
 from cajax._learning.stops.base import NO_TRUTH, Stop, delta_field
 from cajax._learning.stops.builtin import GLR
-from cajax._learning.stops.independent_tests import independent_margins, score_margins
-from cajax._learning.stops.linear_tests import linear_margins, link_margins
-from cajax._problem.families import Bounded
 from cajax._problem.instance import Truth
-from cajax._problem.models.generalised import Generalised
-from cajax._problem.models.independent import Independent
-from cajax._problem.models.linear import Linear
-from cajax._problem.models.scores import Scores, SteadyScores
+from cajax._problem.models.scores import with_squares
 from cajax._problem.problem import Problem, listed_prices
 from cajax._problem.view import Snapshot
 
@@ -43,7 +38,7 @@ class Mixture(Stop[MixtureState]):
     | linear Gaussian arms | the scale of a prior on theta |
     | arms under a link | theta, so the price grows with the features and not the arms |
     | a [pool of questions](../pools.md) | stakes on paired differences, drawn without replacement |
-    | any other | `GLR`'s own |
+    | any other | what its `Model.mixture_margins` says: by default, `GLR`'s own |
 
     Args:
         delta: the error level.
@@ -60,16 +55,7 @@ class Mixture(Stop[MixtureState]):
         return MixtureState(jnp.full(slacks.shape, self._least_hurdle, jnp.float32), jnp.int32(0), costs)
 
     def margins(self, view: Snapshot, state: MixtureState) -> PerPitfall:
-        model = type(view.problem.model)  # a subclass may fit otherwise, and the proofs would not cover it
-        if model is Linear:
-            return linear_margins(view, self.delta, state.costs)
-        if model is Generalised:
-            return link_margins(view, self.delta)
-        if model is SteadyScores:
-            return score_margins(view, self.delta, state.costs)
-        if model is Independent and all(kind.half_space for kind in view.pitfalls.kinds):
-            return independent_margins(view, self.delta, state.costs)
-        return GLR(self.delta).margins(view, None)
+        return view.problem.model.mixture_margins(view, self.delta, state.costs)
 
     def reached(self, view: Snapshot, truth: Truth = NO_TRUTH, running: Flag | bool = True) -> Flag:
         return (self.margins(view, self.init(view.problem)) > 0).all()
@@ -99,14 +85,13 @@ class Mixture(Stop[MixtureState]):
 
     @property
     def proven(self) -> bool:
-        return type(self) is Mixture
+        return behaves_as(self, Mixture)
 
     def prepare(self, problem: Problem) -> Problem:
         problem = GLR(self.delta).prepare(problem)
-        model = problem.model
-        if type(model.family) is Bounded and type(model) in (Independent, Scores) and problem.questions is None:
-            return changed(problem, model=SteadyScores.like(model, self.delta))
-        return problem
+        if problem.questions is not None:  # its race has a test of its own
+            return problem
+        return changed(problem, model=with_squares(problem.model, self.delta))
 
     @property
     def _least_hurdle(self) -> Scalar:

@@ -3,7 +3,7 @@
 import abc
 import functools
 import math
-from typing import ClassVar, Generic, Self, TypeVar, cast
+from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -13,12 +13,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cajax._base.checks import as_numbers, number_array
 from cajax._base.errors import InputError
+from cajax._base.named import overridden
 from cajax._base.types import Counts, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Shape, Theta, Values
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import pad_axes, positions, take
 from cajax._problem.families import Family
+from cajax._problem.models.intervals import Intervals, within
 from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.tally import Tally
+
+if TYPE_CHECKING:
+    from cajax._problem.view import Snapshot, View
 
 Geometry = TypeVar("Geometry")
 Support = tuple[Int[Numbers, " some"], Float[Array, " some"]]  # some arms in order, and a number for each
@@ -104,12 +109,14 @@ class Model(eqx.Module, Generic[Geometry]):
     @property
     def values_shape(self) -> Shape:
         """The shape of the means that the query is about."""
-        return self.variances.shape
+        if "values" not in overridden(self):
+            return self.variances.shape
+        return jax.eval_shape(lambda: self.values(jnp.zeros(self.theta_shape))).shape
 
     @property
     def has_items(self) -> bool:
         """Whether the query is about other things than the arms."""
-        return False
+        return self.values_shape[0] != self.arms
 
     # From theta to rewards
 
@@ -179,7 +186,7 @@ class Model(eqx.Module, Generic[Geometry]):
     def estimated(self, counts: Counts) -> Bool[Array, " items"]:
         """Which values the data say anything about."""
         pulled = counts > 0
-        return pulled | (pulled.sum() >= self.rank)
+        return jnp.ones(self.values_shape[:1], bool) if self.has_items else pulled | (pulled.sum() >= self.rank)
 
     def cheap_span(self, costs: PerArm) -> Int[Array, " rank"]:
         """Arms that identify theta for little money."""
@@ -235,6 +242,31 @@ class Model(eqx.Module, Generic[Geometry]):
         """What that bound has to be multiplied by while some arms have no pull."""
         return 1.0
 
+    def mixture_margins(self, view: "Snapshot", delta: Real, costs: PerArm) -> PerPitfall:
+        """The model's own proven test, which `Mixture` makes. By default it is `GLR`'s.
+
+        Args:
+            view: the data so far.
+            delta: the error level.
+            costs: the listed costs, which are known in advance, and so may shape a prior.
+
+        Returns:
+            For each pitfall, flat, a number that is positive once it is refuted. The chance that this ever happens to
+                all the pitfalls of a wrong answer must be at most `delta`.
+        """
+        return view.rates - glr_threshold(view, jnp.maximum(view.pulls, 1).astype(view.weights.dtype), delta)
+
+    def mean_intervals(self, tally: Tally, log_odds: Scalar) -> Intervals:
+        """The low and the high ends for each arm's mean. Each pair ever fails with a chance of at most exp(-log_odds).
+
+        The default uses each arm's own rewards alone, which is sound in any model that sums them. Otherwise it is NaN.
+        """
+        if "statistics" in overridden(self):
+            return jnp.full((2, *self.variances.shape), jnp.nan)
+        weights = pad_axes(tally.weights, len(self.reward_shape))
+        bound = self.family.deviation_bound(1, jnp.maximum(weights.sum(), self.arms), log_odds)
+        return within(bound, self.family, tally.sums / jnp.maximum(weights, 1), weights / self.variances)
+
     # Checks and storage, on the host
 
     def check(self, theta: object) -> Numbers:
@@ -271,3 +303,12 @@ class Model(eqx.Module, Generic[Geometry]):
     def arguments(self) -> Record:
         """The arguments of `Problem` that build this model, but for the family and the number of arms."""
         raise InputError(f"model {type(self).__name__} cannot be stored; run it live with cajax.Learner")
+
+
+def glr_threshold(view: "View", pulls: Scalar, delta: Real) -> Scalar:
+    """The model's deviation bound, for each event of the query's union bound."""
+    model = view.problem.model
+    events, arms = view.problem.query.union(model.values_shape[0])
+    log_odds = jnp.log(float(events)) - jnp.log(delta)
+    bound = model.deviation_bound(arms, jnp.maximum(pulls, model.arms), log_odds)
+    return bound * model.inflation(view.belief, view.weights, log_odds)

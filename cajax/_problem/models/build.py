@@ -53,9 +53,9 @@ def featured_model(
     if items is not None and items.shape[1] != features.shape[1]:
         raise InputError(f"items has {items.shape[1]} columns and features {features.shape[1]}")
     ridge = None if ridge is None else not_negative("ridge", ridge)
-    if not isinstance(family, Gaussian) and type(family) not in LINKS:
+    function = next((link for kind, link in LINKS.items() if isinstance(family, kind)), None)
+    if isinstance(family, Bounded) or (function is None and not isinstance(family, Gaussian)):
         raise InputError(f"features need family gaussian, bernoulli, poisson or exponential, got {family.name}")
-    function = LINKS.get(type(family))
     name = "identity" if function is None else function.name
     if str(link or "identity").lower() != name:
         raise InputError(f'{family.name} rewards with features need link = "{name}", got {link or "none"}')

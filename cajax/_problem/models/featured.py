@@ -7,13 +7,13 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from cajax._base.checks import number_array
 from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
-from cajax._base.types import Counts, Index, Numbers, PerArm, Real, Record, Shape
+from cajax._base.types import Index, Numbers, PerArm, Real, Record, Shape
 from cajax._compiler.host import on_host
 from cajax._numerics.linalg import dot, inverse
 from cajax._numerics.select import argmax, take
@@ -62,9 +62,6 @@ class Featured(Model[Geometry]):
     @property
     def rank(self) -> int:
         return min(self.features.shape) if self.basis is None else self.basis.shape[1]
-
-    def estimated(self, counts: Counts) -> Bool[Array, " items"]:
-        return jnp.ones(self.values_shape, bool) if self.has_items else super().estimated(counts)
 
     def cheap_span(self, costs: PerArm) -> Int[Array, " rank"]:
         """Gram-Schmidt, taking each time the arm that shows most of what is unseen for its cost."""

@@ -1,7 +1,7 @@
 """Generalised linear arms: the means are `link.mean(features @ theta)`."""
 
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,12 @@ from cajax._problem.models.base import Belief, Projection, never_quite_zero
 from cajax._problem.models.bends import nearest_tangent
 from cajax._problem.models.featured import Featured, never_zero
 from cajax._problem.models.links import Link
+from cajax._problem.models.mixtures.featured import link_margins
 from cajax._problem.pitfalls import Overtake, Pitfalls
 from cajax._problem.tally import Tally
+
+if TYPE_CHECKING:
+    from cajax._problem.view import Snapshot
 
 NUDGE = 0.05  # of a reward, given to an arm whose rewards all lie on an edge of the family
 EDGE = 1e-9  # true means keep this far from an edge, so that the nudge adds under 1 an arm to the GLR
@@ -139,6 +143,9 @@ class Generalised(Featured[Loss]):
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         # The likelihood ratio is at most that of the model in which every arm has its own mean.
         return self.family.deviation_bound(self.arms, pulls, log_odds) + self.arms
+
+    def mixture_margins(self, view: "Snapshot", delta: Real, costs: PerArm) -> PerPitfall:
+        return link_margins(self, view, delta)
 
     def _divergences(self, theta: Theta, other: Theta) -> PerArm:
         return self.link.kl(self.family, dot(self.features, theta), dot(self.features, other))

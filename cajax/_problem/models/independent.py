@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,24 +20,18 @@ from cajax._numerics.select import gather_back, pad_axes, positions, seldom, set
 from cajax._problem.families import Gaussian
 from cajax._problem.models.base import Belief, Model, Projection, Support
 from cajax._problem.models.entangled import entangled_move, has_plain_groups, is_entangled, is_solvable
-from cajax._problem.models.transport import Move, Transport, has_convex_kl
+from cajax._problem.models.mixtures.independent import independent_margins
+from cajax._problem.models.transport import Move, Shift, Transport, has_convex_kl
 from cajax._problem.pitfalls import Apart, Overtake, Pitfalls
 from cajax._problem.tally import Tally
+
+if TYPE_CHECKING:
+    from cajax._problem.view import Snapshot
 
 T = TypeVar("T")
 Estimate = Belief[Array | None]
 _CONVEX = "gaussian, bernoulli, bounded and poisson"
 _is_entangled = on_host(is_entangled)
-
-
-class Shift(NamedTuple):
-    """A mean that a half-space compares, and where its hardest instance has it."""
-
-    mean: Array
-    target: Array
-    pulls: Array
-    pull_precision: Array
-    pull_cost: Array
 
 
 class _Priced(NamedTuple):
@@ -144,6 +138,11 @@ class Independent(Model[Array | None]):
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         objectives = math.prod(self.reward_shape)
         return self.family.deviation_bound(arms * objectives, pulls * objectives, log_odds)
+
+    def mixture_margins(self, view: "Snapshot", delta: Real, costs: PerArm) -> PerPitfall:
+        if all(kind.half_space for kind in view.pitfalls.kinds):
+            return independent_margins(view, delta, costs)
+        return super().mixture_margins(view, delta, costs)
 
     def check(self, theta: object) -> Numbers:
         means = super().check(theta)

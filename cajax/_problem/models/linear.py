@@ -1,8 +1,11 @@
 """Linear Gaussian arms: the means are `features @ theta`."""
 
+from typing import TYPE_CHECKING
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cajax._base.tracing import changed
 from cajax._base.types import Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 from cajax._numerics.linalg import dot
 from cajax._numerics.polytope import least_shift
@@ -11,8 +14,13 @@ from cajax._numerics.select import take
 from cajax._problem.families import Gaussian
 from cajax._problem.models.base import Belief, Projection, never_quite_zero
 from cajax._problem.models.featured import Featured, never_zero
+from cajax._problem.models.intervals import Intervals
+from cajax._problem.models.mixtures.featured import linear_margins
 from cajax._problem.pitfalls import Comparison, Pitfalls
 from cajax._problem.tally import Tally
+
+if TYPE_CHECKING:
+    from cajax._problem.view import Snapshot
 
 Influence = Float[Array, "rows d"]
 Estimate = Belief[Influence]
@@ -99,6 +107,16 @@ class Linear(Featured[Influence]):
         shortfall = jnp.maximum((self.mean_variances(belief) * (1 / self.variances)).sum(), 1)
         prior = Gaussian.prior_pulls(self.rank, log_odds)
         return jnp.where(counts.min() > 0, 1, (1 + prior * shortfall) * (1 / (1 + prior)))
+
+    def mixture_margins(self, view: "Snapshot", delta: Real, costs: PerArm) -> PerPitfall:
+        return linear_margins(self, view, delta, costs)
+
+    def mean_intervals(self, tally: Tally, log_odds: Scalar) -> Intervals:
+        """From all arms' rewards, by a fit with no ridge."""
+        belief = changed(self, ridge=None).fit(tally)
+        bound = self.deviation_bound(1, jnp.maximum(tally.weights.sum(), self.arms), log_odds)
+        radii = jnp.sqrt(2 * bound * self.inflation(belief, tally.weights, log_odds) * self.mean_variances(belief))
+        return self.means(belief.theta) + jnp.stack([-radii, radii])
 
     def arguments(self) -> Record:
         return super().arguments() | {"variances": self.variances.tolist()}

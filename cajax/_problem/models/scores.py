@@ -1,19 +1,26 @@
 """Independent scores from 0 to 1, which may vary far less than coins do."""
 
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from cajax._base.checks import require
-from cajax._base.types import Counts, Index, Numbers, PerArm, Real, Record
+from cajax._base.tracing import changed
+from cajax._base.types import Counts, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import positions, take
+from cajax._problem.families import Bounded, Family
 from cajax._problem.models.base import Belief, Model
 from cajax._problem.models.independent import Estimate, Independent
+from cajax._problem.models.intervals import Intervals
+from cajax._problem.models.mixtures.independent import score_margins
 from cajax._problem.models.unknown_variance import ROUNDING, with_square
 from cajax._problem.tally import Tally
+
+if TYPE_CHECKING:
+    from cajax._problem.view import Snapshot, View
 
 USUAL_PRICE = 10.0  # about how far the stopping rule's level lies above log(1 / delta)
 DRAWN_IN_A_BLOCK = 8  # a larger block's mean and variance are those of this many scores, drawn in towards the truth's
@@ -70,10 +77,6 @@ class SteadyScores(Scores):
 
     delta: Real
 
-    @classmethod
-    def like(cls, model: Model, delta: Real) -> "SteadyScores":
-        return cls(model.family, model.variances, model.spreads if isinstance(model, Scores) else None, delta)
-
     def statistics(self, reward: Numbers) -> Numbers:
         return with_square(reward)
 
@@ -99,11 +102,29 @@ class SteadyScores(Scores):
         error = (room / 3 + jnp.sqrt(room**2 / 9 + jnp.maximum(surplus, 0) * sample_variances)) / surplus
         return jnp.where(surplus > 1e-9, (surplus + 1) * error**2, 1e30)
 
+    def mixture_margins(self, view: "Snapshot", delta: Real, costs: PerArm) -> PerPitfall:
+        return score_margins(view, delta, costs)
+
+    def mean_intervals(self, tally: Tally, log_odds: Scalar) -> Intervals:
+        return super().mean_intervals(Tally.of(tally.counts, tally.sums[:, 0]), log_odds)  # coins are the noisiest
+
+    def seen_as(self, view: "View", family: Family, variances: PerArm) -> "View":
+        """The view with the same means, were they those of another family."""
+        problem = changed(view.problem, model=Independent(family, variances))
+        return changed(view, problem=problem, belief=Belief(view.theta))
+
     def pull_precisions(self, belief: Estimate) -> Numbers:
         return jnp.ones(self.arms) if belief.geometry is None else belief.geometry[:, 1]
 
     def _potentials(self, belief: Estimate) -> Array | None:
         return None if belief.geometry is None or belief.theta.dtype != jnp.float64 else belief.geometry[:, 0]
+
+
+def with_squares(model: Model, delta: Real) -> Model:
+    """Independent scores as `SteadyScores`, and any other model as it is."""
+    if not (isinstance(model, Independent) and isinstance(model.family, Bounded)):
+        return model
+    return SteadyScores(model.family, model.variances, model.spreads if isinstance(model, Scores) else None, delta)
 
 
 def _beta(means: Array, variances: Array, dice: Dice) -> Array:

@@ -38,6 +38,16 @@ class Move(NamedTuple):
     limit_share: Numbers | float
 
 
+class Shift(NamedTuple):
+    """A mean that a half-space compares, and where its hardest instance has it."""
+
+    mean: Array
+    target: Array
+    pulls: Array
+    pull_precision: Array
+    pull_cost: Array
+
+
 class _Climb(NamedTuple):
     """A challenger below leaders, which lie along the last axis. Heights are means, negated if smaller is better."""
 

@@ -1,18 +1,22 @@
 """Independent Gaussian arms whose variances the learner has to estimate."""
 
 import dataclasses
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from cajax._base.types import Counts, Index, Numbers, PerArm, Record, Scalar
+from cajax._base.types import Counts, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar
 from cajax._numerics.randomness import Dice
 from cajax._problem.families.base import gamma_tail
-from cajax._problem.models.base import Belief, Union
+from cajax._problem.models.base import Belief, Model, Union
 from cajax._problem.models.independent import Estimate, Independent
+from cajax._problem.models.intervals import Intervals, within
 from cajax._problem.tally import Tally
+
+if TYPE_CHECKING:
+    from cajax._problem.view import Snapshot
 
 UNPROVEN: Union = 2, 3.0  # the caution under a stopping rule that asks for no proof
 ROUNDING = {"float64": 1e-13, "float32": 1e-5}  # of a mean square: what rounding may take from a variance
@@ -68,6 +72,14 @@ class UnknownVariance(Independent):
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         return gamma_tail(arms, log_odds) + arms / 2 * jnp.log1p(pulls / arms)
+
+    def mixture_margins(self, view: "Snapshot", delta: Real, costs: PerArm) -> PerPitfall:
+        return Model.mixture_margins(self, view, delta, costs)  # the tilts need known variances
+
+    def mean_intervals(self, tally: Tally, log_odds: Scalar) -> Intervals:
+        belief = self.for_stop(0.0, (1, log_odds)).fit(tally)
+        bound = self.deviation_bound(1, jnp.maximum(tally.weights, 1).sum(), log_odds)
+        return within(bound, self.family, belief.theta, tally.weights * self.pull_precisions(belief))
 
     def draw_sums(self, means: PerArm, counts: Counts, dice: Dice) -> Array:
         sums, freedom = super().draw_sums(means, counts, dice), jnp.maximum(counts - 1, 1).astype(means.dtype)

@@ -4,24 +4,27 @@ A margin is the pitfall's rate, less the mixture's price for not knowing the bes
 log(events / delta). docs/proofs.md derives each price.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from cajax._base.tracing import changed
 from cajax._base.types import PerArm, PerPitfall, Real
-from cajax._learning.stops.tilts import tilt_price
 from cajax._numerics.select import take
-from cajax._problem.families import Bernoulli, Family, Gaussian, Poisson
-from cajax._problem.models.base import Belief
-from cajax._problem.models.independent import Independent, Shift
-from cajax._problem.models.scores import SteadyScores
+from cajax._problem.families import Bernoulli, Gaussian, Poisson
+from cajax._problem.models.mixtures.tilts import tilt_price
+from cajax._problem.models.transport import Shift
 from cajax._problem.pitfalls import Pitfalls
-from cajax._problem.view import Snapshot, View
+
+if TYPE_CHECKING:
+    from cajax._problem.models.independent import Independent
+    from cajax._problem.models.scores import SteadyScores
+    from cajax._problem.view import Snapshot, View
 
 EDGE_SHARE = 0.03  # of delta, for a test that still works when a margin leaves one arm on an edge of the family
 STEADY_SHARE = 0.2  # of delta, for the test that gains from a small variance
@@ -31,23 +34,23 @@ KL_CENTRE, KL_SPREAD, NO_BET = -5.0, 3.0, 0.05
 
 def independent_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
     """For pitfalls that are pairs or levels."""
-    family, log_odds = type(view.problem.model.family), _directed_log_odds(view, delta)
-    if family is Gaussian:
+    family, log_odds = view.problem.model.family, _directed_log_odds(view, delta)
+    if isinstance(family, Gaussian):
         return _by_tilts(view, costs) - log_odds
-    if family not in (Bernoulli, Poisson):
+    if not isinstance(family, Bernoulli | Poisson):
         return _by_kls(view, costs) - log_odds
-    plain = view.rates - _coin_prices(view) if family is Bernoulli else _by_kls(view, costs)
+    plain = view.rates - _coin_prices(view) if isinstance(family, Bernoulli) else _by_kls(view, costs)
     return jnp.maximum(_by_tilts(view, costs) + math.log(1 - EDGE_SHARE), plain + math.log(EDGE_SHARE)) - log_odds
 
 
 def score_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
     """For any rewards from 0 to 1, and any pitfalls: the better of taking them for coins, and using their variance."""
-    model = cast(SteadyScores, view.problem.model)
-    coins = _as_family(view, model.family, jnp.ones_like(view.weights))
+    model = cast("SteadyScores", view.problem.model)
+    coins = model.seen_as(view, model.family, jnp.ones_like(view.weights))
 
     def best_rates(arms: int, log_odds: Array) -> tuple[PerPitfall, Array]:
         level = model.family.deviation_bound(arms, view.weights.sum() + model.arms, log_odds)
-        steady = _as_family(view, Gaussian(), model.cautious_variances(view.tally, level))
+        steady = model.seen_as(view, Gaussian(), model.cautious_variances(view.tally, level))
         return jnp.maximum(coins.rates, steady.rates), level
 
     if not all(kind.half_space for kind in view.pitfalls.kinds):
@@ -83,7 +86,7 @@ def _coin_prices(view: View) -> PerPitfall:
 
 def _less_price(view: View, costs: PerArm, price: Callable[[PerPitfall, list[Shift]], PerPitfall]) -> PerPitfall:
     """Each rate less a price, which is a function of the pitfall's rate and of the shifts that bring it about."""
-    model, values = cast(Independent, view.problem.model), view.values
+    model, values = cast("Independent", view.problem.model), view.values
 
     def evidence(kind: Pitfalls) -> PerPitfall:
         rates = kind.rates(model.distances(view.belief, view.weights, kind), values)
@@ -99,11 +102,6 @@ def _directed_log_odds(view: View, delta: Real) -> Array:
         size, kinds = view.values.size, {kind.compares_pairs for kind in view.pitfalls.kinds}
         events = sum(size * (size - 1) if pairs else 2 * size for pairs in kinds)
     return math.log(events) - jnp.log(delta)
-
-
-def _as_family(view: View, family: Family, variances: PerArm) -> View:
-    problem = changed(view.problem, model=Independent(family, variances))
-    return View(problem, Belief(view.theta), view.weights, view.answer)
 
 
 def _total(terms: list[Array]) -> Array:

@@ -18,7 +18,7 @@ from jaxtyping import Array
 
 from cajax._base.types import PerPitfall
 from cajax._problem.families import Bernoulli, Family, Gaussian
-from cajax._problem.models.independent import Shift
+from cajax._problem.models.transport import Shift
 
 LEAST_SHAPE = 2.0
 

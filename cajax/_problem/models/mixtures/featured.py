@@ -1,7 +1,9 @@
 """Mixture tests for arms with features. Each gives every pitfall's margin, which is positive once it is refuted."""
 
+from __future__ import annotations
+
 import math
-from typing import cast
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +11,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cajax._base.types import PerArm, PerPitfall, Real, Scalar
-from cajax._learning.stops.builtin import GLR
 from cajax._numerics.linalg import UNROLL_LIMIT, dot, pivots
+from cajax._problem.models.base import glr_threshold
 from cajax._problem.models.featured import Featured, never_zero
-from cajax._problem.models.generalised import Generalised
-from cajax._problem.models.linear import Linear
 from cajax._problem.pitfalls import Pitfalls
-from cajax._problem.view import Snapshot
+
+if TYPE_CHECKING:
+    from cajax._problem.models.generalised import Generalised
+    from cajax._problem.models.linear import Linear
+    from cajax._problem.view import Snapshot
 
 POWERS = np.arange(-2, 11)
 SCALES = 4.0**POWERS  # the priors' precisions, in multiples of the reference pulls
@@ -32,9 +36,8 @@ def reference_pulls(costs: PerArm) -> PerArm:
     return pulls / pulls.mean()
 
 
-def linear_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
+def linear_margins(model: Linear, view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
     """The mixture over normal priors at the truth, of every scale."""
-    model = cast(Linear, view.problem.model)
     prior, so_far = reference_pulls(costs) / model.variances, view.weights / model.variances
     scales = jnp.asarray(SCALES, so_far.dtype)
     if model.rank > LARGEST_DETERMINANT:
@@ -61,9 +64,8 @@ def linear_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
     return jnp.where(view.rates == jnp.inf, jnp.inf, evidence + jnp.log(delta))
 
 
-def link_margins(view: Snapshot, delta: Real) -> PerPitfall:
+def link_margins(model: Generalised, view: Snapshot, delta: Real) -> PerPitfall:
     """The mixture of the likelihood over a prior on theta, against the likelihood at the truth."""
-    model = cast(Generalised, view.problem.model)
     etas, averages = dot(model.features, view.theta), view.tally.sums / jnp.maximum(view.weights, 1)
     slopes, curvatures = (view.weights * each for each in model.link.slopes(averages, etas))
 
@@ -84,7 +86,9 @@ def link_margins(view: Snapshot, delta: Real) -> PerPitfall:
     rates = view.rates
     reach = leverage * rates + jnp.sqrt(2 * rates)
     margins = rates - jnp.sqrt(jnp.abs(dot(gradient, dot(covariance, gradient)))) * reach - level
-    return jnp.fmax(margins, GLR(cast(float, GLR_SHARE * delta)).margins(view, None))
+    return jnp.fmax(
+        margins, rates - glr_threshold(view, jnp.maximum(view.pulls, 1).astype(rates.dtype), GLR_SHARE * delta)
+    )
 
 
 def _variances(model: Featured, precisions: PerArm) -> Float[Array, " arms"]:

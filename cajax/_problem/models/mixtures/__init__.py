@@ -1,0 +1,1 @@
+"""The proven tests that the built-in models give the `Mixture` stop. docs/proofs.md derives each."""
