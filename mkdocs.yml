@@ -27,7 +27,10 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Manual:
+  - Tutorials:
+      - tutorial-research.md
+      - tutorial-experiment.md
+  - How to:
       - problems.md
       - rules.md
       - stopping.md
@@ -39,6 +42,7 @@ nav:
       - pools.md
       - extending.md
       - engines.md
+      - upgrading.md
   - Background:
       - glossary.md
       - architecture.md
