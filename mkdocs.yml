@@ -48,6 +48,7 @@ nav:
       - architecture.md
       - proofs.md
       - paper.md
+      - measurements.md
       - performance.md
   - Reference:
       - reference/problems.md

@@ -17,10 +17,10 @@ from cajax._experiment import advice, backoff
 from cajax._experiment.ledger import Row, Totals, money
 from cajax._experiment.lineup import Lineup, as_lists, stored
 from cajax._experiment.scorebook import Scorebook
+from cajax._files.former import in_present_names
 from cajax._files.parts import configure, table_of
 from cajax._files.problems import parse_problem, problem_table
 from cajax._learning.rules import RULES, Rule
-from cajax._learning.rules.former import in_present_names
 from cajax._learning.stops import STOPS, Stop
 from cajax._numerics.randomness import Dice, replicate_keys
 from cajax._problem.problem import Problem, as_observed

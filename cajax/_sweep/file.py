@@ -12,6 +12,7 @@ from cajax._base.checks import choice, integer, known_keys, number
 from cajax._base.describing import label
 from cajax._base.errors import InputError, blaming
 from cajax._base.types import ArrayInput, FilePath, Record
+from cajax._files.former import DefaultStops
 from cajax._files.loading import load_instance, read_toml
 from cajax._files.parts import configure
 from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem
@@ -20,7 +21,6 @@ from cajax._learning.stops import STOPS, Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import Law, RandomInstance
-from cajax._sweep.former import DefaultStops
 from cajax._sweep.grid import RuleMaker, Sweep, refuse_repeats
 
 KEYS = [field.name for field in dataclasses.fields(Sweep) if field.name != "world"] + ["deltas"]

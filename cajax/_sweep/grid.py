@@ -18,8 +18,15 @@ from cajax._base.checks import integer
 from cajax._base.describing import describe, label
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import FilePath, Record
+from cajax._files.former import (
+    DefaultStops,
+    as_coins,
+    as_formerly_meant,
+    in_present_names,
+    name_as_begun,
+    stops_as_begun,
+)
 from cajax._learning.rules import Rule
-from cajax._learning.rules.former import as_formerly_meant, in_present_names
 from cajax._learning.stops import Mixture, Stop
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import RandomInstance
@@ -27,7 +34,6 @@ from cajax._results.runs import runs_table
 from cajax._simulation.job import MAX_REPLICATES, make_job
 from cajax._simulation.simulate import DEFAULT_REPLICATES, simulate
 from cajax._simulation.worlds import World
-from cajax._sweep.former import DefaultStops, as_coins, name_as_begun, stops_as_begun
 from cajax._sweep.report import optima_of, write_report
 from cajax._sweep.store import Store
 

@@ -19,7 +19,7 @@ import cajax as cx
 from cajax._learning.rules.batched import Batched
 
 NAMES = ["=1+1", "$x_$", "a'); --"]
-FIXTURE = Path(__file__).parent / "data" / "experiment-format-1.sqlite"
+FIXTURE = Path(__file__).parents[1] / "data" / "experiment-format-1.sqlite"
 
 
 def scores(costs=(0.2, 0.2, 0.2)):

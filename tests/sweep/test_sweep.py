@@ -134,7 +134,7 @@ def test_dask_gives_the_same_table_though_a_worker_dies(path, undisturbed, tmp_p
 
 
 def test_a_half_done_sweep_of_format_1_resumes_to_the_same_table(tmp_path):
-    data = Path(__file__).parent / "data"
+    data = Path(__file__).parents[1] / "data"
     shutil.copytree(data / "sweep-format-1", tmp_path, dirs_exist_ok=True)
     assert cx.load_runs(shards(tmp_path)[0]).summary().engine == "xla"
     for shard in shards(tmp_path)[1::2]:

@@ -83,7 +83,7 @@ def test_saved_runs_load_whole_and_are_plain_parquet(tmp_path):
 
 
 def test_format_1_still_opens():
-    stored = cx.load_runs(Path(__file__).parent / "data" / "runs-format-1.parquet")
+    stored = cx.load_runs(Path(__file__).parents[1] / "data" / "runs-format-1.parquet")
     np.testing.assert_equal(dataclasses.asdict(stored), dataclasses.asdict(with_curves()))
 
 

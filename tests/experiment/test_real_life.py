@@ -313,7 +313,7 @@ def test_the_commands_run_a_pool(cli, tmp_path):
 
 
 def test_format_1_is_read_as_it_is_and_migrated_whole_by_the_first_change(tmp_path):
-    file = shutil.copy(Path(__file__).parent / "data" / "experiment-format-1.sqlite", tmp_path)
+    file = shutil.copy(Path(__file__).parents[1] / "data" / "experiment-format-1.sqlite", tmp_path)
 
     def version():
         with contextlib.closing(sqlite3.connect(file)) as database:

@@ -12,7 +12,7 @@ import cajax as cx
 
 pytestmark = pytest.mark.slow
 
-REFERENCE = Path(__file__).parent.parent / "docs" / "reference"
+REFERENCE = Path(__file__).parents[2] / "docs" / "reference"
 
 
 def loaded_by(*arguments):
