@@ -2,8 +2,8 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from typing import NamedTuple
 
 from cajax._base.errors import InputError
@@ -63,6 +63,8 @@ class Runner(NamedTuple):
         calls: dict[Future, Trial] = {}
         errors: list[BaseException] = []
         unsent = list(reversed(trials))
+        # Others, such as Dask's, also say that they have cancelled a call which is under way.
+        knows_what_has_begun = isinstance(executor, ThreadPoolExecutor | ProcessPoolExecutor)
         while calls or unsent:
             try:
                 while unsent:
@@ -70,15 +72,16 @@ class Runner(NamedTuple):
                         -1
                     ]
                     unsent.pop()
-                for call in as_completed(list(calls)):
+                for call in _as_they_end(calls):
+                    if call.cancelled() and knows_what_has_begun:
+                        raise CancelledError("the executor was shut down")
                     trial = calls.pop(call)
                     self._settle(trial, call.result, not calls)
             except BaseException as error:
                 if errors and isinstance(error, KeyboardInterrupt):  # a second one leaves the rest pending
                     raise
                 errors.append(error)
-                # Others, such as Dask's, also say that they have cancelled a call which is under way.
-                if isinstance(executor, ThreadPoolExecutor | ProcessPoolExecutor):
+                if knows_what_has_begun:
                     unsent += [calls.pop(call) for call in list(calls) if call.cancel()]
                 self.keep([Result(trial.number, None, 0, begun=False) for trial in unsent], not calls)
                 unsent = []
@@ -104,6 +107,15 @@ class Runner(NamedTuple):
         except KeyboardInterrupt:  # it may have undone the transaction
             self.keep([result], judged)
             raise
+
+
+def _as_they_end(calls: Collection[Future]) -> Iterator[Future]:
+    """Until the caller has emptied `calls`. `as_completed` never hears of those that a shutdown has cancelled."""
+    while calls:
+        try:
+            yield from as_completed(list(calls), timeout=1)
+        except TimeoutError:
+            yield from [call for call in calls if call.cancelled()]
 
 
 def _arguments(trial: Trial) -> tuple[object, ...]:

@@ -44,7 +44,7 @@ class Columns:
                 advice = "" if asked else f"; add one, or give {_flag(f'{role}_column', 'HEADING')}"
                 raise InputError(f"{sheet.title} has no column {asked or role!r}, only: {headings:.400}{advice}")
             self.suggest(f"there is no column {role!r}; {found!r} looks like it", f"{role}_column", found)
-        if found is not None:
+        if found is not None and role not in ("mean", "reward"):  # which a live experiment does not need
             sheet.require_saved(found)
         self.taken.add(found)
         return found

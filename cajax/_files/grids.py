@@ -24,6 +24,7 @@ OTHER_WORKBOOKS = ".xls", ".xlsb", ".ods", ".numbers"
 JSON_LINES = ".jsonl", ".ndjson"
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt", *WORKBOOKS, *OTHER_WORKBOOKS, *JSON_LINES
 UNSAVED = "(a formula with no saved value)"  # as a program leaves it that writes workbooks and does not compute them
+SAVE_AGAIN = "open the workbook in a spreadsheet program and save it, which computes them all"
 
 
 class Grid(NamedTuple):

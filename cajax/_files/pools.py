@@ -11,7 +11,7 @@ from cajax._base.errors import InputError, blaming, note
 from cajax._base.labels import composed, finder, likeness
 from cajax._base.types import Record
 from cajax._files.columns import Columns
-from cajax._files.grids import UNSAVED
+from cajax._files.grids import SAVE_AGAIN, UNSAVED
 from cajax._files.sheets import Sheet, Source, key, read_sheet
 from cajax._files.tables import TableOptions, table_query
 from cajax._problem.models.build import family_of
@@ -26,6 +26,7 @@ NO_QUESTION = (
     r"|costs?|prices?"
 )
 REMARKS, MOST_REMARKS = r"(note|remark|comment|description)s?", 5
+OUTCOME = r"^#|^\W*(?:error|time|fail|pass|correct|incorrect|wrong|partial|half|skip|missing)\w*\W*$"  # and no remark
 ROUNDED = 0.0051  # the most that writing a mean to two places moves it
 
 
@@ -113,6 +114,8 @@ class _Reader:
         sheet, headings = self.sheet, list(self.sheet.cells)
         if (commonest := Counter(map(composed, headings)).most_common(1)[0])[1] > 1:
             raise InputError(f"{sheet.title} has two columns called {commonest[0]!r}; rename one")
+        if UNSAVED in headings:
+            raise InputError(f"{sheet.title}: a heading is a formula with no saved value; {SAVE_AGAIN}")
         price_of = finder(() if self.prices is None else self.prices.index)
         priced, down = (
             {each for each in side if price_of(each) is not None} for side in (headings, sheet.names(headings[0]))
@@ -148,17 +151,21 @@ class _Reader:
         return scores, self._priced(scores.index) if costs is None else costs
 
     def _without_remarks(self, columns: list[str], priced: set[str]) -> list[str]:
-        """A column of remarks has text and no score at all; or else a heading that says so, and not only scores."""
+        """A question must not be lost for a bad score, so a column has to look like remarks in its heading too."""
         if not columns:
             return columns
         cells, rows = self.sheet.distinct(columns, "cell")
-        words = cells.cells["cell"].str.lower().isin(["passed", "failed", UNSAVED]) | cells.verdicts("cell").notna()
-        scores = (words | cells.parse("cell").notna() | cells.counts("cell")[0].notna()).to_numpy()[rows]
-        wordy = ~cells.is_blank("cell").to_numpy()[rows].all(0) & ~scores.any(0)
-        headed = np.array([bool(re.fullmatch(REMARKS, key(column))) for column in columns]) & ~scores.all(0)
-        remarks = [
-            column for column, flag in zip(columns, wordy | headed, strict=True) if flag and column not in priced
-        ]
+        blank, text = cells.is_blank("cell"), cells.cells["cell"].str.lower()
+        prose = text.str.contains(r"[^\W\d]") & ~text.str.contains(OUTCOME) & ~blank & (text != UNSAVED)
+        prose &= cells.verdicts("cell").isna() & cells.parse("cell").isna()
+
+        def has_remarks(heading: str, is_prose: np.ndarray, is_blank: np.ndarray) -> bool:
+            if re.fullmatch(REMARKS, key(heading)):
+                return bool(is_prose.any() or is_blank.all())
+            return bool(is_prose.any() and (is_prose | is_blank).all()) and not re.search(r"\d", heading)
+
+        kinds = zip(columns, prose.to_numpy(bool)[rows].T, blank.to_numpy(bool)[rows].T, strict=True)
+        remarks = [column for column, *flags in kinds if column not in priced and has_remarks(column, *flags)]
         if len(remarks) > min(MOST_REMARKS, len(columns) - 1):  # so they are scores that cannot be read
             return columns
         for column in remarks:

@@ -16,7 +16,7 @@ from cajax._base.errors import InputError, note
 from cajax._base.labels import composed
 from cajax._base.types import FilePath
 from cajax._base.writing import FORMULA
-from cajax._files.grids import JSON_LINES, UNSAVED, Grid, read_grids, read_json_lines
+from cajax._files.grids import JSON_LINES, SAVE_AGAIN, UNSAVED, Grid, read_grids, read_json_lines
 from cajax._files.numerals import Habits, count_readings, narrowed, parse_numbers
 from cajax._problem.ranges import Range, scores_to_unit
 
@@ -63,9 +63,8 @@ class Sheet:
 
     def require_saved(self, column: str) -> None:
         if (unsaved := self.cells[column] == UNSAVED).any():
-            advice = "open the workbook in a spreadsheet program and save it, which computes them all"
             raise InputError(
-                f"{self.title}: {column} in row {unsaved.idxmax()} is a formula with no saved value; {advice}"
+                f"{self.title}: {column} in row {unsaved.idxmax()} is a formula with no saved value; {SAVE_AGAIN}"
             )
 
     def distinct(self, columns: list[str], heading: str) -> tuple["Sheet", np.ndarray]:
@@ -205,7 +204,9 @@ def _below_header(title: str, grid: Grid, row: int, corner: str) -> Sheet:
 def _sheet(title: str, given: pd.DataFrame, comma_separated: bool) -> Sheet:
     cells = _each(given, _as_text)
     repeats_header = (cells.to_numpy() == cells.columns.to_numpy(object)).all(axis=1)  # as where two files were joined
-    cells = cells[(cells != "").any(axis=1) & ~repeats_header]
+    filled = (cells != "").sum(axis=1)
+    footer = (filled == 1) & (cells == UNSAVED).any(axis=1) & (cells.shape[1] > 1)  # such as a column's sum
+    cells = cells[(filled > 0) & ~repeats_header & ~footer]
     if cells.empty:
         raise InputError(f"{title} has no rows of data below its header")
     marked = _each(given, lambda cell: isinstance(cell, str) and ("." in cell or "," in cell))

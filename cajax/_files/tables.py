@@ -12,6 +12,7 @@ from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import Record
 from cajax._files.columns import Columns
 from cajax._files.counts import CountColumns
+from cajax._files.grids import UNSAVED
 from cajax._files.parts import configure
 from cajax._files.sheets import Sheet, Source, key, read_sheet
 from cajax._problem.families import Bernoulli, Bounded, Family, Gaussian
@@ -168,6 +169,8 @@ class _Reader:
             return successes / trials
         if self.value is None:
             return np.nan
+        if not self.needs_means:
+            sheet.cells[self.value] = sheet.cells[self.value].mask(sheet.cells[self.value] == UNSAVED, "")
         values = sheet.scores(self.value, self.range) if self.range else sheet.rewards(self.value, self.options.percent)
         if self.needs_means:
             sheet.complain(sheet.is_blank(self.value), f"{self.value} is blank; fill it or delete the row", self.name)

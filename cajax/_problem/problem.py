@@ -15,10 +15,11 @@ from cajax._base.errors import InputError
 from cajax._base.tracing import changed, is_traced
 from cajax._base.types import Answer, ArrayInput, Luck, Numbers, PerArm, Theta, Values
 from cajax._compiler.host import on_host
+from cajax._numerics.select import pad_axes
 from cajax._problem.families import Family
 from cajax._problem.models.base import Model
 from cajax._problem.models.build import family_of, featured_model, independent_model
-from cajax._problem.pitfalls import Comparison, Pitfalls
+from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.pool import Question, pool_of
 from cajax._problem.queries import BeatsControl, BestArm, Query
 from cajax._problem.ranges import Range, checked_range
@@ -195,18 +196,21 @@ def _check_query(model: Model, query: Query) -> None:
     if not is_traced(pitfalls):
         for comparison in pitfalls.comparisons:
             comparison.check(model.family.name, *model.family.means)
-            _check_indices(query, comparison, math.prod(model.values_shape))
+        for kind in pitfalls.kinds:
+            _check_indices(query, kind, math.prod(model.values_shape))
     model.check_pitfalls(pitfalls)
     if query.has_negative_margins:
         model.check_negative_margins(query.name)
 
 
-def _check_indices(query: Query, comparison: Comparison, size: int) -> None:
+def _check_indices(query: Query, pitfalls: Pitfalls, size: int) -> None:
     """JAX would take the nearest mean in place of one that does not exist."""
-    for named in comparison.compared:
-        indices, valid = np.broadcast_arrays(named, comparison.valid)
-        if len(outside := indices[valid & ((indices < 0) | (indices >= size))]):
-            raise InputError(f"query {query.name} compares mean {outside[0]}, and there are only 0 to {size - 1}")
+    real = pad_axes(pitfalls.valid, 2 if pitfalls.half_space is None else 0)
+    for part in pitfalls.comparisons:
+        for named in part.compared:
+            indices, valid = np.broadcast_arrays(named, np.logical_and(part.valid, real))
+            if len(outside := indices[valid & ((indices < 0) | (indices >= size))]):
+                raise InputError(f"query {query.name} compares mean {outside[0]}, and there are only 0 to {size - 1}")
 
 
 def _names(field: str, names: Sequence[str] | None, size: int) -> tuple[str, ...]:

@@ -135,3 +135,9 @@ def test_a_plan_in_batches_forecasts_what_a_live_experiment_in_batches_spends():
     spent = np.array([status.spent for status in live])
     assert (planned.pulls % 25 == 2).all()  # the opening, and then whole batches
     assert planned.budget.mean() == pytest.approx(spent.mean(), abs=3 * spent.std() / np.sqrt(len(spent)))
+
+
+def test_a_missing_argument_is_named(cli):
+    """Some versions of Typer pass None in its place."""
+    finished = cli("experiment", "new", "--budget", 1)
+    assert finished.status == 2 and "FILE" in finished.err

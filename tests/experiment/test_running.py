@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import uuid
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 
 import pytest
 
@@ -91,6 +91,20 @@ def test_an_error_loses_no_result_that_was_paid_for(kind, fails):
     status = experiment.status()
     assert (status.arms["done"].sum(), status.spent, status.reserved) == (len(made) - made.count(fails), len(made), 0)
     assert status.arms["done"].sum() > 0
+
+
+def test_a_shutdown_ends_the_run_and_charges_only_what_had_begun():
+    experiment, executor, submitted = tied(1000), ThreadPoolExecutor(1), threading.Event()
+    threading.Timer(0.3, submitted.set).start()
+
+    def measure(name):
+        submitted.wait()
+        executor.shutdown(wait=False, cancel_futures=True)
+        return 0.5
+
+    with pytest.raises((CancelledError, RuntimeError)):
+        experiment.run(measure, 8, executor=executor)
+    assert (experiment.status().spent, experiment.pending()) == (1, [])
 
 
 @pytest.mark.parametrize("executor", [None, ThreadPoolExecutor(1)], ids=["in-turn", "together"])

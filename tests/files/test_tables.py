@@ -160,7 +160,8 @@ def test_a_formula_with_no_saved_value_is_refused_where_it_is_read(tmp_path, col
         return [*row[:column], "=1/2", *row[column + 1 :]]
 
     arms, experiment = [["name", "mean", "cost"], ["a", 0.2, 1]], cx.Experiment(cx.Problem("bounded", arms=2), 10)
-    assert cx.load_instance(saved(*arms, ["b", 0.5, 2])).problem.arms == 2
+    assert cx.load_instance(saved(*arms, ["b", 0.5, 2], [None] * 3)).problem.arms == 2
+    assert cx.load_problem(saved(*arms, ["b", "=1/2", 2])).arms == 2
     with pytest.raises(cx.InputError, match=f"{arms[0][column]} in row 3 is a formula with no saved value"):
         cx.load_instance(saved(*arms, with_formula(["b", 0.5, 2])))
     with pytest.raises(cx.InputError, match="formula with no saved value"):

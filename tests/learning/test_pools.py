@@ -244,6 +244,10 @@ def test_every_form_of_table_gives_the_same_pool(form, tmp_path):
         (ROWS.assign(question=["Q1", *ROWS["question"][1:]]), {}, "'Q1' and 'q1' differ only"),
         (MATRIX, {"prices": {"Small": 1, "large": 2}}, "'small' and 'Small' differ only"),
         (MATRIX.assign(q2=["0.5", "timeout"]), {"prices": PRICES}, "not clearly a number"),
+        (MATRIX.assign(q2=["slow", "odd"]), {"prices": PRICES}, "not clearly a number"),
+        (MATRIX.assign(algebra=["1/2", "#DIV/0!"]), {"prices": PRICES}, "not clearly a number"),
+        (MATRIX.assign(algebra=["timeout", "Correct."]), {"prices": PRICES}, "not clearly a number"),
+        (MATRIX.assign(description=[0.9, None]), {"prices": PRICES}, "a score is blank"),
         (MATRIX.T.assign(small="error"), {"prices": PRICES}, "not clearly a number"),
         (ROWS[1:], {}, "lacks 1 scores, such as 'small' on 'q1'"),
         (pd.concat([ROWS, ROWS[:1]], ignore_index=True), {}, "this question twice"),
@@ -276,7 +280,7 @@ def test_the_commands_set_the_spend_beside_the_full_cost(cli, tmp_path):
 
 @pytest.mark.parametrize("matrix", [MATRIX, MATRIX.T], ids=["arms-down", "arms-across"])
 @pytest.mark.parametrize(
-    ("heading", "remarks"), [("Why", ["slow", None]), ("Notes", [None]), ("comment", ["yes", "?"])]
+    ("heading", "remarks"), [("Why", ["slow", None]), ("Notes", [None]), ("comment", ["yes", "see below"])]
 )
 def test_a_matrixs_remarks_are_left_out_with_a_note(matrix, heading, remarks):
     table = matrix.assign(**{heading: (remarks * 3)[: len(matrix)]})

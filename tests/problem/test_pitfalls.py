@@ -281,6 +281,13 @@ def test_what_a_model_cannot_solve_is_refused(given, pitfalls, words):
         cx.Problem(**given, query=Fixed(pitfalls))
 
 
+def test_a_masked_comparison_may_name_a_mean_that_does_not_exist():
+    arms = np.arange(3)
+    both = cx.Together.of(cx.Overtake(arms + 1, arms, valid=arms < 2), cx.Cross(arms, 3.0, above=False))
+    problem = cx.Problem("gaussian", arms=3, variances=1, query=Fixed(both))
+    np.testing.assert_allclose(cx.kernels.rates(problem, np.array([2.0, 1, 0]), np.ones(3)), [2.5, 6.5, np.inf], 1e-6)
+
+
 def test_a_together_is_made_of_comparisons_alone():
     with pytest.raises(cx.InputError, match="Overtake and Cross"):
         cx.Together.of(cx.Overtake(1, 0), BOTH_PASS["of"])
@@ -294,5 +301,13 @@ def test_other_pitfalls_do_not_inherit_a_union_bound():
         def pitfalls(self, answer, means):
             return BOTH_PASS["of"]
 
+    class Mixin:
+        def pitfalls(self, answer, means):
+            return BOTH_PASS["of"]
+
+    class Mixed(Mixin, cx.BestArm):
+        pass
+
+    assert Mixed().union(9) == (1, 9)
     assert (Renamed().union(9), Renamed.union_is_directed) == ((8, 2), True)
     assert (Changed().union(9), Changed.union_is_directed) == ((1, 9), False)

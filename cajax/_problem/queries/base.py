@@ -49,8 +49,10 @@ class Query(Named):
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
-        if "pitfalls" in vars(cls):  # a parent's union bound was proven for the parent's pitfalls
-            for name in {"union", "union_is_directed"} - set(vars(cls)):
+        # A parent's union bound was proven for the parent's pitfalls.
+        for name in ("union", "union_is_directed"):
+            nearest = next(kind for kind in cls.__mro__ if {name, "pitfalls"} & set(vars(kind)))
+            if name not in vars(nearest):
                 setattr(cls, name, getattr(Query, name))
 
     @abc.abstractmethod
