@@ -22,7 +22,7 @@ class Fault(NamedTuple):
     file: str
     right: str
     wrong: str
-    where_to_look: str  # a word in the names of some tests, or of their file, which only saves time
+    where_to_look: str  # a folder of tests and a word in their names, which only saves time
 
 
 FAULTS = {
@@ -30,39 +30,53 @@ FAULTS = {
         "_problem/models/mixtures/independent.py",
         "return math.log(events) - jnp.log(delta)",
         "return -jnp.log(delta)",
-        "share_of_delta",
+        "learning share_of_delta",
     ),
-    "glr-union-dropped": Fault("_problem/models/base.py", "jnp.log(float(events)) - jnp", "-jnp", "just_where"),
-    "glr-at-five-deltas": Fault("_problem/models/base.py", "- jnp.log(delta)", "- jnp.log(5 * delta)", "just_where"),
-    "race-union-dropped": Fault("_learning/races/base.py", ">= self.events()", ">= 1", "wealth_reaches"),
+    "glr-union-dropped": Fault(
+        "_problem/models/base.py", "jnp.log(float(events)) - jnp", "-jnp", "learning just_where"
+    ),
+    "glr-at-five-deltas": Fault(
+        "_problem/models/base.py", "- jnp.log(delta)", "- jnp.log(5 * delta)", "learning just_where"
+    ),
+    "race-union-dropped": Fault("_learning/races/base.py", ">= self.events()", ">= 1", "learning wealth_reaches"),
     "tilt-price-halved": Fault(
-        "_problem/models/mixtures/independent.py", "= rates - price(", "= rates - 0.5 * price(", "pair_test"
+        "_problem/models/mixtures/independent.py", "= rates - price(", "= rates - 0.5 * price(", "learning pair_test"
     ),
-    "linear-price-halved": Fault("_problem/models/mixtures/featured.py", "volumes / 2", "volumes / 4", "linear_test"),
+    "linear-price-halved": Fault(
+        "_problem/models/mixtures/featured.py", "volumes / 2", "volumes / 4", "learning linear_test"
+    ),
     "link-price-halved": Fault(
-        "_problem/models/mixtures/featured.py", "logsumexp(-regrets)", "logsumexp(-regrets / 2)", "under_a_link_is"
+        "_problem/models/mixtures/featured.py",
+        "logsumexp(-regrets)",
+        "logsumexp(-regrets / 2)",
+        "learning under_a_link_is",
     ),
     "coin-price-halved": Fault(
-        "_problem/families/builtin.py", "arms / 2 * jnp.log(4", "arms / 4 * jnp.log(4", "bernoulli_bound"
+        "_problem/families/builtin.py", "arms / 2 * jnp.log(4", "arms / 4 * jnp.log(4", "learning bernoulli_bound"
     ),
-    "stake-too-high": Fault("_learning/races/betting.py", "MOST_STAKE = 0.95", "MOST_STAKE = 1.5", "fair_at_best"),
+    "stake-too-high": Fault(
+        "_learning/races/betting.py", "MOST_STAKE = 0.95", "MOST_STAKE = 1.5", "learning fair_at_best"
+    ),
     "live-at-ten-deltas": Fault(
-        "_experiment/experiment.py", "(rule, stop, delta)", "(rule, stop, 10 * delta)", "with_delays"
+        "_experiment/experiment.py", "(rule, stop, delta)", "(rule, stop, 10 * delta)", "experiment with_delays"
     ),
     "prior-follows-data": Fault(
-        "_problem/problem.py", "_listed=listed_prices(problem)", "_listed=prices", "listed_costs"
+        "_problem/problem.py", "_listed=listed_prices(problem)", "_listed=prices", "learning listed_costs"
     ),
     "shared-means-ignored": Fault(
-        "_problem/models/independent.py", "seldom(needed.any()", "seldom(needed.any() & False", "both_pass_a_third"
+        "_problem/models/independent.py",
+        "seldom(needed.any()",
+        "seldom(needed.any() & False",
+        "problem both_pass_a_third",
     ),
-    "one-order-for-all": Fault("_experiment/experiment.py", "secrets.randbits(53)", "0", "fresh_order"),
-    "float32-totals-drift": Fault("_learning/races/base.py", "column - state.excess", "column", "long_pool"),
-    "calls-merged": Fault("_experiment/running.py", "uuid.uuid4().hex", "''", "never_one_call"),
+    "one-order-for-all": Fault("_experiment/experiment.py", "secrets.randbits(53)", "0", "experiment fresh_order"),
+    "float32-totals-drift": Fault("_learning/races/base.py", "column - state.excess", "column", "learning long_pool"),
+    "calls-merged": Fault("_experiment/running.py", "uuid.uuid4().hex", "''", "experiment never_one_call"),
     "buffer-shared": Fault(
-        "_compiler/memory.py", "lease.block == len(self._leased)", "lease.block > 0", "leaves_alone"
+        "_compiler/memory.py", "lease.block == len(self._leased)", "lease.block > 0", "compiler leaves_alone"
     ),
     "buffer-freed-early": Fault(
-        "_compiler/emitter.py", ".get(source) is reader", ".get(source) is not None", "random_programs"
+        "_compiler/emitter.py", ".get(source) is reader", ".get(source) is not None", "compiler random_programs"
     ),
 }
 
@@ -81,9 +95,10 @@ def catcher(fault):
             shutil.copytree(part, Path(folder, part.name))
         shutil.copy(TESTS.parent / "pyproject.toml", folder)
         Path(folder, "cajax", fault.file).write_text(planted(fault))
-        command = sys.executable, "-m", "pytest", "-qx", "--tb=no", "-k", fault.where_to_look, "tests"
+        tests, word = fault.where_to_look.split()
+        command = sys.executable, "-m", "pytest", "-qx", "--tb=no", "-k", word, f"tests/{tests}"
         report = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
-    return next(iter(re.findall(r"^FAILED (\S+)", report, re.MULTILINE)), None)
+    return next(iter(re.findall(r"^FAILED ([^[\s]+)", report, re.MULTILINE)), None)
 
 
 if __name__ == "__main__":
