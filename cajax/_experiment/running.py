@@ -68,10 +68,8 @@ class Runner(NamedTuple):
         while calls or unsent:
             try:
                 while unsent:
-                    calls[executor.submit(call_once, uuid.uuid4().hex, self.measure, *_arguments(unsent[-1]))] = unsent[
-                        -1
-                    ]
-                    unsent.pop()
+                    call = executor.submit(call_once, uuid.uuid4().hex, self.measure, *_arguments(unsent[-1]))
+                    calls[call] = unsent.pop()
                 for call in _as_they_end(calls):
                     if call.cancelled() and knows_what_has_begun:
                         raise CancelledError("the executor was shut down")

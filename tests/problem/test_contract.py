@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from families import NegativeBinomial
+from families import KLS, NegativeBinomial
 from scipy import optimize, special
 
 import cajax as cx
@@ -24,13 +24,6 @@ QUERIES = {
     "all-good": cx.AllGood(EPSILON),
     "all-bad": cx.AllGood(EPSILON, direction="min"),
     "pareto": cx.Pareto(direction=["max", "min", "max"]),
-}
-KLS = {
-    "gaussian": lambda p, q: (p - q) ** 2 / 2,
-    "bernoulli": lambda p, q: special.rel_entr(p, q) + special.rel_entr(1 - p, 1 - q),
-    "poisson": special.kl_div,
-    "exponential": lambda p, q: p / q - 1 - np.log(p / q),
-    "NegativeBinomial": lambda p, q: special.rel_entr(p, q) - special.rel_entr(p + 3, q + 3),
 }
 LINKS = {None: lambda eta: eta, "logit": special.expit, "log": np.exp}
 MODELS = {

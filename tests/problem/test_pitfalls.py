@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from families import NegativeBinomial
+from families import KLS, NegativeBinomial
 from parts import ZeroSum
 from scipy import optimize, special
 
@@ -12,13 +12,6 @@ import cajax as cx
 from cajax._compiler.host import each_on_host
 
 ARMS = 5
-KLS = {
-    "gaussian": lambda p, q: (p - q) ** 2 / 2,
-    "bernoulli": lambda p, q: special.rel_entr(p, q) + special.rel_entr(1 - p, 1 - q),
-    "poisson": special.kl_div,
-    "exponential": lambda p, q: p / q - 1 - np.log(p / q),
-    "NegativeBinomial": lambda p, q: special.rel_entr(p, q) - special.rel_entr(p + 3, q + 3),
-}
 FEATURES = np.random.default_rng(0).normal(size=(ARMS, 3))
 VARIANCES = np.linspace(0.5, 2, ARMS)
 MODELS = {

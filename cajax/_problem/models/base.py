@@ -281,8 +281,7 @@ class Model(eqx.Module, Generic[Geometry]):
         """Raise `InputError` if the model cannot settle pitfalls like these. By default, `project` is tried on each."""
 
         def project(kind: Pitfalls) -> Projection:
-            weights = jnp.ones(self.arms)
-            return self.project(self.belief(jnp.zeros(self.theta_shape), weights), weights, kind.pick(jnp.int32(0)))
+            return self.project(self.fit(self.no_data()), jnp.ones(self.arms), kind.pick(jnp.int32(0)))
 
         for kind in pitfalls.kinds:
             try:

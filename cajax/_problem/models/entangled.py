@@ -58,17 +58,16 @@ def entangled_move(transport: Transport, pitfall: Pitfalls) -> tuple[Move, Scala
     slacks, rows = pitfall.constraints(transport.means, (positions(size)[:, None] == moving).astype(dtype))
     moving = jnp.minimum(moving, size - 1)
     means, precisions = take(transport.means, moving), never_quite_zero(take(transport.precisions, moving))
-    limit_shares = abs(rows[jnp.argmax(slacks)]) / precisions
+    spreads = abs(rows[jnp.argmax(slacks)]) / precisions  # of the means in the comparison that is furthest from holding
+    limit_shares = spreads / jnp.where(spreads.any(), spreads.sum(), 1)
 
     # With no margin, the means of every family meet where Gaussian ones do: it is isotonic regression.
     family = transport.family if pitfall.has_margin else Gaussian()
     (low, high), eps = family.means, float(jnp.finfo(dtype).eps)
     for edge, side in ((low, -1), (high, 1)):
         if math.isfinite(edge):
-            slacks, rows = (
-                jnp.append(slacks, side * (means - edge)),
-                jnp.vstack([rows, side * jnp.eye(slots, dtype=dtype)]),
-            )
+            slacks = jnp.append(slacks, side * (means - edge))
+            rows = jnp.vstack([rows, side * jnp.eye(slots, dtype=dtype)])
 
     def slopes(shift: Array, given: tuple[Array, Array]) -> Array:
         """Those of KL(p, q) in q, which are (q - p) / variance(q). On an edge they are taken just inside it."""
@@ -78,7 +77,5 @@ def entangled_move(transport: Transport, pitfall: Pitfalls) -> tuple[Move, Scala
 
     rounding = 4 * eps * (abs(means).max() + jnp.where(slacks > -jnp.inf, abs(slacks), 0).max())
     shift, verdict = cheapest_shift(slacks, rows, slopes, (means, precisions), rounding)
-    move = Move(
-        moving, jnp.clip(means + shift, *transport.family.means), limit_shares / jnp.maximum(limit_shares.sum(), eps**2)
-    )
+    move = Move(moving, jnp.clip(means + shift, *transport.family.means), limit_shares)
     return move, verdict if is_solvable(transport.family, pitfall) else verdict + jnp.nan

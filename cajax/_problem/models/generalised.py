@@ -55,7 +55,6 @@ class _Step(NamedTuple):
     move: Theta
     direction: Theta  # of the part that the pitfall asks for, even where that is nothing
     value: Scalar  # what that part costs, if the loss is quadratic
-    covariance: Array
     verdict: Scalar  # 0; or inf if the pitfall is empty, or NaN if it cannot be solved
 
 
@@ -80,9 +79,9 @@ class Generalised(Featured[Loss]):
         return theta
 
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:
-        for part in (each for each in pitfalls.comparisons if each.has_margin and not is_traced(each)):
-            if np.asarray(cast(Overtake, part).margin).min() < 0:
-                raise InputError("this query's pitfalls are not convex under a link, so the theory does not cover it")
+        margins = [cast(Overtake, each).margin for each in pitfalls.comparisons if each.has_margin]
+        if not is_traced(margins) and any(np.asarray(margin).min() < 0 for margin in margins):
+            raise InputError("this query's pitfalls are not convex under a link, so the theory does not cover it")
         if any(kind.half_space is None and kind.has_margin for kind in pitfalls.kinds):
             raise InputError("under a link a Together takes no margin; unless that is at least 0, it is not convex")
         if self.items is not None and pitfalls.has_margin:  # a margin depends on where the means lie, not just on gaps
@@ -191,7 +190,9 @@ class Generalised(Featured[Loss]):
 
     def _least_distance(self, belief: Estimate, first: _Step) -> Scalar:
         """A lower bound, from the first step. docs/proofs.md derives it."""
-        leverage = jnp.sqrt((dot(self.features, first.covariance) * self.features).sum(1).max())
+        weights, ridge = belief.geometry
+        _, covariance = self._newton(belief.theta, weights, self.means(belief.theta), ridge, belief.theta)
+        leverage = jnp.sqrt((dot(self.features, covariance) * self.features).sum(1).max())
         value = jnp.where(first.value > 0, jnp.minimum(first.value, HUGE), 1)
         return jnp.where(first.value > 0, 2 * value / (2 + leverage * jnp.sqrt(2 * value)), 0 * first.value)
 
@@ -206,7 +207,7 @@ class Generalised(Featured[Loss]):
         direction, length, value = least_shift(slacks, rows, dot(rows, covariance))
         verdict = jnp.where(jnp.isfinite(value), 0, lax.stop_gradient(value))
         move = jnp.where(wanted & (verdict == 0), free - length * direction, 0)
-        return _Step(move, direction, value, covariance, verdict)
+        return _Step(move, direction, value, verdict)
 
     def _tangent(self, pair: Overtake, theta: Theta, covariance: Array) -> tuple[Array, Array]:
         """The slack and the row of the half-space that touches a pitfall with a margin, where it is nearest."""
