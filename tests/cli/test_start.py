@@ -37,6 +37,7 @@ def test_every_public_name_loads():
     assert {"PAN", "kernels", "simulate"} < set(cx.__all__) and all(hasattr(cx, name) for name in cx.__all__)
 
 
+@pytest.mark.long
 def test_small_work_starts_no_device():
     """With a platform that does not exist, starting any of JAX's back ends is an error."""
     script = """

@@ -133,7 +133,7 @@ def test_a_refused_reward_is_still_charged_its_actual_cost():
     assert experiment.status().spent == 7
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_linear_pareto_or_epsilon_problem_survives_its_file(tmp_path):
     instances = [
         cx.make_instance("gaussian", means=[[3, 0], [0, 3], [-3, -3]], variances=[1, 2], query=cx.Pareto()),

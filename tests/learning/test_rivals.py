@@ -88,6 +88,7 @@ def test_ctas_forces_below_the_root_and_otherwise_repays_the_spend():
     assert 50 < forced < 500
 
 
+@pytest.mark.long
 def test_best_challenger_pulls_whichever_of_the_pair_lags_the_optimal_allocation():
     run, errors = Transcript(INDEPENDENT, cx.BestChallenger(), 1500), []
     for t in range(100, 1500):
@@ -151,6 +152,7 @@ def efficient_rounding(design, total):
 
 
 @pytest.mark.parametrize(("items", "direction"), [(None, "min"), (ITEMS / 4, "max")], ids=["arms", "items"])
+@pytest.mark.long
 def test_rage_has_its_authors_phases(items, direction):
     instance = linear(items=items, query=cx.BestArm(direction=direction))
     run = Transcript(instance, cx.RAGE(0.05, ends_run=True), 40_000)
@@ -167,6 +169,7 @@ def test_rage_has_its_authors_phases(items, direction):
     assert phase > 1 and run.ended.argmax() == start - 1 and [run.answers[-1]] == alive
 
 
+@pytest.mark.long
 def test_xy_adaptive_has_its_authors_pulls_and_phases():
     run = Transcript(linear(items=ITEMS), cx.XYAdaptive(0.05, ends_run=True), 20_000)
     alive, t, phase, last = list(range(5)), 6, 0, 1 / 13
@@ -184,6 +187,7 @@ def test_xy_adaptive_has_its_authors_pulls_and_phases():
 
 
 @pytest.mark.parametrize("m", [2, 4])
+@pytest.mark.long
 def test_lingape_for_the_top_m_narrows_the_most_doubtful_gap(m):
     run = Transcript(linear(query=cx.TopM(m)), cx.LinGapE(0.05), 400)
     for t in range(6, 400):
@@ -195,6 +199,7 @@ def test_lingape_for_the_top_m_narrows_the_most_doubtful_gap(m):
         assert run.arms[t] == np.argmin([gap @ fit(counts + one, 0)[1] @ gap for one in np.eye(6)])
 
 
+@pytest.mark.long
 def test_game_on_linear_arms_has_lingames_optimistic_gains():
     run = Transcript(linear(), cx.Game(), 200)
     for t in range(10, 200):

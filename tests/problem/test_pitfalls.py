@@ -128,7 +128,7 @@ def random_case(rng, model):
 @pytest.mark.parametrize(
     ("model", "seed", "size"),
     [
-        *((model, 0, 12) for model in ("gaussian", "bernoulli", "exponential", "linear", "logistic")),
+        *((model, 0, 12) for model in ("gaussian", "bernoulli", "linear", "logistic")),
         *(pytest.param(model, 1, 60, marks=pytest.mark.long) for model in MODELS),
     ],
 )

@@ -61,6 +61,7 @@ def assert_the_same_in_the_shape_for_accelerators(given, monkeypatch):
     assert (on_xla(given).counts == expected.counts).all(1).mean() >= 0.85  # rounding may part a few
 
 
+@pytest.mark.long
 def test_a_round_taken_apart_gives_the_same_runs(monkeypatch):
     assert_the_same_in_the_shape_for_accelerators(GAUSSIAN | FEATURES, monkeypatch)
 
@@ -105,6 +106,7 @@ def test_a_plan_is_made_on_the_cpu_though_there_is_a_gpu(monkeypatch):
         cx.simulate(instance)
 
 
+@pytest.mark.long
 def test_tiles_and_waves_fit_the_free_memory(monkeypatch):
     expected, tiles, program = on_xla(BERNOULLI, replicates=300), set(), Tiles.program
     monkeypatch.setattr(xla, "free_bytes", lambda devices: 30_000)

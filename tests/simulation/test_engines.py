@@ -72,7 +72,7 @@ def test_blocks(name):
     assert_engines_agree(cx.make_instance(**KINDS[name]), cx.PAN(), block_growth=0.2, max_budget=1e4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_float32_random_instances_and_the_posterior_stop():
     random = cx.RandomInstance(cx.make_instance(**GAUSSIAN | FEATURES).problem, stats.norm(), stats.uniform(1, 2))
     assert_engines_agree(random, cx.PAN(), cx.PosteriorOracle(0.05), precision="float32")
