@@ -39,11 +39,11 @@ def logged(folder, name):
     return 0.5
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_dask_makes_one_call_for_each_trial(tmp_path):
     distributed = pytest.importorskip("distributed")
     local = {"n_workers": 1, "processes": False, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(**local) as cluster, distributed.Client(cluster) as client:
+    with distributed.LocalCluster(protocol="tcp://", **local) as cluster, distributed.Client(cluster) as client:
         status = tied(48).run(functools.partial(logged, tmp_path), executor=client.get_executor())
     assert len(list(tmp_path.iterdir())) == status.spent == 48
 
