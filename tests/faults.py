@@ -38,7 +38,7 @@ FAULTS = {
     "glr-at-five-deltas": Fault(
         "_problem/models/base.py", "- jnp.log(delta)", "- jnp.log(5 * delta)", "learning just_where"
     ),
-    "race-union-dropped": Fault("_learning/races/base.py", ">= self.events()", ">= 1", "learning wealth_reaches"),
+    "race-union-dropped": Fault("_learning/procedures/race.py", ">= self.events()", ">= 1", "learning wealth_reaches"),
     "tilt-price-halved": Fault(
         "_problem/models/mixtures/independent.py", "= rates - price(", "= rates - 0.5 * price(", "learning pair_test"
     ),
@@ -55,7 +55,7 @@ FAULTS = {
         "_problem/families/builtin.py", "arms / 2 * jnp.log(4", "arms / 4 * jnp.log(4", "learning bernoulli_bound"
     ),
     "stake-too-high": Fault(
-        "_learning/races/betting.py", "MOST_STAKE = 0.95", "MOST_STAKE = 1.5", "learning fair_at_best"
+        "_learning/procedures/betting.py", "MOST_STAKE = 0.95", "MOST_STAKE = 1.5", "learning fair_at_best"
     ),
     "live-at-ten-deltas": Fault(
         "_experiment/experiment.py", "(rule, stop, delta)", "(rule, stop, 10 * delta)", "experiment with_delays"
@@ -70,7 +70,9 @@ FAULTS = {
         "problem both_pass_a_third",
     ),
     "one-order-for-all": Fault("_experiment/experiment.py", "secrets.randbits(53)", "0", "experiment fresh_order"),
-    "float32-totals-drift": Fault("_learning/races/base.py", "column - state.excess", "column", "learning long_pool"),
+    "float32-totals-drift": Fault(
+        "_learning/procedures/race.py", "column - bets.excess", "column", "learning long_pool"
+    ),
     "calls-merged": Fault("_experiment/running.py", "uuid.uuid4().hex", "''", "experiment never_one_call"),
     "buffer-shared": Fault(
         "_compiler/memory.py", "lease.block == len(self._leased)", "lease.block > 0", "compiler leaves_alone"

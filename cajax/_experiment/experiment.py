@@ -16,17 +16,18 @@ from cajax._base.checks import integer, known_keys, number
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.labels import finder
 from cajax._base.types import ArrayInput, FilePath, Record
-from cajax._experiment.bookkeeper import Bookkeeper, with_result
-from cajax._experiment.design import Books, Design
+from cajax._experiment import advice
+from cajax._experiment.design import Design
 from cajax._experiment.ledger import Ledger, Row, money
 from cajax._experiment.reporting import status_of, verdict_of
 from cajax._experiment.results import Result, Trial, reward_columns
 from cajax._experiment.running import Failures, Measure, Runner
 from cajax._experiment.status import Status
+from cajax._experiment.transactions import Transactions, with_result
+from cajax._learning.procedures import MAX_BATCH, with_defaults
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
-from cajax._learning.strategy import with_defaults
 from cajax._problem.instance import Instance
 from cajax._problem.problem import Problem
 
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
 
     from cajax._files.sheets import Source
 
-MAX_BATCH = 1_000_000
 PARALLEL_BATCH = 16
 
 
@@ -79,13 +79,13 @@ class Experiment:
         if path is not None:  # run what the file will hold, so that a part which cannot be read back is refused now
             definition = self._design.definition()
             self._design = Design.from_definition(definition)
-        books = self._design.blank_books()
+        accounts = self._design.blank_accounts()
         if not self._design.stop.proven and self._design.stop.defines("reached", "decide"):
-            status_of(self._design, books)  # to find out now, and not at the first result, if it needs the truth
+            advice.judge(self._design.situation(accounts))  # to find out before any result if it needs the truth
         self._ledger = Ledger(path, create=True)
-        self._keeper = Bookkeeper(self._design, self._ledger)
+        self._transactions = Transactions(self._design, self._ledger)
         with self._ledger.transaction():
-            self._ledger.create(definition, problem.names, books.memory, books.totals[0])
+            self._ledger.create(definition, problem.names, accounts.memory, accounts.totals[0])
 
     @classmethod
     def open(cls, path: FilePath) -> Self:
@@ -95,7 +95,7 @@ class Experiment:
         with self._ledger.transaction(writes=False):
             definition = self._ledger.definition()
         self._design = Design.from_definition(definition)
-        self._keeper = Bookkeeper(self._design, self._ledger)
+        self._transactions = Transactions(self._design, self._ledger)
         return self
 
     @property
@@ -110,7 +110,7 @@ class Experiment:
 
     def ask(self, n: int = 1) -> list[Trial]:
         """Up to `n` new trials: fewer if the budget or the pool runs out, and none once the answer is decided."""
-        return self._keeper.ask(integer("n", n, 1, MAX_BATCH))
+        return self._transactions.ask(integer("n", n, 1, MAX_BATCH))
 
     def tell(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> bool:
         """Record a result.
@@ -125,14 +125,14 @@ class Experiment:
         """
         if reward is None:
             raise InputError("reward is missing; for a trial that failed, use cancel")
-        return bool(self._keeper.settle([Result(_number(trial), reward, cost)]))
+        return bool(self._transactions.settle([Result(_number(trial), reward, cost)]))
 
     def cancel(self, trial: Trial | int, cost: float | None = None) -> bool:
         """Give up a trial. It is charged its price, unless `cost` says otherwise, and is no evidence.
 
         In a pool, its question is handed out again to the same arm.
         """
-        return bool(self._keeper.settle([Result(_number(trial), None, cost)]))
+        return bool(self._transactions.settle([Result(_number(trial), None, cost)]))
 
     def tell_table(self, results: Source) -> int:
         """Record all of a CSV file or DataFrame, or none of it; give the number of new results.
@@ -142,7 +142,7 @@ class Experiment:
         from cajax._experiment.result_tables import read_results
 
         found, blank = read_results(results, self.problem)
-        new = len(self._keeper.settle(found))
+        new = len(self._transactions.settle(found))
         if blank:
             note(f"{blank} of the rows have no reward, so their trials stay as they were")
         return new
@@ -177,23 +177,23 @@ class Experiment:
         from tqdm import tqdm
 
         batch = integer("batch", (PARALLEL_BATCH if executor else 1) if batch is None else batch, 1, MAX_BATCH)
-        with self._keeper.books(writes=False) as books:
-            budget, spent = float(self._design.budget(books)), float(sum(arm.spent for arm in books.totals))
+        with self._transactions.begin(writes=False) as accounts:
+            budget, spent = float(self._design.budget(accounts)), float(sum(arm.spent for arm in accounts.totals))
         bar, failures = (
             tqdm(total=budget, initial=spent, desc="spent", unit="", disable=not progress or None),
             Failures(),
         )
 
         def keep(results: Sequence[Result], judged: bool) -> None:
-            for row in self._keeper.settle(results, judged, strict=False):
+            for row in self._transactions.settle(results, judged, strict=False):
                 bar.update(row.cost)
                 if all(result.begun for result in results):
-                    failures.count(self._keeper.trial(row), row.status == "cancelled")
+                    failures.count(self._transactions.trial(row), row.status == "cancelled")
 
         runner = Runner(self.problem, measure, keep)
-        with bar, self._keeper.claims.new_run() as run:
-            trials = self._keeper.take_up(run, resume)
-            while trials := trials or self._keeper.ask(batch, run):
+        with bar, self._transactions.claims.new_run() as run:
+            trials = self._transactions.take_up(run, resume)
+            while trials := trials or self._transactions.ask(batch, run):
                 runner.in_turn(trials) if executor is None else runner.together(trials, executor)
                 trials = []
         return self.status()
@@ -201,12 +201,14 @@ class Experiment:
     def set_budget(self, budget: float) -> None:
         """Change the cap, to no less than is spent and reserved. The guarantee holds, whatever prompted the change."""
         budget = number("budget", budget, 0)
-        with self._keeper.books() as books:
-            if money(budget) < books.committed:
-                raise InputError(f"budget must be at least the {float(books.committed):g} that is spent and reserved")
-            self._ledger.log({"change": "budget", "from": float(self._design.budget(books)), "to": budget})
-            books.memory["budget"] = budget
-            self._keeper.write(books, [])
+        with self._transactions.begin() as accounts:
+            if money(budget) < accounts.committed:
+                raise InputError(
+                    f"budget must be at least the {float(accounts.committed):g} that is spent and reserved"
+                )
+            self._ledger.log({"change": "budget", "from": float(self._design.budget(accounts)), "to": budget})
+            accounts.memory["budget"] = budget
+            self._transactions.write(accounts, [])
 
     def record(self, results: Source, *, new: bool = False) -> int:
         """Count results that were paid for elsewhere, such as a pilot's. The budget is not charged.
@@ -227,25 +229,25 @@ class Experiment:
         from cajax._experiment.result_tables import read_earlier
 
         table, rows = read_earlier(results, self.problem), dict[int, Row]()
-        with self._keeper.books() as books:
+        with self._transactions.begin() as accounts:
             fresh: Sequence = table
-            if not new and books.scorebook is None:
+            if not new and all(row.question is None for row in table):  # so only their values can tell
                 records = [change for change in self._ledger.changes() if change["change"] == "record"]
                 fresh = repeats.new_rows(table, records, self._ledger.rows("recorded"))
-            before, first = books.results, books.trials + 1
+            before, first = accounts.results, accounts.trials + 1
             for arm, reward, question in fresh:
                 row = Row(first + len(rows), arm, "done", reward, 0.0, question, recorded=True)
-                if (holder := _holder(books, row)) is None:
-                    self._design.enter(books, row)
+                if (holder := accounts.questions.holder(row)) is None:
+                    self._design.enter(accounts, row)
                     rows[row.trial] = row
-                elif (rows.get(holder) or self._keeper.row(holder)).reward != reward:
+                elif (rows.get(holder) or self._transactions.row(holder)).reward != reward:
                     raise InputError(
-                        f"{self._keeper.title(row)} is trial {holder}, which conflicts; nothing was recorded"
+                        f"{self._transactions.title(row)} is trial {holder}, which conflicts; nothing was recorded"
                     )
             if rows:
                 self._ledger.log({"change": "record", "results": len(rows)} | repeats.fingerprint(table))
-                self._design.judge(books, before)
-                self._keeper.write(books, list(rows.values()))
+                self._design.judge(accounts, before)
+                self._transactions.write(accounts, list(rows.values()))
         return len(rows)
 
     def retire(self, name: str) -> None:
@@ -257,12 +259,12 @@ class Experiment:
         if (arm := finder(self.problem.names)(name)) is None:
             known_keys("arm", [str(name)], self.problem.names)
             arm = self.problem.names.index(str(name))
-        with self._keeper.books() as books, blaming(f"{name!r} cannot be retired"):
-            if arm not in (retired := books.memory.get("retired", [])):
-                books.memory["retired"] = sorted([*retired, arm])
+        with self._transactions.begin() as accounts, blaming(f"{name!r} cannot be retired"):
+            if arm not in (retired := accounts.memory.get("retired", [])):
+                accounts.memory["retired"] = sorted([*retired, arm])
                 self._ledger.log({"change": "retire", "name": self.problem.names[arm]})
-                self._design.judge_afresh(books)
-                self._keeper.write(books, [])
+                self._design.judge_afresh(accounts)
+                self._transactions.write(accounts, [])
 
     def amend(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> None:
         """Correct a result. The old one is kept in `changes`, and any decision is withdrawn and made again.
@@ -276,20 +278,20 @@ class Experiment:
             cost: the right cost, if that was wrong too.
         """
         result = Result(_number(trial), reward, cost).checked(self.problem)
-        with self._keeper.books() as books:
-            if (old := self._keeper.row(result.trial)).status == "pending":
+        with self._transactions.begin() as accounts:
+            if (old := self._transactions.row(result.trial)).status == "pending":
                 raise InputError(f"trial {old.trial} has no result to amend; tell it")
             row = with_result(old, result, old.cost)
-            if row.status == "done" and (holder := _holder(books, row)) not in (None, row.trial):
+            if row.status == "done" and (holder := accounts.questions.holder(row)) not in (None, row.trial):
                 raise InputError(
-                    f"{self._keeper.title(row)} has been handed out again, as trial {holder}; tell or amend that"
+                    f"{self._transactions.title(row)} has been handed out again, as trial {holder}; tell or amend that"
                 )
             if row != old:
-                self._design.enter(books, row, old)
+                self._design.enter(accounts, row, old)
                 values = {key: {"reward": each.reward, "cost": each.cost} for key, each in (("from", old), ("to", row))}
                 self._ledger.log({"change": "amend", "trial": row.trial} | values)
-                self._design.judge_afresh(books)
-                self._keeper.write(books, [row])
+                self._design.judge_afresh(accounts)
+                self._transactions.write(accounts, [row])
 
     def changes(self) -> list[Record]:
         """Each new budget, table recorded, arm retired and result amended, oldest first, with any old value."""
@@ -299,18 +301,18 @@ class Experiment:
     def pending(self) -> list[Trial]:
         """The trials that have no result yet."""
         with self._ledger.transaction(writes=False):
-            return list(map(self._keeper.trial, self._ledger.rows("status = 'pending'")))
+            return list(map(self._transactions.trial, self._ledger.rows("status = 'pending'")))
 
     def status(self) -> Status:
         """The verdict, the answer so far, and the accounts."""
-        with self._keeper.books(writes=False) as books:
-            return status_of(self._design, books)
+        with self._transactions.begin(writes=False) as accounts:
+            return status_of(self._design, accounts)
 
     @property
     def verdict(self) -> str:
         """That of the `status`, which is quicker to find alone."""
-        with self._keeper.books(writes=False) as books:
-            return verdict_of(self._design, books)
+        with self._transactions.begin(writes=False) as accounts:
+            return verdict_of(self._design, accounts)
 
     def export(self) -> pd.DataFrame:
         """A row for each trial. Where they apply, it has columns `question`, `recorded` and `amended_from`."""
@@ -323,7 +325,7 @@ class Experiment:
         cells = [(t, names[a], s, *(blank if r is None else np.array(r, ndmin=1)), c) for t, a, s, r, c, *_ in rows]
         table = pd.DataFrame(cells, columns=["trial", "name", "status", *columns, "cost"])
         if self.problem.questions is not None:
-            table.insert(2, "question", [self._keeper.trial(row).question for row in rows])
+            table.insert(2, "question", [self._transactions.trial(row).question for row in rows])
         if any(row.recorded for row in rows):
             table["recorded"] = [bool(row.recorded) for row in rows]
         if firsts := {each["trial"]: each["from"]["reward"] for each in changes[::-1] if each["change"] == "amend"}:
@@ -343,8 +345,3 @@ class Experiment:
 
 def _number(trial: Trial | int) -> int:
     return trial.number if isinstance(trial, Trial) else trial
-
-
-def _holder(books: Books, row: Row) -> int | None:
-    """In a pool, the trial that has this one's arm and question."""
-    return None if books.scorebook is None or row.question is None else books.scorebook.holder(row.arm, row.question)

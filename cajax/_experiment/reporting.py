@@ -1,4 +1,4 @@
-"""From an experiment's books to its status."""
+"""From an experiment's accounts to its status."""
 
 from collections.abc import Iterator
 
@@ -6,11 +6,9 @@ import numpy as np
 
 from cajax._base.types import Record
 from cajax._experiment import advice, backoff
-from cajax._experiment.design import Books, Design
-from cajax._experiment.intervals import mean_intervals, pool_intervals
+from cajax._experiment.design import Accounts, Design
 from cajax._experiment.ledger import Totals
 from cajax._experiment.status import Status
-from cajax._learning.stops.base import DEFAULT_DELTA
 from cajax._problem.problem import Problem
 from cajax._problem.queries import BestArm, TopM, named
 from cajax._problem.ranges import scores_from_unit
@@ -18,67 +16,61 @@ from cajax._problem.ranges import scores_from_unit
 MANY_FAILURES, MANY_OF_TRIALS = 5, 0.1
 
 
-def verdict_of(design: Design, books: Books) -> str:
-    if books.memory["decision"]:
+def verdict_of(design: Design, accounts: Accounts) -> str:
+    if accounts.memory["decision"]:
         return "decided"
-    can_go_on = any(books.totals[arm].pending for arm in design.lineup(books).arms) or next(
-        design.choose(books, 1), None
+    can_go_on = any(accounts.totals[arm].pending for arm in design.active(accounts).arms) or next(
+        design.choose(accounts, 1), None
     )
     return "running" if can_go_on else "inconclusive"
 
 
-def status_of(design: Design, books: Books) -> Status:
-    situation, lineup, stop = design.situation(books), design.lineup(books), design.stop
-    evidence, decision, names = advice.weigh(situation, np.False_), books.memory["decision"], lineup.problem.item_names
-    so_far = named(evidence.answer, names) if books.results else None
-    by_rule = bool(decision and decision.get("by_rule"))
-    bounds = _intervals(design, books, situation)
-    in_doubt = evidence.in_doubt & ~_outclassed(lineup.problem, *bounds)
+def status_of(design: Design, accounts: Accounts) -> Status:
+    situation, active = design.situation(accounts), design.active(accounts)
+    procedure = active.procedure
+    (answer, evidence), decision, names = (
+        advice.weigh(situation),
+        accounts.memory["decision"],
+        active.problem.item_names,
+    )
+    so_far = named(answer, names) if accounts.results else None
+    by_rule, bounds = bool(decision and decision.get("by_rule")), np.asarray(evidence.intervals)
+    in_doubt = evidence.in_doubt & ~_outclassed(active.problem, *bounds)
     contenders = [] if decision else [names[item] for item in np.flatnonzero(in_doubt)]
 
-    accounts = [_account(design, name, arm) for name, arm in zip(design.problem.names, books.totals, strict=True)]
+    rows = [_row(design, name, arm) for name, arm in zip(design.problem.names, accounts.totals, strict=True)]
     ends = {
         arm: _columns(design, "low", low) | _columns(design, "high", high)
-        for arm, low, high in zip(lineup.arms.tolist(), *bounds, strict=True)
+        for arm, low, high in zip(active.arms.tolist(), *bounds, strict=True)
     }
-    for arm, account in enumerate(accounts):
-        state = "in contention" if account["name"] in contenders else "decided"
-        state = "in use" if lineup.problem.model.has_items else state  # the items contend, and not the arms
-        account |= dict.fromkeys(next(iter(ends.values()))) | ends.get(arm, {})
-        account["state"] = state if arm in ends else "retired"
+    for arm, row in enumerate(rows):
+        state = "in contention" if row["name"] in contenders else "decided"
+        state = "in use" if active.problem.model.has_items else state  # the items contend, and not the arms
+        row |= dict.fromkeys(next(iter(ends.values()))) | ends.get(arm, {})
+        row["state"] = state if arm in ends else "retired"
     return Status(
-        verdict=verdict_of(design, books),
+        verdict=verdict_of(design, accounts),
         answer=decision["answer"] if decision else so_far,
-        stop=stop.name,
-        delta=stop.error_level,
-        decided_by=None if not decision else design.rule.name if by_rule else stop.name,
-        proven=bool(decision) and lineup.strategy.proven and not by_rule,
+        stop=procedure.stop_name,
+        delta=design.stop.error_level,
+        decided_by=None if not decision else procedure.rule_name if by_rule else procedure.stop_name,
+        proven=bool(decision) and procedure.proven and not by_rule,
         contenders=contenders,
         evidence=float(np.nan_to_num(evidence.statistic)),
         threshold=float(evidence.threshold) if np.isfinite(evidence.threshold) else None,
-        budget=float(design.budget(books)),
-        spent=float(sum(arm.spent for arm in books.totals)),
-        reserved=float(sum(arm.reserved for arm in books.totals)),
-        _arms=accounts,
-        warnings=[text for arm in range(len(accounts)) for text in _warnings(design, books, arm)],
+        budget=float(design.budget(accounts)),
+        spent=float(sum(arm.spent for arm in accounts.totals)),
+        reserved=float(sum(arm.reserved for arm in accounts.totals)),
+        _arms=rows,
+        warnings=[text for arm in range(len(rows)) for text in _warnings(design, accounts, arm)],
     )
 
 
-def _account(design: Design, name: str, arm: Totals) -> Record:
+def _row(design: Design, name: str, arm: Totals) -> Record:
     objectives = design.problem.model.variances[0].size
     means = [float(total / arm.done) if arm.done else np.nan for total in arm.sums[:objectives]]
     row = {"name": name, "done": arm.done, "pending": arm.pending, "cancelled": arm.cancelled}
     return row | _columns(design, "mean", np.array(means)) | {"spent": float(arm.spent)}
-
-
-def _intervals(design: Design, books: Books, situation: advice.Situation) -> np.ndarray:
-    """The lows and the highs; NaN where there are none."""
-    lineup, delta = design.lineup(books), design.stop.error_level or DEFAULT_DELTA
-    if (scorebook := books.scorebook) is None:
-        return np.asarray(mean_intervals(lineup.strategy.problem.model, situation.tally, delta))
-    answered = scorebook.answered[lineup.arms]
-    sums = np.array([scorebook.scores[arm, :length].sum() for arm, length in zip(lineup.arms, answered, strict=True)])
-    return pool_intervals(answered, sums, len(scorebook.order), delta)
 
 
 def _outclassed(problem: Problem, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
@@ -98,15 +90,15 @@ def _columns(design: Design, heading: str, values: np.ndarray) -> Record:
     return {name: value if np.isfinite(value) else None for name, value in zip(headings, scaled, strict=True)}
 
 
-def _warnings(design: Design, books: Books, index: int) -> Iterator[str]:
-    name, arm, undecided = design.problem.names[index], books.totals[index], not books.memory["decision"]
-    if index not in design.lineup(books).arms:
+def _warnings(design: Design, accounts: Accounts, index: int) -> Iterator[str]:
+    name, arm, undecided = design.problem.names[index], accounts.totals[index], not accounts.memory["decision"]
+    if index not in design.active(accounts).arms:
         if arm.pending:
             yield f"{name} is retired, and {arm.pending:,} of its trials still hold their cost; tell or cancel them"
         return
     if backoff.is_failing(arm) and undecided:
         yield f"{name} has failed {arm.failing} times running, so it is backed off from; mend it, or retire it"
-    elif undecided and books.scorebook is not None and (stuck := books.scorebook.stuck_on(index)) is not None:
+    elif undecided and (stuck := accounts.questions.stuck_on(index)) is not None:
         question = (design.problem.questions or ())[stuck]
         yield f"{name} keeps failing on question {question!r}, which the race awaits; mend it, or tell the worst score"
     if (failed := arm.cancelled - arm.unbegun) >= max(MANY_FAILURES, MANY_OF_TRIALS * (arm.done + failed)):

@@ -22,7 +22,7 @@ class Status:
         verdict: "running"; "decided", which only amending or retiring undoes; or "inconclusive",
             once the budget cannot buy the next trial.
         answer: a name, a list of names or a boolean; None before any result. Only a decided one has a guarantee.
-        stop: the stopping rule's name.
+        stop: the stopping rule's name; in a pool, "race".
         delta: its error level, if it has one.
         decided_by: the name of the stopping rule that decided, or of the sampling rule that ended its own run.
         proven: whether it is decided, and by a test that is proven to err at most `delta` of the time.

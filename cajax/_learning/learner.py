@@ -1,22 +1,23 @@
 """The learner: a pure init, ask and tell, for a loop of your own."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from cajax._base.checks import as_numbers, not_negative
+from cajax._base.checks import as_numbers, number_array
 from cajax._base.errors import InputError
 from cajax._base.tracing import as_arrays, is_traced
-from cajax._base.types import Answer, Counts, Flag, Index, Luck, Theta
+from cajax._base.types import Answer, Counts, Flag, Index, Theta
+from cajax._learning.procedures import Procedure, State, procedure_for, review_due, with_defaults
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
-from cajax._learning.strategy import Knowledge, Strategy, with_defaults
 from cajax._numerics.randomness import Dice
-from cajax._numerics.select import add_at, seldom, where_tree
+from cajax._numerics.select import add_at, pad_axes, seldom
 from cajax._problem.instance import Instance
 from cajax._problem.models.resolution import TOO_COARSE, too_coarse
 from cajax._problem.problem import Problem
@@ -34,10 +35,9 @@ class LearnerState(NamedTuple):
         order: for a pool of questions, the order in which every arm answers them.
     """
 
-    known: Knowledge
+    known: State
     pending: Counts
-    opening: Int[Array, " pulls"]
-    luck: Luck
+    dice: Dice  # those of the next round, which break ties in the answer
     stopped: Flag
     answer: Answer
     too_coarse: Flag
@@ -87,16 +87,16 @@ class Learner:
         problem, truth = (problem.problem, problem.truth) if isinstance(problem, Instance) else (problem, None)
         if not isinstance(problem, Problem):
             raise InputError(f"problem must be a cajax.Problem, got {problem!r:.60}")
-        self._strategy = as_arrays(Strategy.checked(problem, *with_defaults(rule, stop), truth))
+        self._procedure = as_arrays(procedure_for(problem, *with_defaults(rule, stop), truth))
 
     def init(self, key: PRNGKeyArray | None = None) -> LearnerState:
         """The state before any pull. A pool of questions needs a `key`, to draw their order."""
-        self._strategy.problem.model.check_precision(jnp.result_type(float).name)
-        if (questions := self._strategy.problem.questions) is None:
-            return _init(self._strategy)
+        self._procedure.problem.model.check_precision(jnp.result_type(float).name)
+        if (questions := self._procedure.problem.questions) is None:
+            return _init(self._procedure)
         if key is None:
             raise InputError("init needs a key here, since a pool's guarantee rests on a random order of its questions")
-        return _init(self._strategy)._replace(order=jax.random.permutation(key, len(questions)))
+        return _init(self._procedure)._replace(order=jax.random.permutation(key, len(questions)))
 
     def question(self, state: LearnerState, arm: ArrayLike) -> Index:
         """In a pool, the index of the question for the pull of `arm` that was last asked for.
@@ -107,35 +107,38 @@ class Learner:
             raise InputError("this problem has no pool of questions")
         return state.order[(state.counts + state.pending)[arm] - 1]
 
-    def ask(self, state: LearnerState, key: PRNGKeyArray) -> tuple[Index, LearnerState]:
+    def ask(self, state: LearnerState, key: PRNGKeyArray | Dice) -> tuple[Index, LearnerState]:
         """Choose the next pull. The first are the rule's opening, which by default is each arm once.
 
         You may ask again before telling. A pull that awaits its result counts for the allocation, and is no evidence.
 
         Args:
             state: the state so far.
-            key: a fresh JAX key, for the rule's draws and for ties.
+            key: a fresh JAX key, or `Dice`, for the rule's draws and for ties.
 
         Returns:
             The arm, and the next state. The arm is out of range if the rule could not choose, as after a NaN reward.
         """
-        return _ask(self._strategy, state, key)
+        return _ask(self._procedure, state, key)
 
     def tell(
         self, state: LearnerState, arm: ArrayLike, reward: ArrayLike, cost: ArrayLike | None = None
     ) -> LearnerState:
         """Record a result, and test whether to stop. Results may come in any order, and need not have been asked for.
 
+        A batch of results may be given as arrays, with an entry for each. It is tested once, as a whole.
+
         Args:
             state: the state so far.
             arm: the arm that was pulled. With -1 nothing changes, which serves to idle a replicate that has stopped.
             reward: a number, or for vector rewards an array.
-            cost: what the pull cost. Give it if, and only if, the problem has `cost_variances`.
+            cost: what the pull cost. It is needed with `cost_variances`, optional in a pool, and otherwise refused.
 
         Returns:
             The next state.
         """
-        return _tell(self._strategy, state, *self._checked(arm, reward), self._checked_cost(cost))
+        arm, reward = self._checked(arm, reward)
+        return _tell(self._procedure, state, arm, reward, self._checked_cost(arm, cost))
 
     def stopped(self, state: LearnerState) -> Flag:
         """Whether the stopping rule has been met, or the sampling rule has finished. Once true, it stays true.
@@ -153,94 +156,87 @@ class Learner:
 
     def view(self, state: LearnerState) -> Snapshot:
         """The results so far as a rule sees them, with the estimate, the pitfalls and their rates."""
-        return self._strategy.look(state.known, state.known.tally.pulls, state.luck)
+        return self._procedure.look(state.known, state.known.tally.pulls, state.dice)
 
     def _checked(self, given_arm: ArrayLike, given_reward: ArrayLike) -> tuple[Array, Array]:
-        model, arm, reward = self._strategy.problem.model, as_numbers(given_arm), as_numbers(given_reward)
-        if arm.shape or arm.dtype.kind not in "iu" or not (is_traced(arm) or -1 <= arm < model.arms):
+        model, arm, reward = self._procedure.problem.model, as_numbers(given_arm), as_numbers(given_reward)
+        if (
+            arm.ndim > 1
+            or arm.dtype.kind not in "iu"
+            or not (is_traced(arm) or np.all((arm >= -1) & (arm < model.arms)))
+        ):
             raise InputError(f"arm must be a whole number from -1 to {model.arms - 1}, got {given_arm!r:.60}")
-        if reward.shape != model.reward_shape or reward.dtype.kind not in "biuf":
-            raise InputError(f"reward must be numbers of the shape {model.reward_shape}, got {given_reward!r:.60}")
-        if not is_traced((arm, reward)) and arm >= 0:
-            model.family.check_rewards("reward", np.asarray(reward, float))
+        if reward.shape != (shape := arm.shape + model.reward_shape) or reward.dtype.kind not in "biuf":
+            raise InputError(f"reward must be numbers of the shape {shape}, got {given_reward!r:.60}")
+        if not is_traced((arm, reward)) and np.any(arm >= 0):
+            model.family.check_rewards("reward", np.asarray(reward, float)[np.asarray(arm) >= 0])
         return jnp.asarray(arm, jnp.int32), jnp.asarray(reward, float)
 
-    def _checked_cost(self, cost: ArrayLike | None) -> Array:
-        if (cost is None) != (self._strategy.problem.cost_variances is None):
+    def _checked_cost(self, arm: Array, cost: ArrayLike | None) -> Array | None:
+        needed, taken = self._procedure.problem.cost_variances is not None, self._procedure.observes_costs
+        if needed if cost is None else not taken:
             raise InputError("give each pull's cost if, and only if, the problem has cost_variances, which may be 0")
-        return jnp.asarray(0 if cost is None else not_negative("cost", cost), float)
+        if cost is None:
+            return None
+        costs = number_array("cost", cost, arm.ndim)
+        if costs.shape != arm.shape or not (is_traced(costs) or np.all(costs >= 0)):
+            raise InputError(f"cost must be a number for each pull, and not negative; got {cost!r:.60}")
+        return jnp.asarray(costs, float)
 
     # It is no Equinox module, since those hash by value, and `jax.jit(learner.ask)` would have to hash arrays.
 
-    def tree_flatten(self) -> tuple[tuple[Strategy], None]:
-        return (self._strategy,), None
+    def tree_flatten(self) -> tuple[tuple[Procedure], None]:
+        return (self._procedure,), None
 
     @classmethod
-    def tree_unflatten(cls, _: None, children: tuple[Strategy]) -> Self:
+    def tree_unflatten(cls, _: None, children: tuple[Procedure]) -> Self:
         learner = cls.__new__(cls)
-        (learner._strategy,) = children
+        (learner._procedure,) = children
         return learner
 
 
 @eqx.filter_jit
-def _init(strategy: Strategy) -> LearnerState:
-    known, luck = strategy.fit(strategy.no_data(), strategy.first_memory()), jnp.uint32(0)
-    answer = strategy.answer(strategy.look(known, jnp.int32(0), luck), known.memory)
-    opening = strategy.rule.opening(strategy.problem)
-    no = jnp.bool_(False)
-    state = LearnerState(known, jnp.zeros_like(known.tally.counts), opening, luck, no, answer, no, None)
+def _init(procedure: Procedure) -> LearnerState:
+    known, dice, no = procedure.init(), Dice(jnp.zeros(2, jnp.uint32), jnp.int32(0)), jnp.bool_(False)
+    answer = procedure.answer(known, procedure.look(known, jnp.int32(0), dice))
+    state = LearnerState(known, jnp.zeros_like(known.tally.counts), dice, no, answer, no, None)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)  # no weak types in a carry
 
 
 @eqx.filter_jit
-def _ask(strategy: Strategy, state: LearnerState, key: PRNGKeyArray) -> tuple[Index, LearnerState]:
-    dice, known, asked = Dice.of(key), state.known, state.counts + state.pending
-    luck = dice.bits()
-
-    def with_pending(_: Snapshot) -> Snapshot:
-        filled = strategy.with_stand_ins(known, state.opening)
-        view = strategy.look(filled, filled.tally.pulls, luck).expecting(asked - filled.tally.counts, luck)
-        return eqx.filter(view, eqx.is_array)
-
-    numbers, structure = eqx.partition(strategy.look(known, known.tally.pulls, luck), eqx.is_array)
-    view = eqx.combine(seldom(state.pending.any(), with_pending, numbers), structure)
-    turns = jnp.where(asked[state.opening] == 0, 0, jnp.inf)
-    arm, rule_state = strategy.next_arm(view, known.memory, dice.fork(0), state.opening, turns)
-    known = known._replace(memory=known.memory._replace(rule=rule_state))
-    return arm, state._replace(known=known, pending=add_at(state.pending, arm, 1), luck=luck)
+def _ask(procedure: Procedure, state: LearnerState, key: PRNGKeyArray | Dice) -> tuple[Index, LearnerState]:
+    dice = key if isinstance(key, Dice) else Dice.of(key)
+    arm, known = procedure.ask(state.known, dice, state.pending)
+    dice = Dice(dice.key_data, dice.round + 1)
+    return arm, state._replace(known=known, pending=add_at(state.pending, arm, 1), dice=dice)
 
 
 @eqx.filter_jit
-def _tell(strategy: Strategy, state: LearnerState, arm: Index, reward: Array, cost: Array) -> LearnerState:
-    pulled = (arm >= 0) & (arm < strategy.problem.arms)
-    arm, reward = jnp.where(pulled, arm, -1), jnp.where(pulled, reward, 0).astype(state.theta.dtype)
-    known = strategy.observe(state.known, arm, reward, jnp.where(pulled, cost, 0))
-    pulls = known.tally.pulls
+def _tell(procedure: Procedure, state: LearnerState, arm: Index, reward: Array, cost: Array | None) -> LearnerState:
+    pulled, before = (arm >= 0) & (arm < procedure.problem.arms), state.known
+    cost = procedure.problem.costs(state.theta)[arm] if cost is None else cost
+    reward = jnp.where(pad_axes(pulled, reward.ndim - arm.ndim), reward, 0).astype(state.theta.dtype)
+    results = arm, _, _ = jnp.where(pulled, arm, -1), reward, jnp.where(pulled, cost, 0)
+    if arm.ndim:
+        tally, _ = lax.scan(lambda tally, result: (procedure.record(tally, *result), None), before.tally, results)
+        known = procedure.refit(before, tally)
+    else:  # running updates start from a fit that identifies theta, so until the opening is in, every fit is afresh
+        known = procedure.tell(before, *results)
+        refit_due = pulled & (~before.opened | (known.tally.pulls % REFIT_PERIOD == 0))
+        known = seldom(refit_due, lambda known: procedure.refit(known, known.tally), known)
+    if known.candidate is not None:
+        due = known.opened & review_due(before.tally.pulls, known.tally.pulls, len(cast(Array, known.opening)))
+        known = seldom(due, lambda known: procedure.review(known, known.tally.pulls), known)
 
-    # Running updates start from a fit that identifies theta, so until the opening is in, every fit is afresh.
-    refit_due = pulled & (~_opened(state.known, state.opening) | (pulls % REFIT_PERIOD == 0))
-    known = seldom(refit_due, lambda known: strategy.fit(known.tally, known.memory), known)
-    testing, memory = pulled & _opened(known, state.opening), known.memory
-    if memory.candidate is not None:
-        doubled = testing & (pulls >= REFIT_PERIOD) & (pulls & (pulls - 1) == 0)
-        memory = seldom(doubled, lambda _: strategy.choose_candidate(known, pulls), memory)
-
-    view = strategy.look(known._replace(memory=memory), pulls, state.luck)
-    verdict, assessed = strategy.assess(view, memory, testing)
-    memory = where_tree(testing, assessed, memory)
+    verdict, answer, known = procedure.judge(known, state.dice, pulled.any())
     coarse = jnp.bool_(False)
     if reward.dtype == jnp.float32:
-        coarse = (
-            ~state.stopped & _opened(known, state.opening) & too_coarse(view.problem.model, view.theta, view.weights)
-        )
+        model, theta = procedure.problem.model, known.belief.theta
+        coarse = ~state.stopped & known.opened & too_coarse(model, theta, known.tally.weights)
     return state._replace(
         too_coarse=coarse,
-        known=known._replace(memory=memory),
+        known=known,
         pending=jnp.maximum(add_at(state.pending, arm, -1), 0),
-        stopped=state.stopped | (testing & verdict.ends & ~coarse),
-        answer=jnp.where(state.stopped | ~pulled, state.answer, strategy.answer(view, memory)),
+        stopped=state.stopped | (verdict.ends & ~coarse),
+        answer=jnp.where(state.stopped | ~pulled.any(), state.answer, answer),
     )
-
-
-def _opened(known: Knowledge, opening: Int[Array, " pulls"]) -> Flag:
-    return (known.tally.counts[opening] > 0).all()

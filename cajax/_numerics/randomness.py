@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray, UInt32
 from cajax._base.threefry import threefry
 from cajax._base.types import Index, Shape
 
+RULE, REWARD, COST = range(3)  # the forks of a round's dice
 _FORKS = 64
 _LARGEST_PRIME_IN_64_BITS = 2**64 - 59
 _traced_threefry = jax.jit(threefry)  # once for each shape, since it has over a hundred steps

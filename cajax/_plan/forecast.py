@@ -7,9 +7,10 @@ import numpy as np
 from tqdm import tqdm
 
 from cajax._base.checks import integer, number
-from cajax._base.errors import InputError, note
+from cajax._base.errors import InputError
 from cajax._files.loading import load_instance
 from cajax._files.sheets import Source
+from cajax._learning.procedures import MAX_BATCH
 from cajax._learning.rules import Recommended, Rule, Uniform
 from cajax._learning.stops import Mixture
 from cajax._optimum.allocation import optimal_allocation
@@ -64,7 +65,7 @@ def plan(
         error = scale * deciding_gap(instance) if error is None else number("error", error, 0)
     elif error is not None:
         raise InputError("error is for guessed means; a pool's scores are replayed as they were recorded")
-    batch = integer("batch", batch, 1, 1_000_000)
+    batch = integer("batch", batch, 1, MAX_BATCH)
     simulator = Simulator(stop, batch, budget or 0.0, replicates, seed, bars=progress is True)
 
     with tqdm(bar_format="{elapsed} {desc}", leave=False, disable=progress is not True or None) as line:
@@ -105,12 +106,8 @@ def plan(
 def _replayed(
     instance: Instance, rule: Rule, simulator: Simulator, budget: float | None, announce: Callable[[str], None]
 ) -> Plan:
-    if simulator.batch > 1:
-        note(
-            "a pool is replayed one trial at a time; batches add the trials that run ahead on arms which then drop out"
-        )
     announce("replaying the recorded scores")
     runs, short = simulator.replay(instance, rule), None
     if budget is not None and chance_within(runs, budget) < SURE:
         short = shortfall(instance, rule, simulator, runs, announce)
-    return Plan(instance, None, simulator.stop.delta, 1, budget, runs, None, {}, {}, short)
+    return Plan(instance, None, simulator.stop.delta, simulator.batch, budget, runs, None, {}, {}, short)

@@ -11,7 +11,6 @@ from cajax._base.errors import InputError
 from cajax._base.types import Numbers, PerArm, Record, Scalar, Theta
 from cajax._compiler.host import on_host
 from cajax._learning.rules import Rule
-from cajax._learning.rules.batched import Batched
 from cajax._learning.stops import GLR, Mixture
 from cajax._optimum.allocation import over_candidates
 from cajax._problem.families import Gaussian
@@ -73,8 +72,8 @@ class Simulator:
 
     def replay(self, instance: Instance, rule: Rule, cap: float | None = None) -> Runs:
         """Runs on a pool's recorded scores, each in an order of its own."""
-        job = make_job(instance, rule, self.stop, replicates=self.replicates, seed=self.seed, max_budget=cap)
-        return self._on_the_cpu(job, rule, instance.problem)
+        options: Record = {"replicates": self.replicates, "seed": self.seed, "max_budget": cap, "batch": self.batch}
+        return self._on_the_cpu(make_job(instance, rule, self.stop, **options), rule, instance.problem)
 
     def _run(
         self, truth: Instance | RandomInstance, rule: Rule, cheapest: float, pulls: float, cap: float, allowed: float
@@ -87,7 +86,6 @@ class Simulator:
         work = self.replicates * pulls * (problem.arms + 10) * pace
         has_blocks = rule.defines("propensities", "select_block") and problem.model.family.has_blocks
         options: Record = {"replicates": self.replicates, "seed": self.seed, "max_budget": cheapest}
-        inner = rule
         if has_blocks and work * (SEARCH_WORK if _searches(problem) else 1) > allowed:
             options |= {"block_size": self.batch, "block_growth": self._growth(problem.arms, pulls)}
             if isinstance(truth, Instance) and not problem.model.structured:
@@ -95,10 +93,10 @@ class Simulator:
         elif work > MOST_WORK:
             advice = "use the default rule, or fewer replicates"
             raise InputError(f"runs of {pulls:.2g} pulls would take too long without blocks; {advice}")
-        elif self.batch > 1:
-            inner, options["block_size"] = Batched(rule), self.batch
+        else:
+            options["batch"] = self.batch
         # The cap may be past what the counters could hold of a nearly free arm; a run that fills them is censored.
-        job = dataclasses.replace(make_job(truth, inner, self.stop, **options), max_budget=cap)
+        job = dataclasses.replace(make_job(truth, rule, self.stop, **options), max_budget=cap)
         return self._on_the_cpu(job, rule, problem)
 
     def _on_the_cpu(self, job: Job, rule: Rule, problem: Problem) -> Runs:

@@ -18,7 +18,9 @@ def draw_costs(counts: Array, means: Array, variances: Numbers, dice: Dice) -> A
     return counts * means * jnp.where(random, factors, 1)
 
 
-def observed_prices(paid: PerArm, pulls: PerArm) -> PerArm:
-    """Each arm's mean cost so far. One with no pull is taken to cost the mean of all pulls."""
+def observed_prices(paid: PerArm, pulls: PerArm, listed: Numbers | None) -> PerArm:
+    """Each arm's mean cost so far, in which a listed price counts once. With neither, it is the mean of all pulls."""
+    if listed is not None:
+        paid, pulls = paid + listed, pulls + 1
     prices = jnp.where(pulls > 0, paid / jnp.maximum(pulls, 1), paid.sum() / jnp.maximum(pulls.sum(), 1))
     return jnp.where(prices.max() > 0, jnp.maximum(prices, LEAST_PRICE * prices.max()), 1)

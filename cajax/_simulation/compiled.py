@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 
 from cajax._compiler import MOST_LANES, Kernel, UnsupportedError
 from cajax._simulation.programs import SPAN, Engine, Signature, remembered
-from cajax._simulation.rounds import RunStatus, Setting
+from cajax._simulation.replicate import RunStatus, Setting
 from cajax._simulation.stages import Progress, Span, advance
 from cajax._simulation.waves import Stage, Wave, money_left
 

@@ -11,21 +11,20 @@ from cajax._base.checks import integer, number, one_of
 from cajax._base.errors import InputError, note
 from cajax._base.tracing import as_arrays, changed, is_traced
 from cajax._compiler.host import on_host
+from cajax._learning.procedures import MAX_BATCH, procedure_for
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
-from cajax._learning.strategy import Strategy
-from cajax._problem.instance import Instance
+from cajax._problem.instance import Instance, Truth
 from cajax._problem.models.resolution import TOO_COARSE, too_coarse
-from cajax._problem.pool import question_orders
 from cajax._problem.problem import priced
 from cajax._problem.random_instance import RandomInstance
 from cajax._simulation.checkpoints import Checkpoints
-from cajax._simulation.rounds import MAX_PULLS, Blocks, Setting
-from cajax._simulation.worlds import World, check_world
+from cajax._simulation.paces import MAX_PULLS, Batches, Blocks, Groups, Pace
+from cajax._simulation.replicate import Setting
+from cajax._simulation.worlds import World, check_source, truths_of
 
 MAX_REPLICATES = 100_000_000
 MAX_ENTRIES = 500_000_000  # counts kept in the results
-MAX_ORDERS = 50_000_000
 ENGINES = "auto", "compiled", "xla"
 LONG_RUN = 1e7  # pulls of one arm, for which float32 has to be fine enough
 DEFAULT_PULLS, DEFAULT_FIXED_PULLS = 1e6, 1e4
@@ -66,6 +65,7 @@ def make_job(
     precision: str = "float64",
     block_growth: float | None = None,
     block_size: int | None = None,
+    batch: int = 1,
     checkpoints: int | Sequence[int] | None = None,
     engine: str = "auto",
     world: World | None = None,
@@ -77,43 +77,32 @@ def make_job(
         raise InputError(
             "simulate runs on the host, so it takes no traced numbers; under jit or vmap, use cajax.Learner"
         )
-    blocks, model = _blocks(block_growth, block_size), instance.problem.model
+    pace, model = _pace(block_growth, block_size, batch), instance.problem.model
     precision, engine = one_of("precision", precision, ("float64", "float32")), one_of("engine", engine, ENGINES)
-    if blocks is not None and not model.family.has_blocks:
-        raise InputError(f"family {model.family.name} must define draw_sums to work in blocks")
-    if world is not None:
-        check_world(world, instance.problem, blocks is not None)
-    questions = instance.problem.questions
-    random_costs = instance.problem.cost_variances is not None or questions is not None
-    if blocks is not None or random_costs or model.needs_float64:  # the first two make sums too large for float32
+    in_blocks = block_growth is not None or block_size is not None
+    check_source(instance.problem, world, in_blocks)
+    replicates, seed = _replicates(replicates), integer("seed", seed, 0, 2**64 - 1)
+    _check_size(len(replicates), model.arms, 0)
+
+    truth, varying = truths_of(instance, seed, replicates)
+    procedure = procedure_for(instance.problem, rule, stop, truth)
+    if in_blocks and not rule.defines("propensities", "select_block"):
+        raise InputError(f"rule {rule.name} picks one pull at a time, so it cannot work in blocks; try batch")
+    if isinstance(instance, RandomInstance) and instance.costs is not None and not procedure.observes_costs:
+        procedure = changed(procedure, problem=priced(procedure.problem, truth.costs))
+    if procedure.asks_in_groups and checkpoints is None and not isinstance(pace, Blocks):
+        pace = Groups(0.0, float(model.arms))
+    own_ids = {id(leaf) for leaf in jax.tree.leaves(varying) if eqx.is_array(leaf)}
+    own, shared = eqx.partition(Setting(procedure, pace, world), lambda leaf: id(leaf) in own_ids)
+
+    if in_blocks or procedure.observes_costs or model.needs_float64:  # the first two make sums too large for float32
         precision = "float64"
     if precision == "float32" and not _fits_float32(instance):
         note(f"{TOO_COARSE}, so this runs in float64; subtract a constant from the rewards to avoid that")
         precision = "float64"
     model.check_precision(precision)
-    replicates, seed = _replicates(replicates), integer("seed", seed, 0, 2**64 - 1)
-    _check_size(len(replicates), model.arms, 0)
-
-    truth = instance.truth if isinstance(instance, Instance) else instance.truths(seed, np.asarray(replicates))
-    drawn: set[int] = set()  # the arrays that differ between replicates
-    if questions is not None:
-        integer("replicates times questions", len(replicates) * len(questions), 1, MAX_ORDERS)
-        truth = changed(truth, order=question_orders(seed, np.asarray(replicates), len(questions)))
-        drawn = {id(truth.order)}
-    strategy = Strategy.checked(instance.problem, rule, stop, truth, blocks is not None)
-    if isinstance(instance, RandomInstance):
-        drawn = {id(leaf) for leaf in jax.tree.leaves(truth) if eqx.is_array(leaf)}
-        if instance.costs is not None and not random_costs:
-            strategy = changed(strategy, problem=priced(strategy.problem, truth.costs))
-    if strategy.follows_race and checkpoints is None:  # the same pulls, in far fewer steps
-        blocks = Blocks(0.0, float(model.arms))
-    own, shared = eqx.partition(Setting(strategy, blocks, world), lambda leaf: id(leaf) in drawn)
-
-    costs = np.asarray(truth.costs)
-    if truth.recorded is not None and max_budget is None:
-        max_budget = float(truth.recorded.costs.sum()) * (1 + 1e-9)
-    max_budget = _max_budget(max_budget, costs, stop, isinstance(instance, RandomInstance))
-    marks = Checkpoints.of(checkpoints, model.arms, int(max_budget * (1 + 1e-14) / costs.min()))
+    max_budget = _max_budget(max_budget, truth, stop, isinstance(instance, RandomInstance))
+    marks = Checkpoints.of(checkpoints, model.arms, int(max_budget * (1 + 1e-14) / np.min(truth.costs)))
     _check_size(len(replicates), model.arms, marks.wanted)
     return Job(as_arrays(shared), own, replicates, max_budget, seed, precision, marks, engine)
 
@@ -127,9 +116,12 @@ def _fits_float32(instance: Instance | RandomInstance) -> bool:
     return not _too_coarse(example.problem.model, example.theta, np.float64(LONG_RUN))
 
 
-def _blocks(growth: float | None, size: int | None) -> Blocks | None:
+def _pace(growth: float | None, size: int | None, batch: int) -> Pace:
+    batch = integer("batch", batch, 1, MAX_BATCH)
     if growth is None and size is None:
-        return None
+        return Pace() if batch == 1 else Batches(0.0, float(batch))
+    if batch > 1:
+        raise InputError("give either a batch or blocks, not both")
     growth = 0.0 if growth is None else number("block_growth", growth, 0, 100)
     return Blocks(growth, 1.0 if size is None else float(integer("block_size", size, 1, MAX_PULLS)))
 
@@ -150,7 +142,10 @@ def _check_size(replicates: int, arms: int, checkpoints: int) -> None:
         )
 
 
-def _max_budget(given: float | None, costs: np.ndarray, stop: Stop, random: bool) -> float:
+def _max_budget(given: float | None, truth: Truth, stop: Stop, random: bool) -> float:
+    costs = np.asarray(truth.costs)
+    if given is None and truth.recorded is not None:  # all that there is to buy
+        given = float(truth.recorded.costs.sum()) * (1 + 1e-9)
     most = MAX_PULLS * float(costs.min())
     if given is None:
         if random:  # a default would depend on which replicates were drawn

@@ -14,8 +14,8 @@ from jaxtyping import Array
 
 from cajax._base.settings import Settings
 from cajax._base.tracing import shapes_of
-from cajax._simulation.rounds import Setting
-from cajax._simulation.stages import Lane, Progress, Span, advance, begin, choose_candidate
+from cajax._simulation.replicate import Setting
+from cajax._simulation.stages import Lane, Progress, Span, advance, begin, review
 from cajax._simulation.waves import Stage, Wave
 
 T = TypeVar("T")
@@ -55,11 +55,11 @@ class Signature:
     @property
     def has_candidates(self) -> bool:
         """Whether several answers may be right."""
-        return self.lane.progress.memory.candidate is not None
+        return self.lane.progress.state.candidate is not None
 
     @property
     def stages(self) -> list[Stage]:
-        return [advance, begin] + [choose_candidate] * self.has_candidates
+        return [advance, begin] + [review] * self.has_candidates
 
     def setting(self, numbers: Setting) -> Setting:
         return eqx.combine(numbers, jax.tree.unflatten(self.tree, self.leaves)[0])

@@ -19,7 +19,7 @@ from cajax._simulation.compiled import Compiled
 from cajax._simulation.devices import local_devices, on_cpu
 from cajax._simulation.job import Job
 from cajax._simulation.programs import Engine
-from cajax._simulation.rounds import Setting
+from cajax._simulation.replicate import Setting
 from cajax._simulation.waves import Outcome, joined, run_wave
 from cajax._simulation.xla import Xla
 

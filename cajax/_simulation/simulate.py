@@ -11,15 +11,16 @@ from tqdm import tqdm
 from cajax._base.checks import integer
 from cajax._base.describing import describe, label
 from cajax._files.problems import instance_table
+from cajax._learning.procedures import with_defaults
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
-from cajax._learning.strategy import with_defaults
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import RandomInstance
 from cajax._results.runs import Runs
 from cajax._simulation.checkpoints import curves
 from cajax._simulation.job import Job, make_job
-from cajax._simulation.rounds import RunStatus
+from cajax._simulation.paces import Blocks, Groups
+from cajax._simulation.replicate import RunStatus
 from cajax._simulation.run import cores, run
 from cajax._simulation.worlds import World
 from cajax._version import __version__
@@ -43,6 +44,7 @@ def simulate(
     progress: bool = True,
     engine: str = "auto",
     world: World | None = None,
+    batch: int = 1,
 ) -> Runs:
     """Run a sampling rule on an instance many times.
 
@@ -65,6 +67,7 @@ def simulate(
         engine: "compiled", cajax's own machine code for CPUs; "xla", for accelerators and as the reference;
             or "auto", which is the first wherever it can be.
         world: where the rewards come from, if not from the instance's own model.
+        batch: ask for this many pulls before seeing their results, as an `Experiment` may. Any rule can work so.
 
     Returns:
         Each replicate's pulls, answer and status, in NumPy.
@@ -86,6 +89,7 @@ def simulate(
         precision=precision,
         block_growth=block_growth,
         block_size=block_size,
+        batch=batch,
         checkpoints=checkpoints,
         engine=engine,
         world=world,
@@ -98,11 +102,13 @@ def run_job(
     job: Job, rule: Rule, stop: Stop, names: tuple[str, ...], threads: int | None = None, progress: bool = True
 ) -> Runs:
     threads = cores() if threads is None else integer("threads", threads, 1, 4096)
-    with tqdm(total=len(job.replicates), desc=rule.name, unit="run", leave=False, disable=not progress or None) as bar:
+    procedure, pace = job.shared.procedure, job.shared.pace
+    name = label(rule) if procedure.rule_name == rule.name else procedure.rule_name
+    with tqdm(total=len(job.replicates), desc=name, unit="run", leave=False, disable=not progress or None) as bar:
         outcome, how = run(job, threads, bar)
 
-    settings = {"rule": describe(rule), "stop": {"name": stop.name} | describe(stop), "seed": job.seed}
-    blocks = None if job.shared.strategy.follows_race else job.shared.blocks
+    settings = {"rule": describe(rule), "stop": {"name": procedure.stop_name} | describe(stop), "seed": job.seed}
+    blocks = pace if isinstance(pace, Blocks) and not isinstance(pace, Groups) else None
     settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(blocks)}
     settings |= {} if job.shared.world is None else {"world": describe(job.shared.world)}
     settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
@@ -114,7 +120,7 @@ def run_job(
     if outcome.paid is not None:
         costs = np.where(outcome.counts > 0, outcome.paid / np.maximum(outcome.counts, 1), costs)
     return Runs(
-        rule=label(rule),
+        rule=name,
         names=names,
         replicate=np.asarray(job.replicates),
         status=statuses[outcome.status],

@@ -10,29 +10,32 @@ from jax import lax
 from jaxtyping import Array, PyTree, UInt32
 
 from cajax._base.types import Answer, Flag, Index, Scalar
-from cajax._learning.strategy import Memory
+from cajax._learning.procedures import State
 from cajax._problem.tally import Tally
-from cajax._simulation.rounds import Balance, Replicate, RoundState, RunStatus, Setting
+from cajax._simulation.replicate import Balance, Carry, Replicate, RunStatus, Setting
 
 
 class Progress(eqx.Module):
-    """What a replicate carries between chunks. The belief is not here: each chunk fits it afresh.
+    """What a replicate carries between chunks. Its state has no belief: each chunk fits it afresh.
 
     `pulls` is the count that the replicate's last chunk ran to, which is its own count unless it has ended.
     """
 
-    tally: Tally
-    memory: Memory
+    state: State
     status: Index
     pulls: Index
     answer: Answer
     correct: Flag
 
+    @property
+    def tally(self) -> Tally:
+        return self.state.tally
+
     @classmethod
     def blank(cls, setting: Setting) -> "Progress":
         problem, zero = setting.problem, jnp.int32(0)
         answer = jnp.zeros_like(jax.eval_shape(lambda: problem.answer(setting.truth.theta)))
-        return cls(setting.strategy.no_data(), setting.strategy.first_memory(), zero, zero, answer, jnp.bool_(False))
+        return cls(setting.procedure.init().unfitted._replace(opening=None), zero, zero, answer, jnp.bool_(False))
 
 
 class Lane(eqx.Module):
@@ -62,38 +65,38 @@ class Span(NamedTuple):
 
 def begin(shared: Setting, lane: Lane, span: Span) -> Progress:
     """Make the opening pulls."""
-    replicate = lane.replicate(shared)
-    (tally, status), memory = replicate.open(lane.left), replicate.setting.strategy.first_memory()
-    return dataclasses.replace(lane.progress, tally=tally, memory=memory, status=status, pulls=tally.pulls)
+    state, status = lane.replicate(shared).open(lane.left)
+    return dataclasses.replace(lane.progress, state=state.unfitted, status=status, pulls=state.tally.pulls)
 
 
-def choose_candidate(shared: Setting, lane: Lane, span: Span) -> Progress:
+def review(shared: Setting, lane: Lane, span: Span) -> Progress:
     """Choose again which of several right answers to defend."""
-    memory = lane.replicate(shared).setting.strategy.choose_candidate(resume(shared, lane).known, span.start)
-    return dataclasses.replace(lane.progress, memory=memory)
+    reviewed = lane.replicate(shared).setting.procedure.review(resume(shared, lane)[0], span.start)
+    return dataclasses.replace(lane.progress, state=lane.progress.state._replace(candidate=reviewed.candidate))
 
 
 def advance(shared: Setting, lane: Lane, span: Span) -> Progress:
     """Run a chunk, or as much of it as the replicate lasts."""
 
-    def unfinished(carry: tuple[Index, RoundState]) -> Flag:
-        pulls, state = carry
-        return (pulls < span.end) & (state.status == RunStatus.RUNNING)
+    def unfinished(loop: tuple[Index, Carry]) -> Flag:
+        pulls, (_, _, status) = loop
+        return (pulls < span.end) & (status == RunStatus.RUNNING)
 
-    def step(carry: tuple[Index, RoundState]) -> tuple[Index, RoundState]:
-        pulls, state = carry
-        return shared.after(pulls), lane.replicate(shared).step(state, pulls)
+    def step(loop: tuple[Index, Carry]) -> tuple[Index, Carry]:
+        pulls, carry = loop
+        return pulls + shared.pace.size(pulls), lane.replicate(shared).step(carry, pulls)
 
     return suspend(shared, lane, *lax.while_loop(unfinished, step, (span.start, resume(shared, lane))))
 
 
-def resume(shared: Setting, lane: Lane) -> RoundState:
+def resume(shared: Setting, lane: Lane) -> Carry:
     """The start of a chunk."""
-    known = lane.replicate(shared).setting.strategy.fit(lane.progress.tally, lane.progress.memory)
-    return RoundState(known, Balance(lane.left, jnp.zeros_like(lane.left)), lane.progress.status)
+    state = lane.replicate(shared).setting.procedure.refit(lane.progress.state, lane.progress.state.tally)
+    return state, Balance(lane.left, jnp.zeros_like(lane.left)), lane.progress.status
 
 
-def suspend(shared: Setting, lane: Lane, pulls: Index, state: RoundState) -> Progress:
+def suspend(shared: Setting, lane: Lane, pulls: Index, carry: Carry) -> Progress:
     """The end of a chunk."""
-    status, answer, correct = lane.replicate(shared).close(state)
-    return Progress(state.known.tally, state.known.memory, status, pulls, answer, correct)
+    state, _, status = carry
+    status, answer, correct = lane.replicate(shared).close(state, status)
+    return Progress(state.unfitted, status, pulls, answer, correct)

@@ -13,12 +13,12 @@ from cajax._base.types import Flag, Index
 from cajax._simulation.accelerator import entrywise, unattended
 from cajax._simulation.devices import Devices, everywhere, on_each, split
 from cajax._simulation.programs import SPAN, Signature, remembered
-from cajax._simulation.rounds import Replicate, RoundState, RunStatus, Setting
+from cajax._simulation.replicate import Carry, Replicate, RunStatus, Setting
 from cajax._simulation.stages import Lane, Progress, Span, advance, resume, suspend
 from cajax._simulation.waves import STRIDE, Stage
 
 Needed = Int[Array, " lanes"]  # the most steps that a loop within a round took; see `unattended`
-Carry = tuple[Index, RoundState, Needed]  # the first is the pulls
+Loop = tuple[Index, Carry, Needed]  # the first is the pulls
 
 CPU_WIDTHS = 16, 2**10  # least and most
 ACCELERATOR_WIDTHS = 2**9, 2**18
@@ -93,27 +93,28 @@ def apart(lanes: Lane) -> tuple[Progress, Lane]:
 def _advance(shared: Setting, tile: Lane, span: Span, effort: int | None) -> tuple[Progress, Needed]:
     """As `advance` under `vmap`, but with one count of pulls for all lanes, and a test only after each stride."""
 
-    def stride(lane: Lane, *carry: PyTree) -> Carry:
+    def stride(lane: Lane, *loop: PyTree) -> Loop:
         rounds = functools.partial(
-            lax.scan, functools.partial(_step, lane.replicate(shared), span, effort), carry, length=STRIDE
+            lax.scan, functools.partial(_step, lane.replicate(shared), span, effort), loop, length=STRIDE
         )
         return (rounds() if effort is None else entrywise(rounds))[0]
 
-    def unfinished(carry: Carry) -> Flag:
-        return (carry[0] < span.end) & (carry[1].status == RunStatus.RUNNING).any()
+    def unfinished(loop: Loop) -> Flag:
+        pulls, (_, _, status), _ = loop
+        return (pulls < span.end) & (status == RunStatus.RUNNING).any()
 
     strides = jax.vmap(stride, (-1, None, -1, -1), (None, -1, -1))
     start = span.start, jax.vmap(resume, (None, -1), -1)(shared, tile), jnp.zeros_like(tile.progress.status)
-    pulls, states, needed = lax.while_loop(unfinished, lambda carry: strides(tile, *carry), start)
+    pulls, states, needed = lax.while_loop(unfinished, lambda loop: strides(tile, *loop), start)
     return jax.vmap(suspend, (None, -1, None, -1), -1)(shared, tile, pulls, states), needed
 
 
-def _step(replicate: Replicate, span: Span, effort: int | None, carry: Carry, _: None) -> tuple[Carry, None]:
-    pulls, before, needed = carry
+def _step(replicate: Replicate, span: Span, effort: int | None, loop: Loop, _: None) -> tuple[Loop, None]:
+    pulls, before, needed = loop
     due = pulls < span.end
     if effort is None:
         after = replicate.step(before, pulls, due)
     else:
         after, steps = unattended(lambda: replicate.step(before, pulls, due), effort)
-        needed = jnp.maximum(needed, jnp.where(due & (before.status == RunStatus.RUNNING), steps, 0))
-    return (jnp.where(due, replicate.setting.after(pulls), pulls), after, needed), None
+        needed = jnp.maximum(needed, jnp.where(due & (before[-1] == RunStatus.RUNNING), steps, 0))
+    return (jnp.where(due, pulls + replicate.setting.pace.size(pulls), pulls), after, needed), None

@@ -10,11 +10,13 @@ from jaxtyping import PyTree
 
 from cajax._base.tracing import changed
 from cajax._base.types import Numbers, Real
+from cajax._learning.procedures import review_due
 from cajax._problem.tally import Tally
 from cajax._simulation.checkpoints import Checkpoints, Reading
 from cajax._simulation.job import Job
-from cajax._simulation.rounds import MAX_PULLS, Blocks, RunStatus, Setting
-from cajax._simulation.stages import Lane, Progress, Span, advance, begin, choose_candidate
+from cajax._simulation.paces import MAX_PULLS, Blocks
+from cajax._simulation.replicate import RunStatus, Setting
+from cajax._simulation.stages import Lane, Progress, Span, advance, begin, review
 
 STRIDE = 16  # steps; a chunk is a whole number of strides, unless a checkpoint or a choice of candidate cuts it short
 SHORTEST_CHUNK, LONGEST_CHUNK = 4 * STRIDE, 256 * STRIDE
@@ -67,12 +69,12 @@ def run_wave(wave: Wave, size: int, has_candidates: bool, job: Job, report: Call
     opened = wave.apply(begin, Span(0, 0))
     live, start, pulls = size, 0, 0
     while live and pulls < MAX_PULLS:
-        doubled = pulls >= SHORTEST_CHUNK and pulls.bit_length() > start.bit_length()
-        planned = _chunk_end(pulls, job.shared.problem.arms, job.shared.blocks, has_candidates)
+        due = has_candidates and review_due(start, pulls, opened)
+        planned = _chunk_end(pulls, opened, job.shared, has_candidates)
         start, end = pulls, min([planned, *marks[marks > pulls][:1]])
         span = Span(max(start, opened), end)
-        if has_candidates and doubled:
-            wave.apply(choose_candidate, span)
+        if due:
+            wave.apply(review, span)
         wave.update_balances()
         pulls = int(max(end, wave.apply(advance, span)))
         before, live = live, wave.pack()
@@ -111,12 +113,15 @@ def joined(outcomes: list[Outcome], checkpoints: Checkpoints, blank: Tally) -> O
     return jax.tree.map(lambda *parts: np.concatenate(parts, -1), *filled)
 
 
-def _chunk_end(pulls: int, arms: int, blocks: Blocks | None, has_candidates: bool) -> int:
+def _chunk_end(pulls: int, opened: int, setting: Setting, has_candidates: bool) -> int:
     """It depends on the pulls alone, so no result depends on how replicates are grouped."""
     steps = min(max(pulls // 8 // STRIDE * STRIDE, SHORTEST_CHUNK), LONGEST_CHUNK)
-    end = max(pulls, arms)
-    last = min(1 << end.bit_length(), MAX_PULLS) if has_candidates else MAX_PULLS  # they are chosen at each doubling
-    if blocks is None:
+    end, blocks = max(pulls, setting.problem.arms), setting.pace
+    last = MAX_PULLS
+    if has_candidates:  # they are reviewed at each doubling
+        end = max(pulls, opened)
+        last = min(1 << end.bit_length(), last)
+    if not isinstance(blocks, Blocks):
         return min(end + steps, last)
     for _ in range(min(steps, SHORTEST_CHUNK) if blocks.growth else steps):
         end += max(int(blocks.growth * end), int(blocks.least))

@@ -1,20 +1,26 @@
 """Worlds: what a simulated pull returns, and what it costs."""
 
 import abc
-from typing import cast
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, PyTree
 
+from cajax._base.checks import integer
 from cajax._base.errors import InputError
 from cajax._base.named import Named
-from cajax._base.types import Counts, Index, Numbers, PerArm, Scalar
-from cajax._numerics.randomness import Dice
+from cajax._base.tracing import changed
+from cajax._base.types import Counts, Index, PerArm, Scalar, Sums
+from cajax._numerics.randomness import COST, REWARD, Dice
 from cajax._numerics.select import take
 from cajax._problem.costs import draw_costs
-from cajax._problem.instance import Truth
-from cajax._problem.pool import Recorded
+from cajax._problem.instance import Instance, Truth
+from cajax._problem.pool import Recorded, question_orders
 from cajax._problem.problem import Problem
+from cajax._problem.random_instance import RandomInstance
+
+MAX_ORDERS = 50_000_000
 
 
 class World(Named):
@@ -40,52 +46,74 @@ class World(Named):
         """
 
 
-class Drawn:
+class Drawn(NamedTuple):
     """Rewards are drawn from the model, or from a user's world; and costs are the prices, or are drawn about them."""
 
-    def __init__(self, problem: Problem, truth: Truth, world: World | None) -> None:
-        self.problem, self.truth, self.world = problem, truth, world
+    problem: Problem
+    truth: Truth
+    world: World | None
 
-    def reward(self, arm: Index, pulls: Index, counts: Counts, dice: Dice) -> Array:
+    def pull(self, arm: Index, counts: Counts, dice: Dice) -> tuple[Array, Scalar]:
+        """The reward and the cost, after these counts of pulls."""
+        price, variances = take(self.truth.costs, arm), self.problem.cost_variances
+        cost = price if variances is None else draw_costs(jnp.int32(1), price, take(variances, arm), dice.fork(COST))
+        return self._reward(arm, dice.fork(REWARD)), cost
+
+    def block_sums(self, counts: Counts, dice: Dice) -> Sums:
+        return self.problem.model.draw_sums(self.truth.means, counts, dice.fork(REWARD))
+
+    def block_costs(self, counts: Counts, dice: Dice) -> PerArm:
+        prices, variances = self.truth.costs, self.problem.cost_variances
+        return counts * prices if variances is None else draw_costs(counts, prices, variances, dice.fork(COST))
+
+    def _reward(self, arm: Index, dice: Dice) -> Array:
         model, means = self.problem.model, jnp.asarray(self.truth.means)
         if self.world is None:
             return model.draw(means, arm, dice)
-        reward = jnp.asarray(self.world.reward(means, arm, pulls, dice), means.dtype)
+        reward = jnp.asarray(self.world.reward(means, arm, dice.round, dice), means.dtype)
         if reward.shape != model.reward_shape:
             shapes = f"the shape {reward.shape}, and the problem's have {model.reward_shape}"
             raise InputError(f"a reward of world {self.world.name} has {shapes}")
         return reward
 
-    def cost(self, arm: Index, counts: Counts, dice: Dice) -> Scalar:
-        price, variances = take(self.truth.costs, arm), self.problem.cost_variances
-        return price if variances is None else draw_costs(jnp.int32(1), price, take(variances, arm), dice)
 
-
-class Replayed:
+class Replayed(NamedTuple):
     """Each pull is an arm's next question, in this replicate's order, with the score and cost that were recorded."""
 
-    def __init__(self, truth: Truth) -> None:
-        self.recorded, self.order = cast(Recorded, truth.recorded), cast(Array, truth.order)
+    problem: Problem
+    truth: Truth
 
-    def reward(self, arm: Index, pulls: Index, counts: Counts, dice: Dice) -> Array:
-        return self._next(self.recorded.scores, arm, counts)
-
-    def cost(self, arm: Index, counts: Counts, dice: Dice) -> Scalar:
-        return self._next(self.recorded.costs, arm, counts)
-
-    def _next(self, table: Numbers, arm: Index, counts: Counts) -> Scalar:
-        return jnp.asarray(table)[arm, take(self.order, counts[arm])]
+    def pull(self, arm: Index, counts: Counts, dice: Dice) -> tuple[Array, Scalar]:
+        recorded, question = cast(Recorded, self.truth.recorded), take(cast(Array, self.truth.order), counts[arm])
+        return jnp.asarray(recorded.scores)[arm, question], jnp.asarray(recorded.costs)[arm, question]
 
 
-def source_of(problem: Problem, truth: Truth, world: World | None) -> Drawn | Replayed:
+Source = Drawn | Replayed
+
+
+def source_of(problem: Problem, truth: Truth, world: World | None) -> Source:
     """Where one replicate's rewards and costs come from."""
-    return Drawn(problem, truth, world) if truth.recorded is None else Replayed(truth)
+    return Drawn(problem, truth, world) if truth.recorded is None else Replayed(problem, truth)
 
 
-def check_world(world: object, problem: Problem, in_blocks: bool) -> None:
-    if not isinstance(world, World):
+def truths_of(instance: Instance | RandomInstance, seed: int, replicates: range) -> tuple[Truth, PyTree]:
+    """The truth, and those of its parts that have an entry for each replicate along their last axis."""
+    if isinstance(instance, RandomInstance):
+        return (truth := instance.truths(seed, np.asarray(replicates))), truth
+    if instance.recorded is None:
+        return instance.truth, None
+    questions = instance.recorded.scores.shape[1]
+    integer("replicates times questions", len(replicates) * questions, 1, MAX_ORDERS)
+    order = question_orders(seed, np.asarray(replicates), questions)
+    return changed(instance.truth, order=order), order
+
+
+def check_source(problem: Problem, world: object, in_blocks: bool) -> None:
+    if world is not None and not isinstance(world, World):
         raise InputError(f"world must be an instance of a subclass of cajax.World, got {world!r:.60}")
-    if problem.questions is not None:
-        raise InputError("a pool of questions replays its recorded scores, so it takes no world")
-    if in_blocks:
-        raise InputError(f"world {world.name} gives one reward at a time, so it cannot work in blocks")
+    if problem.questions is not None and (world is not None or in_blocks):
+        raise InputError("a pool of questions replays its recorded scores, so it takes no world and no blocks")
+    if in_blocks and world is not None:
+        raise InputError(f"world {world.name} gives one reward at a time, so it cannot work in blocks; try batch")
+    if in_blocks and not problem.model.family.has_blocks:
+        raise InputError(f"family {problem.model.family.name} must define draw_sums to work in blocks")

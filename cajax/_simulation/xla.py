@@ -21,7 +21,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 
 from cajax._simulation.devices import Devices, everywhere, free_bytes, on_each, split
 from cajax._simulation.programs import Engine, Signature
-from cajax._simulation.rounds import RunStatus, Setting
+from cajax._simulation.replicate import RunStatus, Setting
 from cajax._simulation.stages import Lane, Progress, Span, advance
 from cajax._simulation.tiles import FIRST_EFFORT, MORE_EFFORT, Needed, Tiles, apart
 from cajax._simulation.waves import Stage, Wave, money_left

@@ -16,7 +16,6 @@ from conftest import margins
 from scipy import stats
 
 import cajax as cx
-from cajax._learning.rules.batched import Batched
 
 NAMES = ["=1+1", "$x_$", "a'); --"]
 FIXTURE = Path(__file__).parents[1] / "data" / "experiment-format-1.sqlite"
@@ -160,8 +159,8 @@ def test_a_linear_pareto_or_epsilon_problem_survives_its_file(tmp_path):
 )
 def test_wrong_stops_stay_under_delta_in_batches(given):
     instance = cx.make_instance(**given, costs=[1, 1])
-    options = {"replicates": 600, "threads": 10, "max_budget": 2000, "block_size": 7}
-    summary = cx.simulate(instance, Batched(cx.Recommended(0.05)), cx.GLR(0.05), **options).summary()
+    options = {"replicates": 600, "threads": 10, "max_budget": 2000, "batch": 7}
+    summary = cx.simulate(instance, cx.Recommended(0.05), cx.GLR(0.05), **options).summary()
     assert summary.error_share_upper < 0.05 and summary.censored_share > 0.8 and summary.failed_share == 0
 
 

@@ -69,7 +69,11 @@ def test_runs_are_as_they_would_be_now_and_can_be_saved_again(tmp_path):
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_an_experiment_asks_for_the_same_trials(name, tmp_path):
     with cx.Experiment.open(shutil.copy(FOLDER / f"{name}.sqlite", tmp_path)) as experiment:
-        assert go_on(experiment, 15) == json.loads((FOLDER / "next-arms.json").read_text())[name]
+        now, then = go_on(experiment, 15), json.loads((FOLDER / "next-arms.json").read_text())[name]
+    if name in ("kl-lucb", "halving"):  # these meet ties, which are now broken as a simulation breaks them
+        assert np.abs(np.bincount(now, minlength=4) - np.bincount(then, minlength=4)).max() <= 1
+    else:
+        assert now == then
 
 
 def test_a_pool_that_was_killed_under_0_2_goes_on_in_its_order(tmp_path):

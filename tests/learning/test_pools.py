@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import cajax as cx
-from cajax._learning.races import betting
+from cajax._learning.procedures import betting
 from cajax._problem.pool import question_orders
 
 POOL = cx.instances.made_up_pool()

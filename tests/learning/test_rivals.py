@@ -37,7 +37,7 @@ class Transcript:
             def step(state, given):
                 arm, state = learner.ask(state, given[0])
                 state = learner.tell(state, arm, given[1][arm])
-                return state, (arm, learner.stopped(state), learner.answer(state), state.known.memory.rule)
+                return state, (arm, learner.stopped(state), learner.answer(state), state.known.rule)
 
             steps = jax.lax.scan(step, learner.init(), (jax.random.split(jax.random.key(0), rounds), table))[1]
         self.arms, self.ended, self.answers, self.states = jax.tree.map(np.asarray, steps)

@@ -90,7 +90,7 @@ class Wrapper(Rule[State]):
         return problem
 
     def check(self, problem: Problem) -> None:
-        check_pairing(self.rule, problem, in_blocks=False)
+        check_pairing(self.rule, problem)
 
     def opening(self, problem: Problem) -> Int[Array, " pulls"]:
         return self.rule.opening(self.shown(problem))
@@ -123,13 +123,11 @@ class Wrapper(Rule[State]):
         return dataclasses.replace(view, problem=self.shown(view.problem))
 
 
-def check_pairing(rule: Rule, problem: Problem, in_blocks: bool) -> None:
+def check_pairing(rule: Rule, problem: Problem) -> None:
     if not isinstance(rule, Rule):
         raise InputError(f"rule must be a Rule such as cajax.PAN(), got {rule!r:.60}")
     if not rule.defines("propensities", "select"):
         raise InputError(f"rule {rule.name} must define propensities or select")
-    if in_blocks and not rule.defines("propensities", "select_block"):
-        raise InputError(f"rule {rule.name} picks one pull at a time, so it cannot work in blocks")
     rule.check(problem)
 
 

@@ -15,6 +15,8 @@ from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
 SETTLED = 0.2  # of the level: with this much evidence the answer rarely changes again
+CLEAR = 4  # a pitfall whose slack is this many times the least error is clearly false. With less, runs cost more
+TIE = 1e-6  # slopes are often equal, and then the dice should choose and not the rounding
 SMALL_BLOCK = 0.1  # of the pulls so far: a larger block is too much to stake on one arm
 USUAL_PARTS = 16  # a block is dealt in parts, since with many arms one pitfall cannot use it all
 LARGEST_PART = 1 / 8  # of the mean count: an arm may be overshot by a part, so more arms need more parts
@@ -27,6 +29,8 @@ class Recommended(Rule[None]):
     - It detects the pitfall that would be deepest if the estimate were off by the level. That finds an
       underrated arm, and leaves alone what is already ruled out. Where the stopping rule gives each pitfall a hurdle
       of its own, as `Mixture` does, that takes the place of a lower level.
+    - Under such hurdles, a pitfall that is clearly false gets its last few pulls first. Otherwise all would reach
+      their hurdles together, and a run that was cut short would have ruled nothing out.
     - While the answer is in doubt it pulls the arm with most KL for its cost, and after that draws by (6).
 
     Once every rate is past the level and the hurdles, only the forcing differs from PAN.
@@ -74,13 +78,16 @@ class Recommended(Rule[None]):
         arms, weights = view.ids_support(self._detect(view, level))
         slopes = weights * (1 / never_quite_zero(take(view.weights, arms)))
         in_doubt = view.rates.astype(jnp.float32).min() < SETTLED * level
-        return arms, jnp.where(may_be_greedy & in_doubt, slopes == slopes.max(), weights)
+        return arms, jnp.where(may_be_greedy & in_doubt, slopes >= (1 - TIE) * slopes.max(), weights)
 
     def _detect(self, view: Snapshot, level: Scalar) -> Pitfalls:
         rates, slacks = view.rates.astype(jnp.float32), view.slacks.astype(jnp.float32)  # they only rank
         hurdles = jnp.maximum(level, rates.min())
         if view.hurdles is not None:
             hurdles = jnp.maximum(view.hurdles.astype(jnp.float32), hurdles)
+            # The error of the closest comparison is about its slack times sqrt(hurdle / rate).
+            clear = slacks**2 * rates.min() > hurdles * (CLEAR * slacks.min()) ** 2
+            hurdles = jnp.where(clear & (rates <= hurdles), 2 * hurdles, hurdles)
         # The slack less its confidence radius, since a rate is half the squared slack in standard deviations.
         depths = slacks * (1 - jnp.sqrt(hurdles / rates))
         depths = jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))

@@ -89,8 +89,6 @@ class Mixture(Stop[MixtureState]):
 
     def prepare(self, problem: Problem) -> Problem:
         problem = GLR(self.delta).prepare(problem)
-        if problem.questions is not None:  # its race has a test of its own
-            return problem
         return changed(problem, model=with_squares(problem.model, self.delta))
 
     @property

@@ -1,51 +1,53 @@
-"""The arms of an experiment that are not retired, and the learner for them."""
+"""The arms of an experiment that are not retired, the procedure for them, and its state as the file holds it."""
 
 import dataclasses
 from collections.abc import Collection
 
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from cajax._base.errors import InputError
+from cajax._base.tracing import changed
 from cajax._base.types import Record
 from cajax._compiler.host import on_host
+from cajax._learning.procedures import Procedure, State, procedure_for
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
-from cajax._learning.strategy import Memory, Strategy
 from cajax._problem.problem import Problem
 from cajax._problem.queries import BeatsControl
-from cajax._problem.tally import Tally
 
-_MEMORY_KEYS = "rule", "stop", "favourite"  # what the file calls the fields of a `Memory`; a race is not stored
+_STORED = {"rule": "rule", "stop": "stop", "favourite": "candidate"}  # the file's keys for the fields of a `State`
 
 
 @on_host
-def _blanks(strategy: Strategy) -> tuple[Tally, Memory, Array]:
-    return strategy.problem.model.no_data(), strategy.first_memory(), strategy.rule.opening(strategy.problem)
+def _first_state(procedure: Procedure) -> State:
+    state = procedure.init()
+    return state.unfitted._replace(tally=changed(state.tally, scores=None))
 
 
-class Lineup:
-    """To the learner, a retired arm was never there.
+class ActiveArms:
+    """To the procedure, a retired arm was never there.
 
     Attributes:
-        arms: for each of the learner's arms, its index in the experiment.
+        arms: for each of the procedure's arms, its index in the experiment.
     """
 
     def __init__(self, problem: Problem, rule: Rule, stop: Stop, retired: Collection[int]) -> None:
         self.arms = np.setdiff1d(np.arange(problem.arms), list(retired)).astype(int)
         self.problem = _among(problem, self.arms) if retired else problem
-        self.strategy = Strategy.checked(self.problem, rule, stop, truth=None)
-        self.no_data, self.first_memory, self.opening = _blanks(self.strategy)
+        self.procedure = procedure_for(self.problem, rule, stop)
+        self.first_state = _first_state(self.procedure)
 
-    def recalled(self, stored: Record) -> Memory:
-        parts = zip(_MEMORY_KEYS, self.first_memory, strict=False)
-        return Memory(*(_from_lists(stored.get(key, []), example) for key, example in parts))
+    def recalled(self, memory: Record) -> State:
+        """The first state, with all that `stored` has kept since."""
+        first = self.first_state
+        return first._replace(**{f: _from_lists(memory.get(key, []), getattr(first, f)) for key, f in _STORED.items()})
 
 
-def stored(memory: Memory) -> Record:
-    """As JSON data."""
-    return dict(zip(_MEMORY_KEYS, map(as_lists, memory), strict=False))
+def stored(state: State) -> Record:
+    """What does not follow from the results, as JSON data."""
+    return {key: as_lists(getattr(state, field)) for key, field in _STORED.items()}
 
 
 def as_lists(tree: PyTree) -> list:

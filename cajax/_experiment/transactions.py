@@ -1,4 +1,4 @@
-"""The transactions of an experiment: each reads the books from the ledger, changes them, and writes them back."""
+"""The transactions of an experiment: each reads the accounts from the ledger, changes them, and writes them back."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -6,62 +6,61 @@ from collections.abc import Iterator, Sequence
 from cajax._base.errors import InputError, note
 from cajax._base.labels import respaced
 from cajax._experiment.claims import Claims
-from cajax._experiment.design import Books, Design
+from cajax._experiment.design import Accounts, Design
 from cajax._experiment.ledger import Ledger, Row
+from cajax._experiment.questions import questions_of
 from cajax._experiment.results import Result, Trial, checked_results
 
 
-class Bookkeeper:
-    """It joins a design to a ledger, and keeps a pool's scorebook in step with that."""
+class Transactions:
+    """It joins a design to a ledger."""
 
     def __init__(self, design: Design, ledger: Ledger) -> None:
-        self.design, self.ledger, self._scorebook = design, ledger, design.blank_scorebook()
-        self.claims = Claims(ledger.file)
+        self.design, self.ledger, self.claims = design, ledger, Claims(ledger.file)
+        self._questions = questions_of(design.problem, design.seed)
 
     @contextlib.contextmanager
-    def books(self, writes: bool = True) -> Iterator[Books]:
-        """One transaction. The scorebook first catches up with what others have written."""
+    def begin(self, writes: bool = True) -> Iterator[Accounts]:
+        """One transaction."""
         with self.ledger.lock:
             try:
                 with self.ledger.transaction(writes):
-                    memory, scorebook = self.ledger.memory(), self._scorebook
-                    if scorebook is not None and scorebook.revision != memory.get("revision", 0):
-                        for row in self.ledger.rows("revision > ?", scorebook.revision):
-                            scorebook.enter(row)
-                        scorebook.revision = memory["revision"]
-                    yield Books(self.ledger.totals(), memory, scorebook)
+                    memory = self.ledger.memory()
+                    self._questions.read(self.ledger, memory)
+                    yield Accounts(self.ledger.totals(), memory, self._questions)
             except BaseException:
-                self._scorebook = self.design.blank_scorebook()  # it may hold what was rolled back
+                self._questions = questions_of(self.design.problem, self.design.seed)  # it may hold what was undone
                 raise
 
     def ask(self, size: int, run: str | None = None) -> list[Trial]:
         rows = []
-        with self.books() as books:
-            for row in self.design.choose(books, size):
-                self.design.enter(books, row)
+        with self.begin() as accounts:
+            for row in self.design.choose(accounts, size):
+                self.design.enter(accounts, row)
                 rows.append(row)
             if run is not None:
-                self.claims.claim(books.memory, run, (row.trial for row in rows))
+                self.claims.claim(accounts.memory, run, (row.trial for row in rows))
             if rows:
-                self.write(books, rows)
+                self.write(accounts, rows)
         return list(map(self.trial, rows))
 
     def take_up(self, run: str, resume: bool | None) -> list[Trial]:
         """The pending trials that this run is to make."""
-        with self.books() as books:
-            abandoned, at_work = self.claims.release_ended(books.memory)
-            pending = [] if books.memory["decision"] else self.ledger.rows("status = 'pending'")
-            pending = [row for row in pending if row.arm in self.design.lineup(books).arms and row.trial not in at_work]
-            everything = books.scorebook is not None if resume is None else resume
+        with self.begin() as accounts:
+            abandoned, at_work = self.claims.release_ended(accounts.memory)
+            pending = [] if accounts.memory["decision"] else self.ledger.rows("status = 'pending'")
+            pending = [
+                row for row in pending if row.arm in self.design.active(accounts).arms and row.trial not in at_work
+            ]
+            everything = accounts.questions.are_awaited if resume is None else resume
             rows = [row for row in pending if everything or (resume is None and row.trial in abandoned)]
-            self.claims.claim(books.memory, run, (row.trial for row in rows))
-            self.write(books, [])
+            self.claims.claim(accounts.memory, run, (row.trial for row in rows))
+            self.write(accounts, [])
         return list(map(self.trial, rows))
 
-    def write(self, books: Books, rows: Sequence[Row]) -> None:
-        if books.scorebook is not None:
-            books.memory["revision"] = books.scorebook.revision = books.scorebook.revision + 1
-        self.ledger.write(rows, books.totals, books.memory)
+    def write(self, accounts: Accounts, rows: Sequence[Row]) -> None:
+        accounts.questions.stamp(accounts.memory)
+        self.ledger.write(rows, accounts.totals, accounts.memory)
 
     def row(self, trial: int) -> Row:
         if not (found := self.ledger.rows("trial = ?", trial)):
@@ -78,10 +77,10 @@ class Bookkeeper:
     def settle(self, results: Sequence[Result], judged: bool = True, strict: bool = True) -> list[Row]:
         """The trials that these results settle. Unless `strict`, one that others have settled is passed over."""
         results = checked_results(self.design.problem, results)
-        with self.books() as books:
+        with self.begin() as accounts:
             settled: dict[int, Row] = {}
-            unjudged = books.memory.pop("unjudged", 0)
-            before = books.results - unjudged
+            unjudged = accounts.memory.pop("unjudged", 0)
+            before = accounts.results - unjudged
             for result in results:
                 old = settled.get(result.trial) or self.row(result.trial)
                 if strict:
@@ -90,13 +89,13 @@ class Bookkeeper:
                     note(f"trial {old.trial} was settled elsewhere meanwhile, so this run's result for it is left out")
                 if old.status == "pending":
                     settled[old.trial] = with_result(old, result, float(self.design.prices[old.arm]))
-                    self.design.enter(books, settled[old.trial], old, result.begun)
+                    self.design.enter(accounts, settled[old.trial], old, result.begun)
             if judged:
-                self.design.judge(books, before)
+                self.design.judge(accounts, before)
             else:
-                books.memory["unjudged"] = books.results - before
+                accounts.memory["unjudged"] = accounts.results - before
             if settled or unjudged:
-                self.write(books, list(settled.values()))
+                self.write(accounts, list(settled.values()))
         return list(settled.values())
 
 

@@ -1,0 +1,250 @@
+"""What every procedure provides. A driver calls `init`, and then `ask`, `tell` and `verdict` in turn."""
+
+import abc
+from typing import NamedTuple, cast
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PyTree
+
+from cajax._base.tracing import changed
+from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerPitfall, Real, Scalar
+from cajax._learning.rules import Rule
+from cajax._learning.stops import Stop
+from cajax._learning.stops.base import DEFAULT_DELTA
+from cajax._numerics.randomness import RULE, Dice
+from cajax._numerics.select import one_hot, pad_axes, seldom, where_tree
+from cajax._problem.costs import observed_prices
+from cajax._problem.instance import Truth
+from cajax._problem.models.base import Belief
+from cajax._problem.models.intervals import Intervals
+from cajax._problem.problem import Problem, as_observed, priced
+from cajax._problem.tally import Tally
+from cajax._problem.view import Snapshot
+
+Arms = Bool[Array, " arms"]
+FIRST_REVIEW = 64  # pulls
+
+
+class State(NamedTuple):
+    """The data, and what a procedure has made of them.
+
+    Attributes:
+        belief: the model's fit.
+        rule: the sampling rule's state.
+        stop: the stopping rule's.
+        opening: the rule's first pulls; None if the driver has made them itself.
+        candidate: where several answers may be right, the one that was last found cheapest to certify.
+        bets: those of a race.
+    """
+
+    tally: Tally
+    belief: Belief
+    rule: PyTree
+    stop: PyTree = None
+    opening: Int[Array, " pulls"] | None = None
+    candidate: Answer | None = None
+    bets: PyTree = None
+
+    @property
+    def unfitted(self) -> "State":
+        """Without the belief, which `refit` brings back."""
+        return self._replace(belief=cast(Belief, None))
+
+    @property
+    def opened(self) -> Flag:
+        """Whether the opening has all its results. Nothing is decided before that."""
+        return jnp.bool_(True) if self.opening is None else (self.tally.counts[self.opening] > 0).all()
+
+
+class Verdict(NamedTuple):
+    """Whether the run ends because its answer is certified, or because the sampling rule has finished."""
+
+    by_stop: Flag
+    by_rule: Flag
+
+    @property
+    def ends(self) -> Flag:
+        return self.by_stop | self.by_rule
+
+
+class Evidence(NamedTuple):
+    """How near a decision is, as an experiment's status shows it."""
+
+    statistic: Scalar
+    threshold: Scalar
+    in_doubt: Bool[Array, " items"]
+    intervals: Intervals
+
+
+class Procedure(eqx.Module):
+    """A way to choose pulls and to stop, for one replicate. Only oracles are shown the `truth`, where there is one."""
+
+    problem: Problem
+    rule: Rule
+    stop: Stop
+    truth: Truth | None
+
+    # What each kind defines
+
+    @property
+    @abc.abstractmethod
+    def proven(self) -> bool:
+        """Whether a verdict `by_stop` is proven to be wrong with a chance of at most delta."""
+
+    @abc.abstractmethod
+    def defended(self, state: State, luck: Luck) -> Answer:
+        """The answer whose pitfalls the sampling rule is shown."""
+
+    @abc.abstractmethod
+    def verdict(self, state: State, view: Snapshot, running: Flag | bool = True) -> tuple[Verdict, State]:
+        """Show new results to both rules. Unless it is `running`, the verdict will be ignored."""
+
+    @abc.abstractmethod
+    def evidence(self, state: State, view: Snapshot) -> Evidence: ...
+
+    # What a kind may change
+
+    @property
+    def rule_name(self) -> str:
+        """What really chooses the pulls."""
+        return self.rule.name
+
+    @property
+    def stop_name(self) -> str:
+        """What really decides."""
+        return self.stop.name
+
+    @property
+    def observes_costs(self) -> bool:
+        return self.problem.cost_variances is not None
+
+    @property
+    def asks_in_groups(self) -> bool:
+        return False
+
+    def init(self) -> State:
+        """The state before any pull."""
+        problem, tally = self.problem, self.problem.model.no_data()
+        rule_state = jax.tree.map(jnp.asarray, self.rule.init(problem))
+        if self.truth is not None:
+            told = problem if problem.cost_variances is None else priced(problem, self.truth.costs)
+            rule_state = where_tree(True, self.rule.start(told, self.truth.theta), rule_state)  # in those types
+        tally = changed(tally, paid=tally.weights) if self.observes_costs else tally
+        return State(tally, problem.model.fit(tally), rule_state, opening=self.rule.opening(problem))
+
+    def tell(self, state: State, arm: Index, reward: Array, cost: Scalar) -> State:
+        """The state after one result. Arm -1 is no pull."""
+        tally = self.record(state.tally, arm, reward, cost)
+        return state._replace(tally=tally, belief=self.problem.model.observe(state.belief, tally, arm, reward))
+
+    def refit(self, state: State, tally: Tally) -> State:
+        """The state after any number of results, which the tally holds. It clears the rounding error of `tell`."""
+        return state._replace(tally=tally.settle(), belief=self.problem.model.fit(tally))
+
+    def choose(self, state: State, view: Snapshot, dice: Dice, allowed: Arms | None = None) -> tuple[Index, PyTree]:
+        """The rule's arm and its next state. In place of an arm that is not allowed, the one with the least spend."""
+        arm, rule_state = self.rule.select(self._after_verdict(state, view), state.rule, dice.fork(RULE))
+        if allowed is not None:
+            least = jnp.where(allowed.any(), jnp.argmin(jnp.where(allowed, view.weights * view.costs, jnp.inf)), -1)
+            arm = jnp.where((one_hot(arm, len(allowed)) & ~allowed).any(), least, arm)
+        return jnp.asarray(arm, jnp.int32), rule_state
+
+    def choose_block(self, state: State, view: Snapshot, dice: Dice, size: Index) -> tuple[Counts, PyTree]:
+        return self.rule.select_block(self._after_verdict(state, view), state.rule, dice.fork(RULE), size)
+
+    def review(self, state: State, pulls: Index) -> State:
+        """Choose the `candidate` again. It is dear, so it is done only when `review_due`."""
+        return state
+
+    def answer(self, state: State, view: Snapshot) -> Answer:
+        """The answer to report."""
+        return view.answer
+
+    def hurdles(self, state: State) -> PerPitfall | None:
+        return None
+
+    def wanted(self, state: State) -> Arms | bool:
+        """The arms that it may still ask for. It works on NumPy arrays too."""
+        return True
+
+    def group(self, state: State, view: Snapshot) -> tuple[Arms, Int[Array, " arms"]]:
+        """If it `asks_in_groups`: the arms that it will ask for next whatever their results, and every arm's turn."""
+        raise NotImplementedError
+
+    # What all kinds share
+
+    @property
+    def delta(self) -> Real:
+        return DEFAULT_DELTA if self.stop.error_level is None else self.stop.error_level
+
+    def record(self, tally: Tally, arm: Index, reward: Array, cost: Scalar) -> Tally:
+        model = self.problem.model
+        return tally.add_one(arm, jnp.asarray(model.statistics(reward))).pay(cost * one_hot(arm, model.arms))
+
+    def look(self, state: State, pulls: Index, dice: Dice) -> Snapshot:
+        """What the rules are shown, in the round that has these dice."""
+        luck = dice.fork(RULE).bits()
+        tally = changed(state.tally, paid=None, scores=None)  # a rule may keep it beside `Model.no_data`
+        problem, answer = self._as_observed(state.tally), self.defended(state, luck)
+        return Snapshot(problem, state.belief, tally.weights, answer, tally, pulls, luck, self.hurdles(state))
+
+    def judge(self, state: State, dice: Dice, fresh: Flag | bool = True) -> tuple[Verdict, Answer, State]:
+        """As `verdict`, at any time. Nothing happens unless there are `fresh` results and the opening is in."""
+        view, testing = self.look(state, state.tally.pulls, dice), fresh & state.opened
+        verdict, judged = self.verdict(state, view, testing)
+        state = where_tree(testing, judged, state)
+        return Verdict(*(testing & flag for flag in verdict)), self.answer(state, view), state
+
+    def ask(
+        self, state: State, dice: Dice, pending: Counts, allowed: Arms | None = None, failures: Counts | None = None
+    ) -> tuple[Index, State]:
+        """As `choose`, at any time. The opening comes first, beginning with the arms that have had fewest `failures`.
+
+        Pulls that are `pending` count for the allocation, and are no evidence.
+        """
+        asked, opening = state.tally.counts + pending, state.opening
+
+        def ahead(_: Snapshot) -> Snapshot:
+            filled = state if opening is None else seldom(~state.opened, self._with_stand_ins, state)
+            view = self.look(filled, filled.tally.pulls, dice)
+            return eqx.filter(view.expecting(asked - view.counts, view.luck), eqx.is_array)
+
+        numbers, structure = eqx.partition(self.look(state, state.tally.pulls, dice), eqx.is_array)
+        view = eqx.combine(seldom(pending.any() | ~state.opened, ahead, numbers), structure)
+        arm, rule_state = self.choose(state, view, dice, allowed)
+        if opening is None:
+            return arm, state._replace(rule=rule_state)
+
+        unasked = (asked == 0) & (True if allowed is None else allowed)
+        turns = jnp.where(unasked, 0 if failures is None else failures, jnp.inf)[opening]
+        opens = turns.min() < jnp.inf
+        arm = jnp.where(opens, opening[jnp.argmin(turns)], arm).astype(jnp.int32)
+        return arm, state._replace(rule=where_tree(~opens, rule_state, state.rule))
+
+    def _after_verdict(self, state: State, view: Snapshot) -> Snapshot:
+        """The stop's test may have moved its hurdles since the view was taken."""
+        return changed(view, hurdles=self.hurdles(state))
+
+    def _with_stand_ins(self, state: State) -> State:
+        """Until its first result, an opening arm is allocated to as if it had had one, of average size."""
+        model, tally = self.problem.model, state.tally
+        missing = jnp.zeros(model.arms, bool).at[state.opening].set(True) & (tally.counts == 0)
+        neutral = model.family.interior(jnp.clip(jnp.zeros(model.reward_shape), *model.family.means), jnp.ones(()))
+        results = tally.weights.sum()
+        average = jnp.where(results > 0, tally.sums.sum(0) / jnp.maximum(results, 1), model.statistics(neutral))
+        sums = jnp.where(pad_axes(missing, average.ndim), average, 0)
+        tally = tally.add(missing, sums).pay(missing * self._as_observed(tally).costs(state.belief.theta))
+        return state._replace(tally=tally, belief=model.fit(tally))
+
+    def _as_observed(self, tally: Tally) -> Problem:
+        if tally.paid is None:
+            return self.problem
+        listed = self.problem.prices if self.problem.cost_variances is None else None
+        return as_observed(self.problem, observed_prices(tally.paid, tally.weights, listed))
+
+
+def review_due(before: Index | int, pulls: Index | int, opening: int) -> Flag | bool:
+    """Whether the pulls have passed a power of two since they were `before`, and since the opening."""
+    return (pulls >= FIRST_REVIEW) & (pulls ^ before > before) & (pulls ^ opening > opening) & (pulls > opening)

@@ -1,0 +1,150 @@
+"""The procedure for a pool of questions. docs/pools.md has the method and its proof."""
+
+import abc
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from cajax._base.named import behaves_as
+from cajax._base.tracing import changed
+from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerArm, Real, Scalar
+from cajax._learning.procedures.base import Arms, Evidence, Procedure, State, Verdict
+from cajax._learning.procedures.betting import bet, first_wealth, pool_intervals
+from cajax._learning.rules import Recommended
+from cajax._numerics.randomness import Dice
+from cajax._numerics.select import argmin, ranks
+from cajax._problem.tally import Tally
+from cajax._problem.view import Snapshot
+
+Standings = Int[Array, " arms"]  # 1 for an arm that is proven to be in the answer, -1 for one that is out, or 0
+
+
+class Bets(NamedTuple):
+    """They are a function of the scores on the first `position` questions, whenever and in whatever order they came."""
+
+    position: Index
+    totals: PerArm
+    excess: PerArm  # what float32's rounding has added to them, which would otherwise grow with the questions
+    wealth: Float[Array, "*claims stakes"]
+    proven: Bool[Array, "*claims"]
+    standings: Standings
+    needed: Arms  # those that have to answer the next question; none once it is decided
+
+
+class Race(Procedure):
+    """The arms answer the questions in one random order, and bets on their scores drop them.
+
+    A question counts once all the arms that are still needed have answered it. A *claim* says that some payoff, from 0
+    to 1 and affine in a question's scores, has a mean over the pool that is above a bar. It is proven when the wealth
+    from betting on it reaches its odds.
+    """
+
+    @abc.abstractmethod
+    def payoffs(self, scores: PerArm, bets: Bets) -> Float[Array, "*claims"]: ...
+
+    @abc.abstractmethod
+    def bars(self) -> Float[Array, "*claims"]: ...
+
+    @abc.abstractmethod
+    def conclude(self, bets: Bets) -> tuple[Standings, Arms]:
+        """What the proven claims say: the standings, and the arms that are still needed."""
+
+    def events(self) -> Real:
+        """For each claim, delta over the chance that it may have of being proven though false."""
+        return float(self.problem.query.union(self.problem.arms)[0])
+
+    @property
+    def questions(self) -> int:
+        return len(self.problem.questions or ())
+
+    @property
+    def asks_in_groups(self) -> bool:
+        """In place of the default rule, it asks for what the next question waits for. Other rules choose for it."""
+        return behaves_as(self.rule, Recommended)
+
+    @property
+    def rule_name(self) -> str:
+        return "race" if self.asks_in_groups else self.rule.name
+
+    @property
+    def stop_name(self) -> str:
+        return "race" if self.proven else self.stop.name
+
+    @property
+    def proven(self) -> bool:
+        return self.stop.proven
+
+    @property
+    def observes_costs(self) -> bool:
+        return True  # each question has a cost of its own
+
+    def init(self) -> State:
+        state, shape, zeros = super().init(), self.bars().shape, jnp.zeros(self.problem.arms)
+        bets = Bets(
+            jnp.int32(0), zeros, zeros, first_wealth(shape), jnp.zeros(shape, bool), zeros.astype("int32"), zeros == 0
+        )
+        return state._replace(tally=changed(state.tally, scores=jnp.zeros((len(zeros), self.questions))), bets=bets)
+
+    def tell(self, state: State, arm: Index, reward: Array, cost: Scalar) -> State:
+        return self._caught_up(super().tell(state, arm, reward, cost))
+
+    def refit(self, state: State, tally: Tally) -> State:
+        return self._caught_up(super().refit(state, tally))
+
+    def defended(self, state: State, luck: Luck) -> Answer:
+        """The standings, and for the other arms their means on the questions that count."""
+        query, bets = self.problem.query, state.bets
+        settled = bets.standings * query.sign * 10.0  # past any score, with any margin
+        return query.answer(bets.totals / jnp.maximum(bets.position, 1) + settled, None)
+
+    def wanted(self, state: State) -> Arms | bool:
+        return state.bets.needed if self.asks_in_groups else True
+
+    def choose(self, state: State, view: Snapshot, dice: Dice, allowed: Arms | None = None) -> tuple[Index, PyTree]:
+        """In place of the default rule, the cheapest arm that the next question waits for.
+
+        When all are asked, a batch runs ahead. That is wasted on an arm that drops out, so cheap arms go furthest.
+        """
+        allowed = (view.weights < self.questions if allowed is None else allowed) & self.wanted(state)
+        if not self.asks_in_groups:
+            return super().choose(state, view, dice, allowed)
+        ahead, roots = jnp.maximum(view.weights - state.bets.position, 0), jnp.sqrt(view.costs / view.costs.max())
+        return jnp.where(allowed.any(), argmin(jnp.where(allowed, (ahead + 1e-3) * roots, jnp.inf)), -1), state.rule
+
+    def group(self, state: State, view: Snapshot) -> tuple[Arms, Int[Array, " arms"]]:
+        return state.bets.needed & (view.counts == state.bets.position), ranks(-view.costs)
+
+    def verdict(self, state: State, view: Snapshot, running: Flag | bool = True) -> tuple[Verdict, State]:
+        over = ~state.bets.needed.any()
+        return Verdict(over & self.proven, over), state._replace(rule=self.rule.on_data(view, state.rule))
+
+    def evidence(self, state: State, view: Snapshot) -> Evidence:
+        intervals = pool_intervals(view.weights, view.tally.sums, self.questions, self.delta)
+        return Evidence(jnp.zeros(()), jnp.full((), jnp.inf), state.bets.needed, intervals)
+
+    def advance(self, bets: Bets, scores: Float[Array, "arms questions"], answered: Counts) -> Bets:
+        """Take in every question that counts. Each arm has `answered` the first so many of the order."""
+
+        def ready(bets: Bets) -> Flag:
+            return bets.needed.any() & (~bets.needed | (answered > bets.position)).all()
+
+        def take_in(bets: Bets) -> Bets:
+            column = lax.dynamic_index_in_dim(scores, bets.position, 1, keepdims=False)
+            column, drawn = jnp.where(bets.needed, column, 0), bets.position.astype(column.dtype)
+            sums = drawn * self.payoffs(bets.totals / jnp.maximum(drawn, 1), bets)
+            wealth, certain = bet(bets.wealth, self.payoffs(column, bets), sums, self.bars(), drawn, self.questions)
+            proven = bets.proven | certain | (wealth.sum(-1) * self.delta >= self.events())
+            totals = bets.totals + (added := column - bets.excess)  # Kahan's sum
+            excess = totals - bets.totals - added if totals.dtype == jnp.float32 else bets.excess
+            bets = bets._replace(position=bets.position + 1, totals=totals, excess=excess, wealth=wealth, proven=proven)
+            standings, needed = self.conclude(bets)
+            return bets._replace(standings=standings, needed=needed & (bets.position < self.questions))
+
+        return lax.while_loop(ready, take_in, bets)
+
+    def _caught_up(self, state: State) -> State:
+        """A driver that keeps the scores itself calls `advance` itself."""
+        scores, answered = state.tally.scores, state.tally.counts
+        return state if scores is None else state._replace(bets=self.advance(state.bets, scores, answered))

@@ -1,0 +1,129 @@
+"""Paces: how many pulls a simulated replicate makes before it looks at the results."""
+
+from typing import NamedTuple, cast
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int, PyTree
+
+from cajax._base.types import Flag, Index, Real, Scalar
+from cajax._learning.procedures import Procedure, State
+from cajax._numerics.randomness import Dice
+from cajax._numerics.select import pad_axes, positions, where_tree
+from cajax._problem.tally import Tally
+from cajax._problem.view import Snapshot
+from cajax._simulation.worlds import Drawn, Source
+
+MAX_PULLS = 2**31 - 1
+
+
+class Move(NamedTuple):
+    """The state after a step's pulls. There are none unless the choice was valid, and something was affordable."""
+
+    state: State
+    cost: Scalar
+    valid: Flag
+    affordable: Flag
+
+
+class Pace(eqx.Module):
+    """One pull at a time."""
+
+    def size(self, pulls: Index) -> Index | int:
+        """How far a step moves the count of pulls, which replicates in lockstep share."""
+        return 1
+
+    def move(
+        self, procedure: Procedure, state: State, view: Snapshot, source: Source, dice: Dice, left: Scalar, may: Flag
+    ) -> Move:
+        """Choose, pull and tell, if the replicate `may` go on and the money `left` allows it."""
+        arm, rule_state = procedure.choose(state, view, dice)
+        reward, cost = source.pull(arm, view.counts, dice)
+        valid, affordable = (arm >= 0) & (arm < procedure.problem.arms), ~(cost > left)
+        arm = jnp.where(may & valid & affordable, arm, -1)
+        return Move(procedure.tell(state._replace(rule=rule_state), arm, reward, cost), cost, valid, affordable)
+
+
+class Blocks(Pace):
+    """The rule shares out `growth` times the pulls so far, and at least `least`. Each arm's are drawn as one sum."""
+
+    growth: Real
+    least: Real
+
+    def size(self, pulls: Index) -> Index:
+        wanted = jnp.maximum(jnp.floor(self.growth * pulls), self.least)
+        return jnp.minimum(wanted, MAX_PULLS - pulls).astype(jnp.int32)
+
+    def move(
+        self, procedure: Procedure, state: State, view: Snapshot, source: Source, dice: Dice, left: Scalar, may: Flag
+    ) -> Move:
+        """A block is cut down in proportion if its price is more than is left."""
+        size, drawn = self.size(view.pulls), cast(Drawn, source)
+        wanted, rule_state = procedure.choose_block(state, view, dice, size)
+        counts = jnp.floor(wanted * jnp.clip(left / (wanted * drawn.truth.costs).sum(), 0, 1)).astype(jnp.int32)
+        costs, valid, affordable = drawn.block_costs(counts, dice), wanted.min() >= 0, counts.max() > 0
+        if procedure.observes_costs:  # so they may have come out higher
+            affordable &= costs.sum() <= left
+        counts, costs = (jnp.where(may & valid & affordable, each, 0) for each in (counts, costs))
+        tally = state.tally.add(counts, drawn.block_sums(counts, dice)).pay(costs)
+        return Move(procedure.refit(state._replace(rule=rule_state), tally), costs.sum(), valid, affordable)
+
+
+class _Batch(NamedTuple):
+    tally: Tally
+    rule_state: PyTree
+    cost: Scalar
+    valid: Flag
+    open: Flag
+
+
+class Batches(Blocks):
+    """Pulls are asked for one by one, as `Experiment.ask` does, up to the first that cannot be paid for."""
+
+    def move(
+        self, procedure: Procedure, state: State, view: Snapshot, source: Source, dice: Dice, left: Scalar, may: Flag
+    ) -> Move:
+        def add(i: Index, batch: _Batch) -> _Batch:
+            own, tally = dice.later(i), batch.tally
+            arm, asked = procedure.ask(state._replace(rule=batch.rule_state), own, tally.counts - view.counts)
+            reward, cost = source.pull(arm, tally.counts, own)
+            chosen = (arm >= 0) & (arm < procedure.problem.arms)
+            pulled = batch.open & chosen & (batch.cost + cost <= left)
+            return _Batch(
+                procedure.record(tally, jnp.where(pulled, arm, -1), reward, cost),
+                where_tree(pulled, asked.rule, batch.rule_state),
+                cost=batch.cost + jnp.where(pulled, cost, 0),
+                valid=batch.valid & (chosen | (i > 0)),  # a pool may have too few pulls left to fill a batch
+                open=pulled,
+            )
+
+        empty = _Batch(state.tally, state.rule, jnp.zeros_like(left), jnp.bool_(True), may)
+        batch = lax.fori_loop(jnp.int32(0), self.size(view.pulls), add, empty)
+        told = procedure.refit(state._replace(rule=batch.rule_state), batch.tally)
+        return Move(told, batch.cost, batch.valid, batch.tally.pulls > state.tally.pulls)
+
+
+class Groups(Blocks):
+    """The pulls that the procedure would ask for one at a time, whatever their results, in far fewer steps."""
+
+    def move(
+        self, procedure: Procedure, state: State, view: Snapshot, source: Source, dice: Dice, left: Scalar, may: Flag
+    ) -> Move:
+        wanted, turns = procedure.group(state, view)
+        tally = pull_group(state.tally, source, dice, wanted & may, turns, left)
+        cost = (cast(Array, tally.paid) - cast(Array, state.tally.paid)).sum()
+        return Move(procedure.refit(state, tally), cost, jnp.bool_(True), tally.pulls > state.tally.pulls)
+
+
+def pull_group(
+    tally: Tally, source: Source, dice: Dice, wanted: Bool[Array, " arms"], turns: Int[Array, " arms"], left: Scalar
+) -> Tally:
+    """The tally after one pull of each arm that is wanted, in their turns, for as long as the money lasts."""
+    arms = positions(len(wanted))
+    rewards, costs = jax.vmap(lambda arm, turn: source.pull(arm, tally.counts, dice.later(turn)))(arms, turns)
+    in_turn = jnp.cumsum(jnp.zeros_like(costs).at[turns].set(wanted * costs, mode="drop"))
+    pulled, sums = wanted & (in_turn[turns] <= left), jax.vmap(source.problem.model.statistics)(rewards)
+    tally = tally.with_scores(jnp.where(pulled, arms, -1), rewards)
+    return tally.add(pulled, jnp.where(pad_axes(pulled, sums.ndim - 1), sums, 0)).pay(pulled * costs)

@@ -1,0 +1,121 @@
+"""Given the same draws, `Learner`, `simulate` and `Experiment` make the same pulls and decisions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import cajax as cx
+from cajax._numerics.randomness import replicate_keys
+from cajax._problem.pool import question_orders
+
+STOP = cx.Mixture(0.1)
+NOISE = np.random.default_rng(0).random(20_000)
+POOL = cx.instances.made_up_pool()
+FEATURES = [[1, 0], [0, 1], [0.7, 0.6], [-1, 0.5]]
+CASES = {
+    "coins": (cx.make_instance("bernoulli", means=[0.8, 0.6, 0.3, 0.05], costs=[2, 1, 4, 0.5]), None),
+    "epsilon": (
+        cx.make_instance("gaussian", means=[1, 0.9, 0], variances=1, costs=[4, 1, 1], query=cx.BestArm(0.3)),
+        None,
+    ),
+    "linear": (
+        cx.make_instance("gaussian", features=FEATURES, theta=[0.6, 0.1], variances=1, costs=[1, 2, 4, 8]),
+        None,
+    ),
+    "equal-costs": (cx.make_instance("gaussian", means=[0.7, 0.3, 0.1, -2], variances=1), None),
+    "memory": (cx.make_instance("gaussian", means=[1, 0.5, 0], variances=1, costs=[1, 2, 4]), cx.CTAS()),
+    "pool": (POOL, None),
+    "pool-with-a-rule": (POOL, cx.PAN()),
+}
+
+
+class Scripted(cx.World):
+    """The noise goes by the number of the pull."""
+
+    coins: bool
+
+    def reward(self, means, arm, pulls, dice):
+        return reward_of(self.coins, means[arm], jnp.asarray(NOISE)[pulls])
+
+
+def reward_of(coins, mean, noise):
+    return 1.0 * (noise < mean) if coins else mean + 3 * (noise - 0.5)
+
+
+def measurer(instance, seed):
+    """From a list of arms to their rewards and costs."""
+    counts, truth, coins = np.zeros(instance.problem.arms, int), instance.truth, _has_coins(instance)
+    order = question_orders(seed, np.zeros(1), POOL.recorded.scores.shape[1])[:, 0]
+
+    def measure(arm):
+        pulls, question = counts.sum(), order[counts[arm] % len(order)]
+        counts[arm] += 1
+        if instance is POOL:
+            return POOL.recorded.scores[arm, question], POOL.recorded.costs[arm, question]
+        return reward_of(coins, truth.means[arm], NOISE[pulls]), truth.costs[arm]
+
+    return lambda arms: np.transpose([measure(arm) for arm in arms])
+
+
+def _has_coins(instance):
+    return instance.problem.model.family.name == "bernoulli"
+
+
+def by_experiment(instance, rule, seed, sizes):
+    experiment, pulled = cx.Experiment(instance.problem, 1e9, rule=rule, stop=STOP, seed=seed), []
+    measure = measurer(instance, seed)
+    while trials := experiment.ask(sizes(len(pulled))):
+        pulled += (arms := [trial.arm for trial in trials])
+        rewards, costs = measure(arms)
+        if len(trials) == 1:
+            experiment.tell(trials[0], rewards[0], costs[0])
+        else:
+            experiment.tell_table(pd.DataFrame({"trial": [t.number for t in trials], "reward": rewards, "cost": costs}))
+    assert experiment.status().proven
+    return pulled, instance.problem.names.index(experiment.status().answer)
+
+
+def by_learner(learner, instance, seed, sizes):
+    measure, key_data = measurer(instance, seed), replicate_keys(seed, np.zeros(1))[:, 0]
+    state, pulled, ask = learner.init(jax.random.key(0)), [], jax.jit(cx.Learner.ask)
+    while not learner.stopped(state):
+        arms = []
+        for pulls in len(pulled) + np.arange(sizes(len(pulled)), dtype=np.int32):
+            arm, state = ask(learner, state, cx.Dice(key_data, pulls))
+            arms.append(int(arm))
+        results = np.array(arms), *measure(arms)
+        arm, reward, cost = results if len(arms) > 1 else (each[0] for each in results)
+        state, pulled = learner.tell(state, arm, reward, cost if instance is POOL else None), pulled + arms
+    return pulled, int(learner.answer(state))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", [1, 7])
+@pytest.mark.parametrize("case", CASES)
+def test_the_three_drivers_agree(case, batch, x64):
+    instance, rule = CASES[case]
+    learner, arms = cx.Learner(instance.problem, rule, STOP), instance.problem.arms
+    opening = instance.problem.model.rank
+    world = None if instance is POOL else Scripted(_has_coins(instance))
+
+    def sizes(pulls):
+        return opening if batch > 1 and not pulls else batch
+
+    for seed in range(1 if instance is POOL else 2):
+        pulled, answer = by_experiment(instance, rule, seed, sizes)
+        assert len(pulled) > 64 and by_learner(learner, instance, seed, sizes) == (pulled, answer)
+        marks = list(range(opening + 7 * arms, len(pulled), 7))
+        options = {"replicates": 1, "seed": seed, "batch": batch, "world": world}
+        for checkpoints in (None, marks):
+            runs = cx.simulate(instance, rule, STOP, checkpoints=checkpoints, **options)
+            assert (runs.counts[0].tolist(), runs.answers[0]) == (np.bincount(pulled, minlength=arms).tolist(), answer)
+        so_far = [np.bincount(pulled[:mark], minlength=arms) / mark for mark in marks]
+        np.testing.assert_allclose(runs.curves.pull_shares[0], so_far)
+
+
+def test_results_name_the_race_that_ran():
+    runs, status = cx.simulate(POOL, replicates=2), cx.Experiment(POOL.problem, 10).status()
+    assert (runs.rule, runs.settings["stop"]["name"], status.stop) == ("race", "race", "race")
+    assert cx.simulate(POOL, cx.Uniform(), replicates=2).rule == "uniform"
