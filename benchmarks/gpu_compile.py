@@ -23,8 +23,8 @@ import cajax as cx
 from cajax._learning.rules import RULES
 from cajax._simulation.job import make_job
 from cajax._simulation.programs import Signature
+from cajax._simulation.replicate import Replicate
 from cajax._simulation.run import in_precision
-from cajax._simulation.stages import advance
 from cajax._simulation.tiles import Tiles
 from cajax._simulation.waves import STRIDE
 from cajax._simulation.xla import TILE_SHARE, lane_bytes, most_lanes
@@ -105,7 +105,10 @@ def check(case, replicates=100_000):
     tiles, free = Tiles(signature, tuple(cluster.devices)), PREALLOCATED * case.gigabytes * 1e9
     width = tiles.widths(replicates, int(TILE_SHARE * free))[0]
     programs = {stage: Program(tiles.program(stage, width).as_text()) for stage in signature.stages}
-    round_, exchanges = programs[advance].round(STRIDE), sum(program.collectives for program in programs.values())
+    round_, exchanges = (
+        programs[Replicate.advance].round(STRIDE),
+        sum(program.collectives for program in programs.values()),
+    )
     wave = min(-(-replicates // case.cards), most_lanes(signature, free)) * lane_bytes(signature)
     memory = max(tiles.bytes(stage, width) for stage in signature.stages) + wave
     kernels, traffic = round_.kernels, round(round_.bytes / width)

@@ -2,7 +2,9 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+
+from cajax._base.checks import known_keys
 
 
 def composed(label: object) -> str:
@@ -37,3 +39,11 @@ def likeness(labels: Iterable[object]) -> str:
 def _positions(labels: list[str]) -> dict[str, int]:
     times = Counter(labels)
     return {label: i for i, label in enumerate(labels) if times[label] == 1}
+
+
+def position_of(field: str, label: object, labels: Sequence[str]) -> int:
+    """As `finder`, for one label that has to be there."""
+    if (found := finder(labels)(label)) is not None:
+        return found
+    known_keys(field, [str(label)], labels)
+    return labels.index(str(label))

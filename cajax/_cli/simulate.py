@@ -70,15 +70,18 @@ def simulate(
 
     results = [run_rule(instance, each, stopping, **options) for each in rules]
     summaries = [runs.summary() for runs in results]
-    rows = [summary.to_dict() | {"rule": text} for text, summary in zip(rule, summaries, strict=True)]
+    ran = [
+        text if runs.rule == label(each) else runs.rule for text, each, runs in zip(rule, rules, results, strict=True)
+    ]
+    rows = [summary.to_dict() | {"rule": text} for text, summary in zip(ran, summaries, strict=True)]
     report = {
         "problem": problem,
-        "stop": stopping.name,
+        "stop": (decider := results[0].settings["stop"]["name"]),
         "delta": delta,
         "names": instance.problem.names,
         "results": rows,
     }
-    heading = f"{problem}, stopping by {stopping.name}" + (f" at delta {delta:g}" if stopping.error_level else "")
+    heading = f"{problem}, stopping by {decider}" + (f" at delta {delta:g}" if stopping.error_level else "")
     lines = [heading, side_by_side(summaries)]
     if instance.recorded is not None:
         report["full_cost"] = full = float(instance.recorded.costs.sum())

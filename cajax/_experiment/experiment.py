@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from cajax._base.checks import integer, known_keys, number
+from cajax._base.checks import integer, number
 from cajax._base.errors import InputError, blaming, note
-from cajax._base.labels import finder
+from cajax._base.labels import position_of
 from cajax._base.types import ArrayInput, FilePath, Record
 from cajax._experiment import advice
 from cajax._experiment.design import Design
@@ -256,9 +256,7 @@ class Experiment:
         The answer is then about the other arms. Each decision has a chance of delta of being wrong, unless the
         rewards prompted the retiring.
         """
-        if (arm := finder(self.problem.names)(name)) is None:
-            known_keys("arm", [str(name)], self.problem.names)
-            arm = self.problem.names.index(str(name))
+        arm = position_of("arm", name, self.problem.names)
         with self._transactions.begin() as accounts, blaming(f"{name!r} cannot be retired"):
             if arm not in (retired := accounts.memory.get("retired", [])):
                 accounts.memory["retired"] = sorted([*retired, arm])

@@ -16,7 +16,7 @@ from cajax._problem.problem import Problem
 def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:
     """The results in a table, and how many of its rows have none yet."""
     sheet = read_sheet(source, ["trial"])
-    trial, *rewards = _required(sheet, "trial", *reward_columns(problem))
+    trial, *rewards = map(sheet.require, ["trial", *reward_columns(problem)])
     cost, name, status = map(sheet.find, ("cost", "name", "status"))
     failed = sheet.cells[rewards[0]].str.lower().isin(FAILURES)
     sheet.cells.loc[failed, rewards] = ""
@@ -52,7 +52,7 @@ class Earlier(NamedTuple):
 
 def read_earlier(source: Source, problem: Problem) -> list[Earlier]:
     sheet, pooled = read_sheet(source, ["name"]), problem.questions is not None
-    name, *rewards = _required(sheet, "name", *reward_columns(problem))
+    name, *rewards = map(sheet.require, ["name", *reward_columns(problem)])
     if sheet.find("trial") and not pooled:
         advice = "use tell for this experiment's own, and for another's delete that column"
         raise InputError(f"{sheet.title} numbers its trials, so they could be counted twice; {advice}")
@@ -61,7 +61,7 @@ def read_earlier(source: Source, problem: Problem) -> list[Earlier]:
     sheet.complain(sheet.is_blank(rewards[0]), f"{rewards[0]} is blank; fill it or delete the row", name)
     questions: list[int | None] = [None] * len(_questions(sheet, problem))
     if problem.questions is not None:
-        questions = _positions(sheet, _required(sheet, "question")[0], problem.questions, "in the experiment's pool")
+        questions = _positions(sheet, sheet.require("question"), problem.questions, "in the experiment's pool")
     sheet.raise_complaints()
     fields = [f"the reward in row {row}" for row in sheet.cells.index]
     told = list(zip(fields, values if problem.model.reward_shape else values[:, 0], strict=True))
@@ -75,13 +75,6 @@ def _positions(sheet: Sheet, column: str, labels: Sequence[object], where: str) 
     if (unknown := cells.isin([cell for cell, position in zip(cells, found, strict=True) if position is None])).any():
         sheet.complain(unknown, f"{column} is not {where}{likeness([*cells[unknown], *labels])}", column)
     return found
-
-
-def _required(sheet: Sheet, *headings: str) -> list[str]:
-    for heading in headings:
-        if sheet.find(heading) is None:
-            raise InputError(f"{sheet.title} has no column {heading!r}, only: {', '.join(sheet.cells):.400}")
-    return [str(sheet.find(heading)) for heading in headings]
 
 
 def _questions(sheet: Sheet, problem: Problem) -> list[str]:

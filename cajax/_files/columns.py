@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from cajax._base.errors import InputError
 from cajax._files.sheets import Sheet, key
 
 SEARCHED = 200  # columns, for one that looks right; a matrix has thousands
@@ -37,12 +36,10 @@ class Columns:
 
     def find(self, role: str, required: bool = False) -> str | None:
         asked, sheet = self.asked.get(role), self.sheet
-        found, headings = sheet.find(asked or role), ", ".join(sheet.cells)
-        if found is None and (asked or required):
-            found = None if asked else self.lookalike(role)
-            if found is None:
-                advice = "" if asked else f"; add one, or give {_flag(f'{role}_column', 'HEADING')}"
-                raise InputError(f"{sheet.title} has no column {asked or role!r}, only: {headings:.400}{advice}")
+        found = sheet.require(asked) if asked else sheet.find(role)
+        if found is None and required:
+            advice = f"; add one, or give {_flag(f'{role}_column', 'HEADING')}"
+            found = self.lookalike(role) or sheet.require(role, advice)
             self.suggest(f"there is no column {role!r}; {found!r} looks like it", f"{role}_column", found)
         if found is not None and role not in ("mean", "reward"):  # which a live experiment does not need
             sheet.require_saved(found)

@@ -52,9 +52,7 @@ def read_pool(source: Source, prices: Source | None, question_column: str | None
 def read_questions(source: Source, heading: str | None) -> list[Question]:
     """The ids in a table's column of questions, each once."""
     sheet = read_sheet(source, [heading or "question"], corner=CORNER)
-    if (column := sheet.find(heading or "question")) is None:
-        raise InputError(f"{sheet.title} has no column {heading or 'question'!r}, only: {', '.join(sheet.cells):.400}")
-    return question_ids(sheet.names(column)[lambda ids: ids != ""].unique())
+    return question_ids(sheet.names(sheet.require(heading or "question"))[lambda ids: ids != ""].unique())
 
 
 def question_ids(labels: Sequence[str]) -> list[Question]:

@@ -53,6 +53,11 @@ class Sheet:
             raise InputError(f"{self.title} has {len(found)} columns called {heading!r}; rename all but one")
         return found[0] if found else None
 
+    def require(self, heading: str, advice: str = "") -> str:
+        if (found := self.find(heading)) is None:
+            raise InputError(f"{self.title} has no column {heading!r}, only: {', '.join(self.cells):.400}{advice}")
+        return found
+
     def names(self, column: str) -> pd.Series:
         """The cells as labels. One that the table spells in two ways, with the same accents, gets the composed form."""
         self.require_saved(column)

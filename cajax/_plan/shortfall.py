@@ -11,7 +11,6 @@ from cajax._base.errors import InputError
 from cajax._base.tracing import changed
 from cajax._learning.rules import Rule
 from cajax._plan.simulator import Simulator, growth_of
-from cajax._problem.families import Gaussian
 from cajax._problem.instance import Instance
 from cajax._problem.queries import BestArm, TopM
 from cajax._problem.ranges import width
@@ -56,11 +55,9 @@ def shortfall(
     announce("spending just the budget")
     price = float(guessed.budget.sum() / max(guessed.pulls.sum(), 1)) or float(np.min(instance.truth.costs))
     spent = simulator.within_budget(instance, rule, simulator.budget / price, growth_of(guessed) > 0)
-    query, model = instance.problem.query, instance.problem.model
+    query = instance.problem.query
     if not isinstance(query, BestArm | TopM):
         return Shortfall(spent, why_none=f"query {query.name} has no such tolerance")
-    if model.structured and not isinstance(model.family, Gaussian):
-        return Shortfall(spent, why_none="under a link, an epsilon cannot be simulated reliably")
     simulator = dataclasses.replace(simulator, replicates=min(simulator.replicates, SEARCH_REPLICATES))
 
     @functools.cache

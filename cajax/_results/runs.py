@@ -40,7 +40,7 @@ class Runs:
     """What `simulate` gives. Each array has the replicates along its first axis.
 
     Attributes:
-        rule: the sampling rule's name, with the settings that are not its defaults.
+        rule: the sampling rule's name, with the settings that are not its defaults; "race" if a pool's race chose.
         names: the arms'.
         replicate: each replicate's number.
         status: "stopped", "censored" at the budget cap, or "failed" with a number that is not finite.

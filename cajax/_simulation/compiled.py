@@ -12,8 +12,7 @@ from jaxtyping import PyTree
 
 from cajax._compiler import MOST_LANES, Kernel, UnsupportedError
 from cajax._simulation.programs import SPAN, Engine, Signature, remembered
-from cajax._simulation.replicate import RunStatus, Setting
-from cajax._simulation.stages import Progress, Span, advance
+from cajax._simulation.replicate import Progress, Replicate, RunStatus, Setting, Span
 from cajax._simulation.waves import Stage, Wave, money_left
 
 SMALL_PROBLEM = 2**14  # numbers in its setting
@@ -33,17 +32,17 @@ class Compiled(Engine):
             raise kernels
         self.kernels = kernels
         self.numbers = jax.tree.map(lambda x: np.asarray(x, order="C"), eqx.filter(shared, eqx.is_array))
-        self.workers, self.least_wave = threads, self.kernels[advance].width
+        self.workers, self.least_wave = threads, self.kernels[Replicate.advance].width
 
     def most_wave(self) -> int:
-        tally = self.signature.lane.progress.tally
+        tally = self.signature.lane.progress.state.tally
         return WAVE_ENTRIES // (tally.counts.size if tally.scores is None else max(tally.scores.size // 8, 1))
 
     def launch(
         self, own: Setting, key_data: np.ndarray, costs: np.ndarray, max_budget: float, interrupt: ctypes.c_bool
     ) -> Wave:
         lanes = jax.tree.map(lambda x: np.zeros((*x.shape, key_data.shape[-1]), x.dtype), self.signature.lane)
-        lanes = dataclasses.replace(lanes, own=jax.tree.map(np.ascontiguousarray, own), key_data=key_data)
+        lanes = dataclasses.replace(lanes, setting=jax.tree.map(np.ascontiguousarray, own), key_data=key_data)
         return _Wave(self, lanes, costs, max_budget, interrupt)
 
 
@@ -59,7 +58,9 @@ def _compile(signature: Signature, most_lanes: int) -> dict[Stage, Kernel] | Uns
     with ThreadPoolExecutor(1) as pool:  # LLVM works on one stage while Python writes the next
         for stage in signature.stages:
             try:
-                kernels[stage] = Kernel(signature.function(stage), shared, signature.lane, stage is advance, most_lanes)
+                kernels[stage] = Kernel(
+                    signature.function(stage), shared, signature.lane, stage is Replicate.advance, most_lanes
+                )
             except UnsupportedError as lack:
                 return lack
             loads.append(pool.submit(kernels[stage].load))
@@ -85,7 +86,7 @@ class _Wave(Wave):
         return int(self.lanes.progress.pulls[self.live].max())
 
     def update_balances(self) -> None:
-        tally = self.lanes.progress.tally
+        tally = self.lanes.progress.state.tally
         counts, paid, costs = jax.tree.map(lambda x: x[:, self.live], (tally.counts, tally.paid, self.costs))
         self.lanes.left[self.live] = money_left(counts, paid, costs, self.max_budget, self.lanes.left.dtype)
 

@@ -19,6 +19,18 @@ from cajax._simulation.worlds import Drawn, Source
 MAX_PULLS = 2**31 - 1
 
 
+class Turn(NamedTuple):
+    """A replicate that has had its verdict, with the money that it has `left`."""
+
+    procedure: Procedure
+    state: State
+    view: Snapshot
+    source: Source
+    dice: Dice
+    left: Scalar
+    may_pull: Flag
+
+
 class Move(NamedTuple):
     """The state after a step's pulls. There are none unless the choice was valid, and something was affordable."""
 
@@ -35,10 +47,9 @@ class Pace(eqx.Module):
         """How far a step moves the count of pulls, which replicates in lockstep share."""
         return 1
 
-    def move(
-        self, procedure: Procedure, state: State, view: Snapshot, source: Source, dice: Dice, left: Scalar, may: Flag
-    ) -> Move:
-        """Choose, pull and tell, if the replicate `may` go on and the money `left` allows it."""
+    def move(self, turn: Turn) -> Move:
+        """Choose, pull and tell."""
+        procedure, state, view, source, dice, left, may = turn
         arm, rule_state = procedure.choose(state, view, dice)
         reward, cost = source.pull(arm, view.counts, dice)
         valid, affordable = (arm >= 0) & (arm < procedure.problem.arms), ~(cost > left)
@@ -56,10 +67,9 @@ class Blocks(Pace):
         wanted = jnp.maximum(jnp.floor(self.growth * pulls), self.least)
         return jnp.minimum(wanted, MAX_PULLS - pulls).astype(jnp.int32)
 
-    def move(
-        self, procedure: Procedure, state: State, view: Snapshot, source: Source, dice: Dice, left: Scalar, may: Flag
-    ) -> Move:
+    def move(self, turn: Turn) -> Move:
         """A block is cut down in proportion if its price is more than is left."""
+        procedure, state, view, source, dice, left, may = turn
         size, drawn = self.size(view.pulls), cast(Drawn, source)
         wanted, rule_state = procedure.choose_block(state, view, dice, size)
         counts = jnp.floor(wanted * jnp.clip(left / (wanted * drawn.truth.costs).sum(), 0, 1)).astype(jnp.int32)
@@ -82,9 +92,9 @@ class _Batch(NamedTuple):
 class Batches(Blocks):
     """Pulls are asked for one by one, as `Experiment.ask` does, up to the first that cannot be paid for."""
 
-    def move(
-        self, procedure: Procedure, state: State, view: Snapshot, source: Source, dice: Dice, left: Scalar, may: Flag
-    ) -> Move:
+    def move(self, turn: Turn) -> Move:
+        procedure, state, view, source, dice, left, may = turn
+
         def add(i: Index, batch: _Batch) -> _Batch:
             own, tally = dice.later(i), batch.tally
             arm, asked = procedure.ask(state._replace(rule=batch.rule_state), own, tally.counts - view.counts)
@@ -108,9 +118,8 @@ class Batches(Blocks):
 class Groups(Blocks):
     """The pulls that the procedure would ask for one at a time, whatever their results, in far fewer steps."""
 
-    def move(
-        self, procedure: Procedure, state: State, view: Snapshot, source: Source, dice: Dice, left: Scalar, may: Flag
-    ) -> Move:
+    def move(self, turn: Turn) -> Move:
+        procedure, state, view, source, dice, left, may = turn
         wanted, turns = procedure.group(state, view)
         tally = pull_group(state.tally, source, dice, wanted & may, turns, left)
         cost = (cast(Array, tally.paid) - cast(Array, state.tally.paid)).sum()

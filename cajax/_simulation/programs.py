@@ -14,8 +14,7 @@ from jaxtyping import Array
 
 from cajax._base.settings import Settings
 from cajax._base.tracing import shapes_of
-from cajax._simulation.replicate import Setting
-from cajax._simulation.stages import Lane, Progress, Span, advance, begin, review
+from cajax._simulation.replicate import Progress, Replicate, Setting, Span
 from cajax._simulation.waves import Stage, Wave
 
 T = TypeVar("T")
@@ -44,13 +43,16 @@ class Signature:
         return jax.tree.unflatten(self.tree, self.leaves)[1]
 
     @functools.cached_property
-    def lane(self) -> Lane:
+    def lane(self) -> Replicate:
         """The shapes of one lane."""
         own = jax.tree.unflatten(self.tree, self.leaves)[2]
         with self.settings.in_force():
             blank = jax.eval_shape(lambda *parts: Progress.blank(self.setting(eqx.combine(*parts))), own, self.numbers)
-        key_data, money = cast(Array, np.zeros(2, np.uint32)), cast(Array, np.zeros((), blank.tally.settled.dtype))
-        return shapes_of(Lane(blank, own, key_data, money))
+        key_data, money = (
+            cast(Array, np.zeros(2, np.uint32)),
+            cast(Array, np.zeros((), blank.state.tally.settled.dtype)),
+        )
+        return shapes_of(Replicate(blank, own, key_data, money))
 
     @property
     def has_candidates(self) -> bool:
@@ -59,14 +61,14 @@ class Signature:
 
     @property
     def stages(self) -> list[Stage]:
-        return [advance, begin] + [review] * self.has_candidates
+        return [Replicate.advance, Replicate.begin] + [Replicate.review] * self.has_candidates
 
     def setting(self, numbers: Setting) -> Setting:
         return eqx.combine(numbers, jax.tree.unflatten(self.tree, self.leaves)[0])
 
-    def function(self, stage: Stage) -> Callable[[tuple[Setting, Span], Lane], Progress]:
+    def function(self, stage: Stage) -> Callable[[tuple[Setting, Span], Replicate], Progress]:
         """A stage as a function of arrays alone: those that are shared, and a lane's."""
-        return lambda shared, lane: stage(self.setting(shared[0]), lane, shared[1])
+        return lambda shared, lane: stage(lane.sharing(self.setting(shared[0])), shared[1])
 
 
 class Engine(abc.ABC):

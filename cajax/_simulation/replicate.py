@@ -1,19 +1,22 @@
-"""What happens to one replicate: its opening pulls, each step, and its end."""
+"""What happens to one replicate: its opening pulls, each step, and the chunks that steps are made in."""
 
 import enum
 from typing import NamedTuple, cast
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, UInt32
+from jax import lax
+from jaxtyping import Array, PyTree, UInt32
 
+from cajax._base.tracing import changed
 from cajax._base.types import Answer, Flag, Index, Scalar
 from cajax._learning.procedures import Procedure, State
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import positions, where_tree
 from cajax._problem.instance import Truth
 from cajax._problem.problem import Problem
-from cajax._simulation.paces import Pace, pull_group
+from cajax._simulation.paces import Pace, Turn, pull_group
 from cajax._simulation.worlds import Source, World, source_of
 
 
@@ -60,44 +63,103 @@ class Balance(NamedTuple):
 Carry = tuple[State, Balance, Index]  # from one step to the next; the last is the status
 
 
-class Replicate(eqx.Module):
-    """A replicate's moves, given its setting and its random key."""
+class Progress(NamedTuple):
+    """What a replicate carries between chunks. Its state has no belief: each chunk fits that afresh.
 
+    `pulls` is the count that the replicate's last chunk ran to, which is its own count unless it has ended.
+    """
+
+    state: State
+    status: Index
+    pulls: Index
+    answer: Answer
+    correct: Flag
+
+    @classmethod
+    def blank(cls, setting: Setting) -> "Progress":
+        answer, zero = jnp.zeros_like(jax.eval_shape(lambda: setting.problem.answer(setting.truth.theta))), jnp.int32(0)
+        return cls(setting.procedure.init().unfitted._replace(opening=None), zero, zero, answer, jnp.bool_(False))
+
+
+class Span(NamedTuple):
+    """The pulls at which a chunk starts and ends: as numbers, as arrays, or only as their shapes."""
+
+    start: PyTree
+    end: PyTree
+
+
+class Replicate(eqx.Module):
+    """One run. Engines take many at once through its stages: `begin`, and then `advance` and `review` in turn.
+
+    In a wave or a tile, the replicates lie along the last axis of each leaf, and their `setting` has only the leaves
+    that differ between them.
+
+    Attributes:
+        left: the money that it has left.
+    """
+
+    progress: Progress
     setting: Setting
     key_data: UInt32[Array, " 2"]
+    left: Scalar
 
-    def open(self, budget: Scalar) -> tuple[State, Index]:
-        """Make the opening pulls, as far as the budget goes: the state and the status."""
+    def sharing(self, shared: Setting) -> "Replicate":
+        """With the rest of its setting."""
+        return changed(self, setting=eqx.combine(self.setting, shared))
+
+    def begin(self, span: Span) -> Progress:
+        """Make the opening pulls, as far as the budget goes."""
         state, arms = self.setting.procedure.init(), self.setting.problem.arms
         opening = cast(Array, state.opening)
         turns = jnp.full(arms, arms, jnp.int32).at[opening].set(positions(len(opening)))
-        tally = pull_group(state.tally, self._source, self._dice(jnp.int32(0)), turns < arms, turns, budget)
-        return state._replace(tally=tally, opening=None), _status(False, True, tally.pulls == len(opening))
+        tally = pull_group(state.tally, self._source, Dice(self.key_data, jnp.int32(0)), turns < arms, turns, self.left)
+        state, status = state._replace(tally=tally, opening=None), _status(False, True, tally.pulls == len(opening))
+        return self.progress._replace(state=state.unfitted, status=status, pulls=tally.pulls)
+
+    def review(self, span: Span) -> Progress:
+        """Choose again which of several right answers to defend."""
+        candidate = self.setting.procedure.review(self.resume()[0], span.start).candidate
+        return self.progress._replace(state=self.progress.state._replace(candidate=candidate))
+
+    def advance(self, span: Span) -> Progress:
+        """Run a chunk, or as much of it as the replicate lasts."""
+
+        def unfinished(loop: tuple[Index, Carry]) -> Flag:
+            pulls, (_, _, status) = loop
+            return (pulls < span.end) & (status == RunStatus.RUNNING)
+
+        def step(loop: tuple[Index, Carry]) -> tuple[Index, Carry]:
+            pulls, carry = loop
+            return pulls + self.setting.pace.size(pulls), self.step(carry, pulls)
+
+        return self.suspend(*lax.while_loop(unfinished, step, (span.start, self.resume())))
+
+    def resume(self) -> Carry:
+        """The start of a chunk."""
+        state = self.setting.procedure.refit(self.progress.state, self.progress.state.tally)
+        return state, Balance(self.left, jnp.zeros_like(self.left)), self.progress.status
 
     def step(self, carry: Carry, pulls: Index, due: Flag | bool = True) -> Carry:
         """Stop, or make the next pulls. Unless it is `due`, nothing changes."""
-        procedure, (state, balance, status), dice = self.setting.procedure, carry, self._dice(pulls)
+        procedure, (state, balance, status), dice = self.setting.procedure, carry, Dice(self.key_data, pulls)
         running, view = due & (status == RunStatus.RUNNING), procedure.look(state, pulls, dice)
         verdict, judged = procedure.verdict(state, view, running)
-        may_pull = running & ~verdict.ends
-        move = self.setting.pace.move(procedure, judged, view, self._source, dice, balance.left, may_pull)
+        turn = Turn(procedure, judged, view, self._source, dice, balance.left, may_pull=running & ~verdict.ends)
+        move = self.setting.pace.move(turn)
 
         status = jnp.where(running, _status(verdict.ends, move.valid, move.affordable), status)
         going, told = due & (status == RunStatus.RUNNING), move.state
         rule, stop = where_tree(going, (told.rule, told.stop), (state.rule, state.stop))
         return told._replace(rule=rule, stop=stop), balance.pay(move.cost), status
 
-    def close(self, state: State, status: Index) -> tuple[Index, Answer, Flag]:
-        """The status, failed if the estimate is not finite; the answer; and whether it is right."""
-        procedure, pulls = self.setting.procedure, state.tally.pulls
+    def suspend(self, pulls: Index, carry: Carry) -> Progress:
+        """The end of a chunk. The replicate has failed if its estimate is not finite."""
+        procedure, (state, _, status) = self.setting.procedure, carry
         status = jnp.where(jnp.isfinite(state.belief.theta).all(), status, jnp.int32(RunStatus.FAILED))
-        view = procedure.look(state, pulls, self._dice(pulls))
+        view = procedure.look(state, state.tally.pulls, Dice(self.key_data, state.tally.pulls))
         # The rule's state is from before the last result, since only a step that goes on keeps what it made of that.
         answer = procedure.answer(state._replace(rule=procedure.rule.on_data(view, state.rule)), view)
-        return status, answer, self.setting.truth.accepts(answer)
-
-    def _dice(self, pulls: Index) -> Dice:
-        return Dice(self.key_data, pulls)
+        return Progress(state.unfitted, status, pulls, answer, self.setting.truth.accepts(answer))
 
     @property
     def _source(self) -> Source:

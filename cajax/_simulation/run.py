@@ -1,7 +1,6 @@
 """Running a job: choose an engine and compile, then a wave of replicates for each worker in turn."""
 
 import ctypes
-import dataclasses
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from jaxtyping import PyTree
 from tqdm import tqdm
 
 from cajax._base.errors import InputError, note
+from cajax._base.types import Record
 from cajax._compiler import UnsupportedError
 from cajax._numerics.randomness import replicate_keys
 from cajax._simulation.compiled import Compiled
@@ -24,22 +24,12 @@ from cajax._simulation.waves import Outcome, joined, run_wave
 from cajax._simulation.xla import Xla
 
 
-@dataclasses.dataclass(frozen=True)
-class Execution:
-    """How a job was run."""
-
-    engine: str
-    device: str
-    devices: int
-    compile_seconds: float
-    run_seconds: float
-
-
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Execution]:
+def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Record]:
+    """The outcome; and on what it was run, and for how long."""
     size, (shared, own) = len(job.replicates), in_precision(job)
     began = time.perf_counter()
     with jax.enable_x64(job.precision == "float64"):
@@ -66,8 +56,9 @@ def run(job: Job, threads: int, bar: tqdm) -> tuple[Outcome, Execution]:
             outcomes = list(pool.map(run_part, _parts(size, engine)))
         finally:
             interrupt.value = True
-    outcome = joined(outcomes, job.checkpoints, engine.signature.lane.progress.tally)
-    return outcome, Execution(engine.name, *engine.hardware, compiled - began, time.perf_counter() - compiled)
+    outcome = joined(outcomes, job.checkpoints, engine.signature.lane.progress.state.tally)
+    how = {"engine": engine.name, "device": engine.hardware[0], "devices": engine.hardware[1]}
+    return outcome, how | {"compile_seconds": compiled - began, "run_seconds": time.perf_counter() - compiled}
 
 
 def in_precision(job: Job) -> tuple[Setting, Setting]:

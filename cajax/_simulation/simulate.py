@@ -128,6 +128,6 @@ def run_job(
         costs=costs.T,
         answers=np.moveaxis(outcome.answers, -1, 0),
         correct=outcome.correct,
-        settings=settings | dataclasses.asdict(how),
+        settings=settings | how,
         curves=curves(job.shared, job.own, job.costs, marks, readings) if marks else None,
     )

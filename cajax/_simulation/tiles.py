@@ -13,8 +13,7 @@ from cajax._base.types import Flag, Index
 from cajax._simulation.accelerator import entrywise, unattended
 from cajax._simulation.devices import Devices, everywhere, on_each, split
 from cajax._simulation.programs import SPAN, Signature, remembered
-from cajax._simulation.replicate import Carry, Replicate, RunStatus, Setting
-from cajax._simulation.stages import Lane, Progress, Span, advance, resume, suspend
+from cajax._simulation.replicate import Carry, Progress, Replicate, RunStatus, Setting, Span
 from cajax._simulation.waves import STRIDE, Stage
 
 Needed = Int[Array, " lanes"]  # the most steps that a loop within a round took; see `unattended`
@@ -23,7 +22,7 @@ Loop = tuple[Index, Carry, Needed]  # the first is the pulls
 CPU_WIDTHS = 16, 2**10  # least and most
 ACCELERATOR_WIDTHS = 2**9, 2**18
 LADDER = 8  # each tile is this many times as wide as the next. Each costs a compilation
-FIRST_EFFORT, MORE_EFFORT = 6, 4  # the steps that loops take on an accelerator, and the factor when those are too few
+FIRST_STEPS, MORE_STEPS = 6, 4  # the steps that loops take on an accelerator, and the factor when those are too few
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,9 +36,11 @@ class Tiles:
     def on_accelerator(self) -> bool:
         return self.devices[0].platform != "cpu"
 
-    def program(self, stage: Stage, width: int, effort: int = FIRST_EFFORT) -> jax.stages.Compiled:
+    def program(self, stage: Stage, width: int, loop_steps: int = FIRST_STEPS) -> jax.stages.Compiled:
         """From the shared numbers with a span, and `width` lanes for each device, to their progress and `Needed`."""
-        return remembered(_compile, self, stage, width, effort if self.on_accelerator and stage is advance else None)
+        return remembered(
+            _compile, self, stage, width, loop_steps if self.on_accelerator and stage is Replicate.advance else None
+        )
 
     def bytes(self, stage: Stage, width: int) -> int:
         """The memory that a program takes on each device, by XLA's own account."""
@@ -50,7 +51,7 @@ class Tiles:
     def widths(self, replicates: int, room: int) -> list[int]:
         """Widest first: a tile for the bulk that fits in `room` bytes, and narrower ones for the long tail."""
         least, most = ACCELERATOR_WIDTHS if self.on_accelerator else CPU_WIDTHS
-        wanted, lane_bytes = least, self.bytes(advance, least) / least
+        wanted, lane_bytes = least, self.bytes(Replicate.advance, least) / least
         while wanted < most and 4 * replicates > LADDER * wanted * len(self.devices):
             wanted *= LADDER
         widest = min(wanted, _power_of_two_below(room / lane_bytes))
@@ -65,18 +66,18 @@ def _power_of_two_below(limit: float) -> int:
     return 1 << max(int(limit), 1).bit_length() - 1
 
 
-def _compile(tiles: Tiles, stage: Stage, width: int, effort: int | None) -> jax.stages.Compiled:
+def _compile(tiles: Tiles, stage: Stage, width: int, loop_steps: int | None) -> jax.stages.Compiled:
     signature, devices = tiles.signature, tiles.devices
 
-    def run(shared: tuple[Setting, Span], tile: Lane) -> tuple[Progress, Needed]:
-        if stage is advance:
-            return _advance(signature.setting(shared[0]), tile, shared[1], effort)
+    def run(shared: tuple[Setting, Span], tile: Replicate) -> tuple[Progress, Needed]:
+        if stage is Replicate.advance:
+            return _advance(signature.setting(shared[0]), tile, shared[1], loop_steps)
         return jax.vmap(signature.function(stage), (None, -1), -1)(shared, tile), jnp.zeros_like(tile.progress.status)
 
     tile = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*x.shape, width * len(devices)), x.dtype), signature.lane)
     inputs, outputs = (everywhere(devices), split(devices, tile)), split(devices, (tile.progress, tile.left))
 
-    def donating(shared: PyTree, progress: Progress, rest: Lane) -> PyTree:
+    def donating(shared: PyTree, progress: Progress, rest: Replicate) -> PyTree:
         return on_each(devices, run)(shared, dataclasses.replace(rest, progress=progress))
 
     with signature.settings.in_force():
@@ -85,36 +86,40 @@ def _compile(tiles: Tiles, stage: Stage, width: int, effort: int | None) -> jax.
         return jitted.lower((signature.numbers, SPAN), *apart(tile)).compile()
 
 
-def apart(lanes: Lane) -> tuple[Progress, Lane]:
+def apart(lanes: Replicate) -> tuple[Progress, Replicate]:
     """The progress, whose buffers a program may reuse, and the rest."""
     return lanes.progress, eqx.tree_at(lambda lane: lane.progress, lanes, None)
 
 
-def _advance(shared: Setting, tile: Lane, span: Span, effort: int | None) -> tuple[Progress, Needed]:
+def _advance(shared: Setting, tile: Replicate, span: Span, loop_steps: int | None) -> tuple[Progress, Needed]:
     """As `advance` under `vmap`, but with one count of pulls for all lanes, and a test only after each stride."""
 
-    def stride(lane: Lane, *loop: PyTree) -> Loop:
+    def stride(lane: Replicate, *loop: PyTree) -> Loop:
         rounds = functools.partial(
-            lax.scan, functools.partial(_step, lane.replicate(shared), span, effort), loop, length=STRIDE
+            lax.scan, functools.partial(_step, lane.sharing(shared), span, loop_steps), loop, length=STRIDE
         )
-        return (rounds() if effort is None else entrywise(rounds))[0]
+        return (rounds() if loop_steps is None else entrywise(rounds))[0]
 
     def unfinished(loop: Loop) -> Flag:
         pulls, (_, _, status), _ = loop
         return (pulls < span.end) & (status == RunStatus.RUNNING).any()
 
     strides = jax.vmap(stride, (-1, None, -1, -1), (None, -1, -1))
-    start = span.start, jax.vmap(resume, (None, -1), -1)(shared, tile), jnp.zeros_like(tile.progress.status)
+    start = (
+        span.start,
+        jax.vmap(lambda lane: lane.sharing(shared).resume(), -1, -1)(tile),
+        jnp.zeros_like(tile.progress.status),
+    )
     pulls, states, needed = lax.while_loop(unfinished, lambda loop: strides(tile, *loop), start)
-    return jax.vmap(suspend, (None, -1, None, -1), -1)(shared, tile, pulls, states), needed
+    return jax.vmap(lambda lane, carry: lane.sharing(shared).suspend(pulls, carry), -1, -1)(tile, states), needed
 
 
-def _step(replicate: Replicate, span: Span, effort: int | None, loop: Loop, _: None) -> tuple[Loop, None]:
+def _step(replicate: Replicate, span: Span, loop_steps: int | None, loop: Loop, _: None) -> tuple[Loop, None]:
     pulls, before, needed = loop
     due = pulls < span.end
-    if effort is None:
+    if loop_steps is None:
         after = replicate.step(before, pulls, due)
     else:
-        after, steps = unattended(lambda: replicate.step(before, pulls, due), effort)
+        after, steps = unattended(lambda: replicate.step(before, pulls, due), loop_steps)
         needed = jnp.maximum(needed, jnp.where(due & (before[-1] == RunStatus.RUNNING), steps, 0))
     return (jnp.where(due, pulls + replicate.setting.pace.size(pulls), pulls), after, needed), None

@@ -15,12 +15,11 @@ from cajax._problem.tally import Tally
 from cajax._simulation.checkpoints import Checkpoints, Reading
 from cajax._simulation.job import Job
 from cajax._simulation.paces import MAX_PULLS, Blocks
-from cajax._simulation.replicate import RunStatus, Setting
-from cajax._simulation.stages import Lane, Progress, Span, advance, begin, review
+from cajax._simulation.replicate import Progress, Replicate, RunStatus, Setting, Span
 
 STRIDE = 16  # steps; a chunk is a whole number of strides, unless a checkpoint or a choice of candidate cuts it short
 SHORTEST_CHUNK, LONGEST_CHUNK = 4 * STRIDE, 256 * STRIDE
-Stage: TypeAlias = Callable[[Setting, Lane, Span], Progress]
+Stage: TypeAlias = Callable[[Replicate, Span], Progress]
 
 
 class Outcome(NamedTuple):
@@ -66,7 +65,7 @@ def run_wave(wave: Wave, size: int, has_candidates: bool, job: Job, report: Call
     marks = np.array(job.checkpoints.marks, int)
     readings: dict[int, Reading] = {}
     wave.update_balances()
-    opened = wave.apply(begin, Span(0, 0))
+    opened = wave.apply(Replicate.begin, Span(0, 0))
     live, start, pulls = size, 0, 0
     while live and pulls < MAX_PULLS:
         due = has_candidates and review_due(start, pulls, opened)
@@ -74,15 +73,15 @@ def run_wave(wave: Wave, size: int, has_candidates: bool, job: Job, report: Call
         start, end = pulls, min([planned, *marks[marks > pulls][:1]])
         span = Span(max(start, opened), end)
         if due:
-            wave.apply(review, span)
+            wave.apply(Replicate.review, span)
         wave.update_balances()
-        pulls = int(max(end, wave.apply(advance, span)))
+        pulls = int(max(end, wave.apply(Replicate.advance, span)))
         before, live = live, wave.pack()
         report(before - live)
         if live and (passed := marks[(start < marks) & (marks <= pulls)].tolist()):
             readings |= dict.fromkeys(passed, _reading(wave))
     status, counts, paid, answers, correct = wave.read(
-        lambda own: (own.status, own.tally.counts, own.tally.paid, own.answer, own.correct)
+        lambda own: (own.status, own.state.tally.counts, own.state.tally.paid, own.answer, own.correct)
     )
     status = np.where(status == RunStatus.RUNNING, RunStatus.CENSORED, status)  # these have filled the counters
     return Outcome(status, counts, paid, answers, correct & (status != RunStatus.FAILED), readings)
@@ -90,7 +89,7 @@ def run_wave(wave: Wave, size: int, has_candidates: bool, job: Job, report: Call
 
 def _reading(wave: Wave) -> Reading:
     status, tally, answers, correct = wave.read(
-        lambda own: (own.status, changed(own.tally, scores=None), own.answer, own.correct)
+        lambda own: (own.status, changed(own.state.tally, scores=None), own.answer, own.correct)
     )
     totals = tally.counts, tally.sums, tally.paid
     counts, sums, paid = jax.tree.map(lambda total: np.where(status == RunStatus.RUNNING, total, 0), totals)

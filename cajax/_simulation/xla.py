@@ -21,9 +21,8 @@ from jaxtyping import Array, Bool, Int, PyTree
 
 from cajax._simulation.devices import Devices, everywhere, free_bytes, on_each, split
 from cajax._simulation.programs import Engine, Signature
-from cajax._simulation.replicate import RunStatus, Setting
-from cajax._simulation.stages import Lane, Progress, Span, advance
-from cajax._simulation.tiles import FIRST_EFFORT, MORE_EFFORT, Needed, Tiles, apart
+from cajax._simulation.replicate import Progress, Replicate, RunStatus, Setting, Span
+from cajax._simulation.tiles import FIRST_STEPS, MORE_STEPS, Needed, Tiles, apart
 from cajax._simulation.waves import Stage, Wave, money_left
 
 TILE_SHARE, WAVE_SHARE = 0.6, 0.15  # of a device's free memory. The rest is for copies between chunks
@@ -42,7 +41,7 @@ class Xla(Engine):
         self.widths = self.tiles.widths(replicates, int(TILE_SHARE * self._free))
         self.least_wave = self.widths[0] * len(devices)
         with ThreadPoolExecutor() as pool:
-            list(pool.map(functools.partial(self.tiles.program, advance), self.widths))
+            list(pool.map(functools.partial(self.tiles.program, Replicate.advance), self.widths))
 
     def most_wave(self) -> int:
         return most_lanes(self.signature, self._free) * len(self.devices)
@@ -54,7 +53,9 @@ class Xla(Engine):
 
     def width_for(self, stage: Stage, lanes: int) -> int:
         """The widest tile that would be over a quarter full, or else the narrowest. Rare stages have just one."""
-        return next((width for width in self.widths if 4 * lanes > width or stage is not advance), self.widths[-1])
+        return next(
+            (width for width in self.widths if 4 * lanes > width or stage is not Replicate.advance), self.widths[-1]
+        )
 
     def narrow(self, width: int) -> None:
         """Do without tiles as wide as this."""
@@ -64,7 +65,7 @@ class Xla(Engine):
 def lane_bytes(signature: Signature) -> int:
     """What a wave holds for each replicate: its lane, and its costs in float64."""
     sizes = (leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(signature.lane))
-    return sum(sizes) + 8 * signature.lane.progress.tally.counts.size
+    return sum(sizes) + 8 * signature.lane.progress.state.tally.counts.size
 
 
 def most_lanes(signature: Signature, free: float) -> int:
@@ -99,31 +100,31 @@ class _Wave(Wave):
         with jax.enable_x64(True):
             own, key_data, self.costs, self.live = self._put((*dealt, self.dealt < self.size))
         self.lanes, self.needed = self._each(_blank, engine.signature)((), own, key_data)
-        self.effort = FIRST_EFFORT
+        self.loop_steps = FIRST_STEPS
 
     def apply(self, stage: Stage, span: Span) -> int:
         shared = self.engine.numbers, jax.device_put(Span(*map(np.int32, span)), everywhere(self.engine.devices))
-        effort, (queue, counts) = self.effort, self._each(_line_up)((), self.live)
+        loop_steps, (queue, counts) = self.loop_steps, self._each(_line_up)((), self.live)
         while most := int(jax.device_get(counts).max()):
             offset = 0
             while offset < most and not self.interrupt:
                 width = self.engine.width_for(stage, most - offset)
-                queue, ran = self._run_tile(stage, shared, queue, offset, width, effort)
+                queue, ran = self._run_tile(stage, shared, queue, offset, width, loop_steps)
                 offset += width if ran else 0
             if self.interrupt:
                 raise KeyboardInterrupt
-            effort, (queue, counts) = effort * MORE_EFFORT, self._each(_line_up)((), queue.waiting)
+            loop_steps, (queue, counts) = loop_steps * MORE_STEPS, self._each(_line_up)((), queue.waiting)
         pulls, needed = jax.device_get(self._each(_totals)((), self.lanes.progress.pulls, self.needed, self.live))
-        if stage is advance:  # the next chunk starts with what this one mostly needed
-            self.effort = FIRST_EFFORT
-            while self.effort < needed.max():
-                self.effort *= MORE_EFFORT
+        if stage is Replicate.advance:  # the next chunk starts with what this one mostly needed
+            self.loop_steps = FIRST_STEPS
+            while self.loop_steps < needed.max():
+                self.loop_steps *= MORE_STEPS
         return int(pulls.max())
 
     def update_balances(self) -> None:
         with jax.enable_x64(True):
             budget = jax.device_put(np.float64(self.max_budget), everywhere(self.engine.devices))
-            tally = self.lanes.progress.tally
+            tally = self.lanes.progress.state.tally
             left = self._each(_balances)(budget, tally.counts, tally.paid, self.costs, self.lanes.left)
         self.lanes = dataclasses.replace(self.lanes, left=left)
 
@@ -136,12 +137,12 @@ class _Wave(Wave):
         return jax.tree.map(lambda x: x[..., places], jax.device_get(part(self.lanes.progress)))
 
     def _run_tile(
-        self, stage: Stage, shared: PyTree, queue: _Queue, offset: int, width: int, effort: int
+        self, stage: Stage, shared: PyTree, queue: _Queue, offset: int, width: int, loop_steps: int
     ) -> tuple[_Queue, bool]:
         """The queue without the lanes that are now through the stage, and whether the tile fitted in memory."""
-        numbers = jax.device_put((np.int32(offset), np.int32(effort)), everywhere(self.engine.devices))
+        numbers = jax.device_put((np.int32(offset), np.int32(loop_steps)), everywhere(self.engine.devices))
         try:
-            program = self.engine.tiles.program(stage, width, effort)
+            program = self.engine.tiles.program(stage, width, loop_steps)
             with _one_at_a_time:
                 tile = self._each(_gather, width)(numbers, self.lanes, queue)
                 # A failure may surface late, and must do so before the wave's own buffers are given up.
@@ -175,9 +176,9 @@ def _jitted(
 # Each device runs these on its own lanes. A total has an axis of one entry, so that the host gets one from each.
 
 
-def _blank(signature: Signature, _: object, own: Setting, key_data: Array) -> tuple[Lane, Needed]:
+def _blank(signature: Signature, _: object, own: Setting, key_data: Array) -> tuple[Replicate, Needed]:
     lanes = jax.tree.map(lambda x: jnp.zeros((*x.shape, key_data.shape[-1]), x.dtype), signature.lane)
-    return dataclasses.replace(lanes, own=own, key_data=key_data), lanes.progress.status
+    return dataclasses.replace(lanes, setting=own, key_data=key_data), lanes.progress.status
 
 
 def _line_up(_: object, waiting: Array) -> tuple[_Queue, Array]:
@@ -189,7 +190,7 @@ def _next(queue: _Queue, offset: Array, width: int) -> Array:
     return queue.positions.at[offset + lax.iota(jnp.int32, width)].get(mode="fill", fill_value=len(queue.positions))
 
 
-def _gather(width: int, numbers: tuple[Array, Array], lanes: Lane, queue: _Queue) -> Lane:
+def _gather(width: int, numbers: tuple[Array, Array], lanes: Replicate, queue: _Queue) -> Replicate:
     """A tile. Its spare lanes copy the first, and count as stopped."""
     positions = _next(queue, numbers[0], width)
     real = positions < len(queue.positions)
@@ -200,15 +201,15 @@ def _gather(width: int, numbers: tuple[Array, Array], lanes: Lane, queue: _Queue
 def _put_back(
     numbers: tuple[Array, Array], old: PyTree, queue: _Queue, new: tuple[Progress, Needed]
 ) -> tuple[PyTree, _Queue]:
-    """A lane that needed more effort stays as it was, and goes on waiting."""
-    (offset, effort), needed = numbers, new[1]
-    positions = jnp.where(needed <= effort, _next(queue, offset, len(needed)), len(queue.positions))
+    """A lane that needed more steps stays as it was, and goes on waiting."""
+    (offset, loop_steps), needed = numbers, new[1]
+    positions = jnp.where(needed <= loop_steps, _next(queue, offset, len(needed)), len(queue.positions))
     merged = jax.tree.map(lambda whole, part: whole.at[..., positions].set(part, mode="drop"), old, new)
     return merged, _Queue(queue.waiting.at[positions].set(False, mode="drop"), queue.positions)
 
 
 def _totals(_: object, pulls: Array, needed: Needed, live: Array) -> tuple[Array, Array]:
-    """The most pulls reached, and the mean effort needed."""
+    """The most pulls reached, and the mean loop_steps needed."""
     mean = needed.sum(dtype=jnp.float32, where=live, keepdims=True) / jnp.maximum(live.sum(), 1)
     return pulls.max(where=live, initial=0, keepdims=True), mean
 

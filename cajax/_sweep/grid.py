@@ -36,6 +36,7 @@ from cajax._simulation.simulate import DEFAULT_REPLICATES, simulate
 from cajax._simulation.worlds import World
 from cajax._sweep.report import optima_of, write_report
 from cajax._sweep.store import Store
+from cajax._version import __version__
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -163,6 +164,8 @@ class Sweep:
         shards = list(itertools.product(range(len(cells)), parts))
         missing = [shard for shard in shards if not store.has(*shard)]
         done = len(shards) - len(missing)
+        if done and missing and (release := store.release_of(*min(set(shards) - set(missing), key=str))) != __version__:
+            note(f"cajax {release} began this folder; the manual's Upgrading page lists the rules that changed since")
         with tqdm(total=len(shards), initial=done, unit="shard", disable=not progress or None) as bar:
             for shard, table in _in_process(cells, missing) if client is None else _on_dask(client, cells, missing):
                 store.write(*shard, table)

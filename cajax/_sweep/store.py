@@ -14,7 +14,7 @@ from cajax._base.types import FilePath, Record
 from cajax._base.writing import atomically
 from cajax._files.former import in_present_names
 from cajax._results.shards import MANIFEST, read_shards
-from cajax._results.storage import check_format, write_table
+from cajax._results.storage import check_format, read_table, write_table
 
 FORMAT = 1
 
@@ -51,6 +51,10 @@ class Store:
             return pq.read_metadata(self._path(cell, replicates)).num_rows >= len(replicates)
         except (OSError, pa.ArrowException):
             return False
+
+    def release_of(self, cell: int, replicates: range) -> str:
+        """The version of cajax that computed a shard."""
+        return read_table(self._path(cell, replicates), [])[1]["settings"]["versions"]["cajax"]
 
     def write(self, cell: int, replicates: range, table: pa.Table) -> None:
         write_table(table, self._path(cell, replicates))

@@ -5,9 +5,11 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import stored_0_2
-from stored import EXPERIMENTS, FOLDER, go_on, sweep
+from conftest import python
+from stored import EXPERIMENTS, FOLDER, sweep
 
 import cajax as cx
 from cajax._sweep.store import Store
@@ -66,14 +68,23 @@ def test_runs_are_as_they_would_be_now_and_can_be_saved_again(tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
-def test_an_experiment_asks_for_the_same_trials(name, tmp_path):
-    with cx.Experiment.open(shutil.copy(FOLDER / f"{name}.sqlite", tmp_path)) as experiment:
-        now, then = go_on(experiment, 15), json.loads((FOLDER / "next-arms.json").read_text())[name]
-    if name in ("kl-lucb", "halving"):  # these meet ties, which are now broken as a simulation breaks them
-        assert np.abs(np.bincount(now, minlength=4) - np.bincount(then, minlength=4)).max() <= 1
-    else:
-        assert now == then
+WITH_FORMER_TIES = """
+import dataclasses, json, sys
+import cajax as cx
+from cajax._learning.procedures import Procedure
+from stored import go_on
+
+look = Procedure.look
+Procedure.look = lambda *arguments: dataclasses.replace(look(*arguments), luck=arguments[-1].bits())
+print(json.dumps([go_on(cx.Experiment.open(file), 15) for file in sys.argv[1:]]))
+"""
+
+
+@pytest.mark.slow
+def test_experiments_ask_for_the_same_trials_but_for_the_word_that_breaks_ties(tmp_path):
+    files = [shutil.copy(FOLDER / f"{name}.sqlite", tmp_path) for name in EXPERIMENTS]
+    now = json.loads(python(WITH_FORMER_TIES, *files, PYTHONPATH=str(FOLDER.parents[1])))
+    assert dict(zip(EXPERIMENTS, now, strict=True)) == json.loads((FOLDER / "next-arms.json").read_text())
 
 
 def test_a_pool_that_was_killed_under_0_2_goes_on_in_its_order(tmp_path):
@@ -83,5 +94,9 @@ def test_a_pool_that_was_killed_under_0_2_goes_on_in_its_order(tmp_path):
 
 def test_a_sweep_that_0_2_began_goes_on(tmp_path):
     longer = stored_0_2.sweep(tmp_path, 8)
-    resumed = longer.run(shutil.copytree(stored_0_2.FOLDER / "sweep", tmp_path / "old"))
-    assert resumed["pulls"].tolist() == longer.run(tmp_path / "new")["pulls"].tolist()
+    with pytest.warns(cx.Note, match="cajax 0.2.0 began this folder"):
+        resumed = longer.run(shutil.copytree(stored_0_2.FOLDER / "sweep", tmp_path / "old"))
+    old, new = pd.read_parquet(stored_0_2.FOLDER / "sweep"), longer.run(tmp_path / "new")
+    added = resumed["replicate"] >= 4
+    assert resumed["pulls"][~added].tolist() == old["pulls"].tolist()
+    assert resumed["pulls"][added].tolist() == new["pulls"][added].tolist()

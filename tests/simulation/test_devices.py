@@ -68,12 +68,12 @@ def test_a_round_taken_apart_gives_the_same_runs(monkeypatch):
 
 @pytest.mark.long
 @pytest.mark.parametrize("given", [WIDE["logistic"], {"family": "poisson", "means": [30, 28, 2]}])
-def test_a_chunk_with_too_little_effort_is_run_again(given, monkeypatch):
-    efforts, program = set(), Tiles.program
-    monkeypatch.setattr(Tiles, "program", lambda *arguments: efforts.add(arguments[3:]) or program(*arguments))
-    monkeypatch.setattr(xla, "FIRST_EFFORT", 1)
+def test_a_chunk_with_too_few_loop_steps_is_run_again(given, monkeypatch):
+    limits, program = set(), Tiles.program
+    monkeypatch.setattr(Tiles, "program", lambda *arguments: limits.add(arguments[3:]) or program(*arguments))
+    monkeypatch.setattr(xla, "FIRST_STEPS", 1)
     assert_the_same_in_the_shape_for_accelerators(given, monkeypatch)
-    assert {(1,), (4,)} <= efforts
+    assert {(1,), (4,)} <= limits
 
 
 @pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError], ids=["cold", "warm"])
@@ -84,8 +84,8 @@ def test_a_device_that_runs_out_of_memory_goes_on_with_a_narrower_tile(error, mo
         refused.append(True)
         raise error("RESOURCE_EXHAUSTED: Out of memory while trying to allocate")
 
-    def short_of_memory(tiles, stage, width, *effort):  # only a run names its effort
-        return refuse if effort and width > 16 else program(tiles, stage, width, *effort)
+    def short_of_memory(tiles, stage, width, *loop_steps):  # only a run names its loop steps
+        return refuse if loop_steps and width > 16 else program(tiles, stage, width, *loop_steps)
 
     monkeypatch.setattr(Tiles, "program", short_of_memory)
     np.testing.assert_array_equal(on_xla(BERNOULLI).counts, expected.counts)
@@ -111,9 +111,9 @@ def test_tiles_and_waves_fit_the_free_memory(monkeypatch):
     expected, tiles, program = on_xla(BERNOULLI, replicates=300), set(), Tiles.program
     monkeypatch.setattr(xla, "free_bytes", lambda devices: 30_000)
 
-    def spy(own, stage, width, *effort):
-        tiles.update([(own, stage, width)] if effort else [])
-        return program(own, stage, width, *effort)
+    def spy(own, stage, width, *loop_steps):
+        tiles.update([(own, stage, width)] if loop_steps else [])
+        return program(own, stage, width, *loop_steps)
 
     monkeypatch.setattr(Tiles, "program", spy)
     np.testing.assert_array_equal(on_xla(BERNOULLI, replicates=300).counts, expected.counts)

@@ -64,6 +64,8 @@ class RuleAndStop(Procedure):
         """That against the pitfall which is furthest from being refuted."""
         model, tested, opened = self.problem.model, self._tested(view, state.rule), state.opened
         margins = self.stop.margins(tested, state.stop)
+        if (hurdles := self.hurdles(state)) is not None:  # the stop may put its test off until these are passed
+            margins = jnp.where((margins > 0).all(), tested.rates - hurdles, margins)
         means_in_doubt = tested.pitfalls.involved(~(margins > 0) & (tested.rates != jnp.inf), view.values.size)
         unknown = ~opened if model.structured else view.counts == 0
         weakest = jnp.argmin(jnp.where(jnp.isfinite(margins.min()), margins, tested.rates))

@@ -7,8 +7,9 @@ from jax import lax
 from jaxtyping import PyTree
 
 from cajax._base.types import PerArm, Scalar
-from cajax._learning.rules.base import count_field
+from cajax._learning.rules.base import Rule, count_field
 from cajax._numerics.select import normalise
+from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
 FLOOR = 1e-3  # the spend that keeps every share positive, and so the design invertible
@@ -30,6 +31,16 @@ def period_field() -> int:
 def even_spend(arms: int) -> Ascent:
     even = normalise(jnp.ones(arms))
     return Ascent(even, even)
+
+
+class Ascending(Rule[Ascent]):
+    """A rule whose only state is that of the ascent."""
+
+    steps: int = steps_field()
+    period: int = period_field()
+
+    def init(self, problem: Problem) -> Ascent:
+        return even_spend(problem.arms)
 
 
 def ascend(view: Snapshot, ascent: Ascent, steps: int, period: int) -> Ascent:

@@ -3,17 +3,16 @@
 import jax.numpy as jnp
 
 from cajax._base.types import Index
-from cajax._learning.rules.ascent import Ascent, ascend, even_spend, period_field, steps_field
+from cajax._learning.rules.ascent import Ascending, Ascent, ascend
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.forcing import starved_arm, unless_forced
 from cajax._learning.rules.requirements import pairs_of
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmax, argmin, take
-from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
 
-class BestChallenger(Rule[Ascent]):
+class BestChallenger(Ascending):
     """Pull the leader or its best challenger, whichever lags the optimal allocation (Garivier and Kaufmann 2016).
 
     The leader B and the challenger C are the pair of smallest rate. With p the estimate's optimal pull shares, it pulls
@@ -30,12 +29,6 @@ class BestChallenger(Rule[Ascent]):
     """
 
     name = "best-challenger"
-
-    steps: int = steps_field()
-    period: int = period_field()
-
-    def init(self, problem: Problem) -> Ascent:
-        return even_spend(problem.arms)
 
     def select(self, view: Snapshot, state: Ascent, dice: Dice) -> tuple[Index, Ascent]:
         if view.problem.model.has_items or not view.pitfalls.compares_pairs:

@@ -1,16 +1,14 @@
 """CTAS: Track-and-Stop that tracks the spend."""
 
 from cajax._base.types import Index
-from cajax._learning.rules.ascent import Ascent, ascend, even_spend, period_field, steps_field
-from cajax._learning.rules.base import Rule
+from cajax._learning.rules.ascent import Ascending, Ascent, ascend
 from cajax._learning.rules.forcing import arm_below_root, unless_forced
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmax
-from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 
 
-class CTAS(Rule[Ascent]):
+class CTAS(Ascending):
     """Cost-aware Track-and-Stop (Kanarios, Zhang and Ying 2024).
 
     An arm with under sqrt(n) pulls is forced. Otherwise, with w the estimate's optimal spend shares, it pulls the arm
@@ -26,12 +24,6 @@ class CTAS(Rule[Ascent]):
     """
 
     name = "ctas"
-
-    steps: int = steps_field()
-    period: int = period_field()
-
-    def init(self, problem: Problem) -> Ascent:
-        return even_spend(problem.arms)
 
     def select(self, view: Snapshot, state: Ascent, dice: Dice) -> tuple[Index, Ascent]:
         ascent, spent = ascend(view, state, self.steps, self.period), view.costs * view.weights

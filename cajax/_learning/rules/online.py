@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from cajax._base.types import Index, PerArm, Scalar
 from cajax._learning.rules.base import Rule
-from cajax._learning.rules.tracking import follow, no_debts
+from cajax._learning.rules.tracking import repay
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import normalise
 from cajax._problem.models.linear import Linear
@@ -31,7 +31,7 @@ class Online(Rule[Learning]):
     """
 
     def init(self, problem: Problem) -> Learning:
-        return Learning(jnp.zeros(problem.arms), jnp.full((), 1e-30, float), no_debts(problem.arms))
+        return Learning(jnp.zeros(problem.arms), jnp.full((), 1e-30, float), jnp.zeros(problem.arms))
 
     def select(self, view: Snapshot, state: Learning, dice: Dice) -> tuple[Index, Learning]:
         totals, scale, owed = state
@@ -44,7 +44,7 @@ class Online(Rule[Learning]):
         divergences = self.feedback(view, trial.project(trial.detect(view.luck)).divergences)
         gains = (shares * view.costs).sum() * divergences / view.costs
 
-        arm, owed = follow(owed, shares, view.luck)
+        arm, owed = repay(owed + shares, jnp.int32(-1), view.luck)  # C-tracking, with no forcing
         after = totals + gains
         scale += self.growth(totals, scale, spend, gains)
         return arm, Learning(jnp.minimum(after - after.max(), 0), scale, owed)

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
+
 from cajax._base.types import Index, PerArm
 from cajax._learning.rules.ascent import Ascent, ascend, even_spend, period_field, steps_field
 from cajax._learning.rules.base import Rule
-from cajax._learning.rules.tracking import Tracking, no_debts, track, tracking_field
+from cajax._learning.rules.tracking import Tracking, track, tracking_field
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import normalise
 from cajax._problem.problem import Problem
@@ -36,7 +38,7 @@ class TrackAndStop(Rule[Pursuit]):
     period: int = period_field()
 
     def init(self, problem: Problem) -> Pursuit:
-        return Pursuit(even_spend(problem.arms), no_debts(problem.arms))
+        return Pursuit(even_spend(problem.arms), jnp.zeros(problem.arms))
 
     def select(self, view: Snapshot, state: Pursuit, dice: Dice) -> tuple[Index, Pursuit]:
         ascent = ascend(view, state.ascent, self.steps, self.period)

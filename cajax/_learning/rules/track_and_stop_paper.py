@@ -9,7 +9,7 @@ from cajax._base.errors import InputError
 from cajax._base.types import Index, PerArm
 from cajax._learning.rules.base import Rule, count_field
 from cajax._learning.rules.forcing import forced_arm
-from cajax._learning.rules.tracking import Tracking, no_debts, repay, track, tracking_field
+from cajax._learning.rules.tracking import Tracking, repay, track, tracking_field
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import normalise, one_hot
 from cajax._problem.models.base import Belief
@@ -47,7 +47,7 @@ class TrackAndStopPaper(Rule[PerArm]):
             )
 
     def init(self, problem: Problem) -> PerArm:
-        return no_debts(problem.arms)
+        return jnp.zeros(problem.arms)
 
     def select(self, view: Snapshot, state: PerArm, dice: Dice) -> tuple[Index, PerArm]:
         problem = view.problem
@@ -64,6 +64,6 @@ class TrackAndStopPaper(Rule[PerArm]):
             ), None
 
         once = jnp.ones_like(view.weights)
-        start = _Rehearsal(problem.model.reweigh(view.belief, once), once, no_debts(problem.arms))
+        start = _Rehearsal(problem.model.reweigh(view.belief, once), once, jnp.zeros(problem.arms))
         end, _ = lax.scan(iterate, start, jnp.arange(problem.arms, self.iterations, dtype=jnp.int32))
         return track(self.tracking, view, end.counts / self.iterations, state)

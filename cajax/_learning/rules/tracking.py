@@ -3,7 +3,6 @@
 from typing import Literal
 
 import equinox as eqx
-import jax.numpy as jnp
 
 from cajax._base.checks import one_of
 from cajax._base.types import Index, Luck, PerArm
@@ -24,16 +23,7 @@ def repay(owed: PerArm, forced: Index, luck: Luck | None) -> tuple[Index, PerArm
     return arm, owed - one_hot(arm, len(owed))
 
 
-def follow(owed: PerArm, target: PerArm, luck: Luck) -> tuple[Index, PerArm]:
-    """C-tracking with no forcing."""
-    return repay(owed + target, jnp.int32(-1), luck)
-
-
 def track(tracking: Tracking, view: Snapshot, target: PerArm, owed: PerArm) -> tuple[Index, PerArm]:
     """C-tracking follows the sum of all targets so far, and D-tracking the latest. Neither starves an arm."""
     owed = owed + target if tracking == "c" else view.pulls.astype(target.dtype) * target - view.weights
     return repay(owed, starved_arm(view), view.luck)
-
-
-def no_debts(arms: int) -> PerArm:
-    return jnp.zeros(arms)

@@ -20,7 +20,7 @@ class MixtureState(NamedTuple):
     """What spares most tests; and the first costs, which shape the priors, since later ones may follow the data."""
 
     hurdles: PerPitfall  # the rate that each pitfall had to pass, when the test was last made
-    era: Index  # of the last call; there are two to each doubling of the pulls
+    pulls: Index  # at the last call
     costs: PerArm
 
 
@@ -63,22 +63,22 @@ class Mixture(Stop[MixtureState]):
     def decide(self, view: Snapshot, state: MixtureState) -> tuple[Flag, MixtureState]:
         """The test costs several rounds, but the hurdles move slowly. Testing less often never adds to the errors.
 
-        So it is made when every rate is past its last hurdle, and otherwise once an era, when replicates in lockstep
-        can share it.
+        So after a single pull it is made if every rate is past its last hurdle. It is also made twice for each doubling
+        of the pulls, when replicates in lockstep can share it, and after each batch of results.
         """
         if type(self).reached is not Mixture.reached:
             return self.reached(view, NO_TRUTH, True), state
         rates = view.rates
-        era = lax.bitcast_convert_type(view.pulls.astype(jnp.float32), jnp.int32) >> 22  # the exponent, and one bit
 
         def test() -> tuple[Flag, PerPitfall]:
             margins = self.margins(view, state)
             hurdles = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, self._least_hurdle)
             return (margins > 0).all(), hurdles.astype(state.hurdles.dtype)
 
-        due = (era != state.era) | (rates.astype(state.hurdles.dtype) > state.hurdles).all()
+        scheduled = (view.pulls != state.pulls + 1) | (_half_doublings(view.pulls) != _half_doublings(view.pulls - 1))
+        due = scheduled | (rates.astype(state.hurdles.dtype) > state.hurdles).all()
         reached, hurdles = lax.cond(due, test, lambda: (jnp.bool_(False), state.hurdles))
-        return reached, MixtureState(hurdles, era, state.costs)
+        return reached, MixtureState(hurdles, view.pulls, state.costs)
 
     def hurdles(self, state: MixtureState) -> PerPitfall:
         return state.hurdles
@@ -94,3 +94,7 @@ class Mixture(Stop[MixtureState]):
     @property
     def _least_hurdle(self) -> Scalar:
         return -jnp.log(self.delta)
+
+
+def _half_doublings(pulls: Index) -> Index:
+    return lax.bitcast_convert_type(pulls.astype(jnp.float32), jnp.int32) >> 22  # the exponent, and one bit

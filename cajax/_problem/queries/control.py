@@ -9,9 +9,9 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from cajax._base.checks import integer, known_keys, number
+from cajax._base.checks import integer, number
 from cajax._base.errors import InputError
-from cajax._base.labels import finder
+from cajax._base.labels import position_of
 from cajax._base.tracing import is_traced
 from cajax._base.types import Answer, Luck, Real, Shape, Values
 from cajax._numerics.select import positions
@@ -63,11 +63,7 @@ class BeatsControl(Query):
             return self
         if names is None or not np.iterable(names):
             raise InputError(f"control is {self.control!r}, but the arms have no names; give its index")
-        known = [str(name) for name in names]
-        if (index := finder(known)(self.control)) is None:
-            known_keys("control", [self.control], known)
-            index = known.index(self.control)
-        return dataclasses.replace(self, control=index)
+        return dataclasses.replace(self, control=position_of("control", self.control, list(map(str, names))))
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         scores = means * self.sign

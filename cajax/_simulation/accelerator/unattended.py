@@ -1,8 +1,8 @@
 """Rewriting a function so that an accelerator runs it without asking the host anything.
 
 XLA copies a `while` loop's flag to the host and waits at every step, unless it knows the number of steps beforehand.
-So here every loop takes a fixed number, the `effort`, and idles once it is done. The function also reports how many
-steps it needed. If that is more than the effort, its results are void, and the caller tries again with more.
+So here every loop takes a fixed number, the `limit`, and idles once it is done. The function also reports how many
+steps it needed. If that is more than the limit, its results are void, and the caller tries again with more.
 """
 
 import functools
@@ -24,53 +24,53 @@ from cajax._numerics.select import pad_axes
 T = TypeVar("T")
 
 
-def unattended(function: Callable[[], T], effort: int) -> tuple[T, Index]:
-    """`function()` for one replicate, and the most steps that any of its loops needed, up to `effort + 1`."""
+def unattended(function: Callable[[], T], limit: int) -> tuple[T, Index]:
+    """`function()` for one replicate, and the most steps that any of its loops needed, up to `limit + 1`."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
-    results, needed = _run(closed, effort)
+    results, needed = _run(closed, limit)
     return jax.tree.unflatten(jax.tree.structure(shapes), results), needed
 
 
-def _run(closed: Program, effort: int, *arguments: Array) -> tuple[list[Array], Index]:
+def _run(closed: Program, limit: int, *arguments: Array) -> tuple[list[Array], Index]:
     counts = [jnp.int32(0)]
 
     def apply(equation: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
         if equation.primitive.name not in _CONTROL or unknown_parameter(equation):
             return bind(equation, *operands)
-        results, steps = _CONTROL[equation.primitive.name](equation, effort, *operands)
+        results, steps = _CONTROL[equation.primitive.name](equation, limit, *operands)
         counts.append(steps)
         return results
 
     return evaluate(closed, arguments, apply), functools.reduce(jnp.maximum, counts)
 
 
-def _while(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
+def _while(equation: core.JaxprEqn, limit: int, *operands: Array) -> tuple[Sequence[Array], Index]:
     params = equation.params
     first = params["cond_nconsts"]
     fixed = first + params["body_nconsts"]
 
     def test(carry: Sequence[Array]) -> tuple[Array, Index]:
-        (going,), needed = _run(params["cond_jaxpr"], effort, *operands[:first], *carry)
+        (going,), needed = _run(params["cond_jaxpr"], limit, *operands[:first], *carry)
         return jnp.asarray(going), needed  # after vmap, a loop has a flag for each entry of its leading axes
 
     def step(state: tuple[list[Array], Index], number: Index) -> tuple[tuple[list[Array], Index], None]:
         carry, needed = state
         going, in_test = test(carry)
-        following, in_body = _run(params["body_jaxpr"], effort, *operands[first:fixed], *carry)
+        following, in_body = _run(params["body_jaxpr"], limit, *operands[first:fixed], *carry)
         masks = (jnp.broadcast_to(pad_axes(going, old.ndim - going.ndim), old.shape) for old in carry)
         now = jnp.maximum(in_test, jnp.where(going.any(), jnp.maximum(in_body, number + 1), 0))
         return (list(map(lax.select, masks, following, carry)), jnp.maximum(needed, now)), None
 
-    (carry, needed), _ = lax.scan(step, (list(operands[fixed:]), jnp.int32(0)), lax.iota(jnp.int32, effort))
+    (carry, needed), _ = lax.scan(step, (list(operands[fixed:]), jnp.int32(0)), lax.iota(jnp.int32, limit))
     going, in_test = test(carry)
-    return carry, jnp.where(going.any(), effort + 1, jnp.maximum(needed, in_test))
+    return carry, jnp.where(going.any(), limit + 1, jnp.maximum(needed, in_test))
 
 
-def _scan(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
+def _scan(equation: core.JaxprEqn, limit: int, *operands: Array) -> tuple[Sequence[Array], Index]:
     params, (fixed, carried) = equation.params, scan_arity(equation)
 
     def step(state: tuple[list[Array], Index], rows: list[Array]) -> tuple[tuple[list[Array], Index], list[Array]]:
-        results, needed = _run(params["jaxpr"], effort, *operands[:fixed], *state[0], *rows)
+        results, needed = _run(params["jaxpr"], limit, *operands[:fixed], *state[0], *rows)
         return (results[:carried], jnp.maximum(state[1], needed)), results[carried:]
 
     start, tables = (list(operands[fixed : fixed + carried]), jnp.int32(0)), list(operands[fixed + carried :])
@@ -78,18 +78,18 @@ def _scan(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Seque
     return [*carry, *stacked], needed
 
 
-def _cond(equation: core.JaxprEqn, effort: int, which: Index, *operands: Array) -> tuple[Sequence[Array], Index]:
+def _cond(equation: core.JaxprEqn, limit: int, which: Index, *operands: Array) -> tuple[Sequence[Array], Index]:
     """A branch waits for the host too, so it stays one only if it can skip a loop."""
     branches = equation.params["branches"]
-    runs = [functools.partial(_run, branch, effort) for branch in branches]
+    runs = [functools.partial(_run, branch, limit) for branch in branches]
     if any(branch.effects or _has_loop(branch.jaxpr) for branch in branches):
         return lax.switch(which, runs, *operands)
     return jax.tree.map(lambda *cases: lax.select_n(which, *cases), *(run(*operands) for run in runs))
 
 
-def _gamma(equation: core.JaxprEqn, effort: int, *operands: Array) -> tuple[Sequence[Array], Index]:
+def _gamma(equation: core.JaxprEqn, limit: int, *operands: Array) -> tuple[Sequence[Array], Index]:
     """Its loops appear only once it is spelled out."""
-    return unattended(lambda: [gamma(*operands, **parameters(equation))], effort)
+    return unattended(lambda: [gamma(*operands, **parameters(equation))], limit)
 
 
 def _has_loop(jaxpr: core.Jaxpr) -> bool:
