@@ -74,8 +74,11 @@ import cajax as cx
 from cajax._learning.procedures import Procedure
 from stored import go_on
 
-look = Procedure.look
-Procedure.look = lambda *arguments: dataclasses.replace(look(*arguments), luck=arguments[-1].bits())
+def look(procedure, state, pulls, dice, present=Procedure.look):
+    answer = procedure.defended(state, cx.Dice(dice.key_data, pulls).fork(1).bits())
+    return dataclasses.replace(present(procedure, state, pulls, dice), answer=answer, luck=dice.bits())
+
+Procedure.look = look
 print(json.dumps([go_on(cx.Experiment.open(file), 15) for file in sys.argv[1:]]))
 """
 
