@@ -19,13 +19,13 @@ class ForcingSweeps(cx.Recommended):
 
 
 class DetectingLeastRate(cx.Recommended):
-    def _detect(self, view, level):
+    def _detect(self, view):
         return view.detect(view.luck)
 
 
 class IgnoringHurdles(cx.Recommended):
-    def _detect(self, view, level):
-        return super()._detect(dataclasses.replace(view, hurdles=None), level)
+    def _detect(self, view):
+        return super()._detect(dataclasses.replace(view, hurdles=None))
 
 
 class NeverGreedy(cx.Recommended):

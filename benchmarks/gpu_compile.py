@@ -25,6 +25,7 @@ from cajax._simulation.job import make_job
 from cajax._simulation.programs import Signature
 from cajax._simulation.replicate import Replicate
 from cajax._simulation.run import in_precision
+from cajax._simulation.stretches import Stretches
 from cajax._simulation.tiles import Tiles
 from cajax._simulation.waves import STRIDE
 from cajax._simulation.xla import TILE_SHARE, lane_bytes, most_lanes
@@ -105,14 +106,13 @@ def check(case, replicates=100_000):
     tiles, free = Tiles(signature, tuple(cluster.devices)), PREALLOCATED * case.gigabytes * 1e9
     width = tiles.widths(replicates, int(TILE_SHARE * free))[0]
     programs = {stage: Program(tiles.program(stage, width).as_text()) for stage in signature.stages}
-    round_, exchanges = (
-        programs[Replicate.advance].round(STRIDE),
-        sum(program.collectives for program in programs.values()),
-    )
+    round_ = programs[Replicate.advance].round(STRIDE)
+    exchanges = sum(program.collectives for program in programs.values())
     wave = min(-(-replicates // case.cards), most_lanes(signature, free)) * lane_bytes(signature)
     memory = max(tiles.bytes(stage, width) for stage in signature.stages) + wave
     kernels, traffic = round_.kernels, round(round_.bytes / width)
-    faults = ["does not fit"] * (memory > free) + ["asks the host"] * bool(round_.asking)
+    screened = isinstance(job.shared.pace, Stretches)  # a stretch is one such loop
+    faults = ["does not fit"] * (memory > free) + ["asks the host"] * (round_.asking > screened)
     faults += ["devices exchange data"] * bool(exchanges)
     faults += ["past its limits"] * bool(case.limits and (kernels > case.limits[0] or traffic > case.limits[1]))
     row = {"case": str(case), "tile": width, "kernels": kernels, "bytes a lane": traffic, "asking loops": round_.asking}

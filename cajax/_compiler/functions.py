@@ -96,6 +96,19 @@ def expm1(x: Value) -> Value:
     return where(x > 1, exp(x) - 1, multiply_add(y, scale, scale - 1))
 
 
+def tanh(x: Value) -> Value:
+    """With exp(2 |x|) = 2^k (even + odd) / (even - odd), by a Pade approximant, it takes just one division."""
+    info, integers, size = np.finfo(x.dtype), _integers(x), abs(x)
+    size = where(size > 20, 20, size)
+    rounder = 1.5 * 2.0**info.nmant + info.maxexp - 1  # adding it leaves k, with its bias, in the low bits
+    shifted = multiply_add(size, 2 / math.log(2), rounder)
+    rest = multiply_add(shifted - rounder, -math.log(2) / 2, size)  # its error is large only where tanh is flat
+    square, power = rest * rest, (shifted.view(integers) << info.nmant).view(x.dtype)
+    even, odd = _polynomial([10395, 4725, 210, 1], square), rest * _polynomial([10395, 1260, 21], square)
+    less, more = power - 1, power + 1
+    return intrinsic("copysign", multiply_add(less, even, more * odd) / multiply_add(more, even, less * odd), x)
+
+
 def erf_inv(x: Value) -> Value:
     """For float32."""
     w = -log((1 - x) * (1 + x))

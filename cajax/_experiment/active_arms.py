@@ -73,4 +73,5 @@ def _among(problem: Problem, arms: np.ndarray) -> Problem:
             raise InputError("every other arm is compared with the control")
         query = dataclasses.replace(query, control=arms.tolist().index(query.control))
     names, costs = [problem.names[arm] for arm in arms], np.asarray(problem.prices)[arms]
+    arguments["cost_variances"] = None if problem.cost_variances is None else problem.cost_variances[arms]
     return Problem(model.family, **arguments, query=query, names=names, costs=costs, questions=problem.questions)

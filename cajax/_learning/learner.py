@@ -218,7 +218,7 @@ def _tell(procedure: Procedure, state: LearnerState, arm: Index, reward: Array, 
     reward = jnp.where(pad_axes(pulled, reward.ndim - arm.ndim), reward, 0).astype(state.theta.dtype)
     results = arm, _, _ = jnp.where(pulled, arm, -1), reward, jnp.where(pulled, cost, 0)
     if arm.ndim:
-        tally, _ = lax.scan(lambda tally, result: (procedure.record(tally, *result), None), before.tally, results)
+        tally, _ = lax.scan(lambda tally, new: (procedure.record(tally, *new).settle(), None), before.tally, results)
         known = procedure.refit(before, tally)
     else:  # running updates start from a fit that identifies theta, so until the opening is in, every fit is afresh
         known = procedure.tell(before, *results)

@@ -34,8 +34,8 @@ def pivots(matrix: Float[Array, "d d"]) -> Float[Array, " d"]:
     return jnp.stack(found)
 
 
-@jax.custom_jvp
-def inverse(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def inverse(matrix: Float[Array, "d d"], unroll_limit: int = UNROLL_LIMIT) -> Float[Array, "d d"]:
     """The inverse of a symmetric positive definite matrix.
 
     It uses no LAPACK call: batched, those share out their work and wait, which deadlocks when every core has a tile.
@@ -50,7 +50,7 @@ def inverse(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
         column = jnp.where(here, -1, matrix[k])
         return jnp.where(here[:, None] | here, 0, matrix) - column[:, None] * (column / matrix[k][k]), None
 
-    if size > UNROLL_LIMIT:
+    if size > unroll_limit:
         return -lax.scan(sweep, matrix, positions(size))[0]
     return -functools.reduce(lambda matrix, k: sweep(matrix, k)[0], range(size), matrix)
 
@@ -72,6 +72,6 @@ def _inverse_by_blocks(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
 
 
 @inverse.defjvp
-def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    result = inverse(*primals)
+def _inverse_jvp(unroll_limit: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result = inverse(*primals, unroll_limit)
     return result, -dot(dot(result, tangents[0]), result)

@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from cajax._base.types import Flag, Index, Luck, Numbers, Scalar
 
 T = TypeVar("T")
+LOCKSTEP = "lockstep"
 PAIRWISE_RANKS = 32  # up to here, comparing all pairs beats sorting
 
 
@@ -99,6 +101,15 @@ def _in_any_of_a_batch(size: int, batched: list[bool], flags: Bool[Array, " size
     return _in_any_replicate(flags.any()), False
 
 
+def in_lockstep(count: Index, step: Callable[[Index, T], T], start: T) -> T:
+    """`lax.fori_loop` for a count that all replicates share. It is marked, so an accelerator need not guess at it."""
+
+    def unfinished(loop: tuple[Index, T]) -> Flag:
+        return checkpoint_name(loop[0] < count, LOCKSTEP)
+
+    return lax.while_loop(unfinished, lambda loop: (loop[0] + 1, step(*loop)), (jnp.int32(0), start))[1]
+
+
 def normalise(weights: Float[Array, " size"]) -> Float[Array, " size"]:
     return weights / weights.sum()
 
@@ -133,6 +144,12 @@ def _position_of(value: Scalar, values: Float[Array, " size"], luck: Luck | None
     found = jnp.where(equal, lax.iota(kind, size) + size, 0).sum(dtype=kind)
     luckiest = jnp.where(equal, _priorities(size, luck), 2**31 - 1).min() & _position_bits(size)
     return either(found >= 2 * size, luckiest, jnp.where(found > 0, found - size, size).astype(jnp.int32))
+
+
+def least_of_each_hand(values: Float[Array, " size"], hands: int) -> Int[Array, " hands"]:
+    """The positions of the smallest values, once they are dealt out like cards."""
+    dealt = jnp.pad(values, (0, -len(values) % hands), constant_values=jnp.inf).reshape(-1, hands)
+    return jnp.argmin(dealt, 0).astype(jnp.int32) * hands + positions(hands)
 
 
 def ranks(values: Float[Array, " size"], luck: Luck | None = None) -> Int[Array, " size"]:

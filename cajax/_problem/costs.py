@@ -7,7 +7,7 @@ from jaxtyping import Array
 from cajax._base.types import Numbers, PerArm
 from cajax._numerics.randomness import Dice
 
-LEAST_PRICE = 1e-9  # of the dearest: an arm that has been free so far still has a price to divide by
+LEAST_PRICE = 1e-9  # of the dearest, since a gamma law may draw costs that are all but zero
 
 
 def draw_costs(counts: Array, means: Array, variances: Numbers, dice: Dice) -> Array:
@@ -19,8 +19,12 @@ def draw_costs(counts: Array, means: Array, variances: Numbers, dice: Dice) -> A
 
 
 def observed_prices(paid: PerArm, pulls: PerArm, listed: Numbers | None) -> PerArm:
-    """Each arm's mean cost so far, in which a listed price counts once. With neither, it is the mean of all pulls."""
+    """Each arm's mean cost so far, in which a listed price counts once.
+
+    With no list, the mean of all pulls counts once for an arm that has cost nothing yet, so that none seems free.
+    """
     if listed is not None:
-        paid, pulls = paid + listed, pulls + 1
-    prices = jnp.where(pulls > 0, paid / jnp.maximum(pulls, 1), paid.sum() / jnp.maximum(pulls.sum(), 1))
-    return jnp.where(prices.max() > 0, jnp.maximum(prices, LEAST_PRICE * prices.max()), 1)
+        return (paid + listed) / (pulls + 1)
+    usual = paid.sum() / jnp.maximum(pulls.sum(), 1)
+    prices = jnp.where(paid > 0, paid / jnp.maximum(pulls, 1), usual / (pulls + 1))
+    return jnp.where(paid.any(), jnp.maximum(prices, LEAST_PRICE * prices.max()), 1)

@@ -41,6 +41,7 @@ class View(eqx.Module):
     belief: Belief
     weights: PerArm
     answer: Answer
+    _shortlist: Pitfalls | None = eqx.field(default=None, kw_only=True)  # a simulation's; see `Stretches`
 
     @classmethod
     def at(cls, problem: Problem, theta: Theta, weights: PerArm, luck: Luck | None = None) -> "View":
@@ -79,7 +80,7 @@ class View(eqx.Module):
     @property
     def pitfalls(self) -> Pitfalls:
         """The ways in which the answer could be wrong."""
-        return self.problem.pitfalls(self.answer, self.theta)
+        return self.problem.pitfalls(self.answer, self.theta) if self._shortlist is None else self._shortlist
 
     @property
     def distances(self) -> PerPitfall:
@@ -133,7 +134,8 @@ class View(eqx.Module):
 
     @property
     def _measured(self) -> tuple[PerPitfall, PerPitfall]:
-        return _measure(View(as_arrays(self.problem), self.belief, self.weights, self.answer))
+        problem = as_arrays(self.problem)
+        return _measure(View(problem, self.belief, self.weights, self.answer, _shortlist=self._shortlist))
 
 
 @eqx.filter_jit

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from cajax._base.checks import integer, number, one_of
+from cajax._base.checks import flag, integer, number, one_of
 from cajax._base.errors import InputError, note
 from cajax._base.tracing import as_arrays, changed, is_traced
 from cajax._compiler.host import on_host
@@ -21,6 +21,7 @@ from cajax._problem.random_instance import RandomInstance
 from cajax._simulation.checkpoints import Checkpoints
 from cajax._simulation.paces import MAX_PULLS, Batches, Blocks, Groups, Pace
 from cajax._simulation.replicate import Setting
+from cajax._simulation.stretches import stretches_for
 from cajax._simulation.worlds import World, check_source, truths_of
 
 MAX_REPLICATES = 100_000_000
@@ -66,6 +67,7 @@ def make_job(
     block_growth: float | None = None,
     block_size: int | None = None,
     batch: int = 1,
+    screening: bool = True,
     checkpoints: int | Sequence[int] | None = None,
     engine: str = "auto",
     world: World | None = None,
@@ -92,11 +94,13 @@ def make_job(
         procedure = changed(procedure, problem=priced(procedure.problem, truth.costs))
     if procedure.asks_in_groups and checkpoints is None and not isinstance(pace, Blocks):
         pace = Groups(0.0, float(model.arms))
+    if flag("screening", screening) and not isinstance(pace, Blocks) and (screen := procedure.screen()):
+        pace = stretches_for(procedure, *screen)
     own_ids = {id(leaf) for leaf in jax.tree.leaves(varying) if eqx.is_array(leaf)}
     own, shared = eqx.partition(Setting(procedure, pace, world), lambda leaf: id(leaf) in own_ids)
 
-    if in_blocks or procedure.observes_costs or model.needs_float64:  # the first two make sums too large for float32
-        precision = "float64"
+    if isinstance(pace, Blocks) or procedure.observes_costs or model.needs_float64:
+        precision = "float64"  # the first two make sums too large for float32
     if precision == "float32" and not _fits_float32(instance):
         note(f"{TOO_COARSE}, so this runs in float64; subtract a constant from the rewards to avoid that")
         precision = "float64"

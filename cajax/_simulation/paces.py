@@ -5,18 +5,34 @@ from typing import NamedTuple, cast
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
 from cajax._base.types import Flag, Index, Real, Scalar
 from cajax._learning.procedures import Procedure, State
 from cajax._numerics.randomness import Dice
-from cajax._numerics.select import pad_axes, positions, where_tree
+from cajax._numerics.select import in_lockstep, pad_axes, positions, where_tree
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
 from cajax._simulation.worlds import Drawn, Source
 
 MAX_PULLS = 2**31 - 1
+
+
+class Balance(NamedTuple):
+    """The budget that is left. What rounding failed to take from `amount` is in `error`, so float32 stays exact."""
+
+    amount: Scalar
+    error: Scalar
+
+    @property
+    def left(self) -> Scalar:
+        return self.amount - self.error
+
+    def pay(self, cost: Scalar) -> "Balance":
+        """Kahan's compensated subtraction."""
+        owed = cost + self.error
+        amount = self.amount - owed
+        return Balance(amount, owed - (self.amount - amount))
 
 
 class Turn(NamedTuple):
@@ -29,6 +45,7 @@ class Turn(NamedTuple):
     dice: Dice
     left: Scalar
     may_pull: Flag
+    size: Index
 
 
 class Move(NamedTuple):
@@ -43,13 +60,17 @@ class Move(NamedTuple):
 class Pace(eqx.Module):
     """One pull at a time."""
 
-    def size(self, pulls: Index) -> Index | int:
+    def size(self, pulls: Index, chunk_end: Index) -> Index:
         """How far a step moves the count of pulls, which replicates in lockstep share."""
-        return 1
+        return jnp.int32(1)
+
+    def made(self, state: State, pulls: Index) -> Index:
+        """A replicate's own pulls, given that count."""
+        return pulls
 
     def move(self, turn: Turn) -> Move:
         """Choose, pull and tell."""
-        procedure, state, view, source, dice, left, may = turn
+        procedure, state, view, source, dice, left, may, _ = turn
         arm, rule_state = procedure.choose(state, view, dice)
         reward, cost = source.pull(arm, view.counts, dice)
         valid, affordable = (arm >= 0) & (arm < procedure.problem.arms), ~(cost > left)
@@ -63,14 +84,14 @@ class Blocks(Pace):
     growth: Real
     least: Real
 
-    def size(self, pulls: Index) -> Index:
+    def size(self, pulls: Index, chunk_end: Index) -> Index:
         wanted = jnp.maximum(jnp.floor(self.growth * pulls), self.least)
         return jnp.minimum(wanted, MAX_PULLS - pulls).astype(jnp.int32)
 
     def move(self, turn: Turn) -> Move:
         """A block is cut down in proportion if its price is more than is left."""
-        procedure, state, view, source, dice, left, may = turn
-        size, drawn = self.size(view.pulls), cast(Drawn, source)
+        procedure, state, view, source, dice, left, may, size = turn
+        drawn = cast(Drawn, source)
         wanted, rule_state = procedure.choose_block(state, view, dice, size)
         counts = jnp.floor(wanted * jnp.clip(left / (wanted * drawn.truth.costs).sum(), 0, 1)).astype(jnp.int32)
         costs, valid, affordable = drawn.block_costs(counts, dice), wanted.min() >= 0, counts.max() > 0
@@ -84,7 +105,7 @@ class Blocks(Pace):
 class _Batch(NamedTuple):
     tally: Tally
     rule_state: PyTree
-    cost: Scalar
+    balance: Balance
     valid: Flag
     open: Flag
 
@@ -92,34 +113,37 @@ class _Batch(NamedTuple):
 class Batches(Blocks):
     """Pulls are asked for one by one, as `Experiment.ask` does, up to the first that cannot be paid for."""
 
+    def made(self, state: State, pulls: Index) -> Index:
+        return state.tally.pulls  # fewer, once a batch has been cut short
+
     def move(self, turn: Turn) -> Move:
-        procedure, state, view, source, dice, left, may = turn
+        procedure, state, view, source, dice, left, may, size = turn
 
         def add(i: Index, batch: _Batch) -> _Batch:
             own, tally = dice.later(i), batch.tally
             arm, asked = procedure.ask(state._replace(rule=batch.rule_state), own, tally.counts - view.counts)
             reward, cost = source.pull(arm, tally.counts, own)
             chosen = (arm >= 0) & (arm < procedure.problem.arms)
-            pulled = batch.open & chosen & (batch.cost + cost <= left)
+            pulled = batch.open & chosen & (cost <= batch.balance.left)
             return _Batch(
                 procedure.record(tally, jnp.where(pulled, arm, -1), reward, cost),
                 where_tree(pulled, asked.rule, batch.rule_state),
-                cost=batch.cost + jnp.where(pulled, cost, 0),
+                batch.balance.pay(jnp.where(pulled, cost, 0)),
                 valid=batch.valid & (chosen | (i > 0)),  # a pool may have too few pulls left to fill a batch
                 open=pulled,
             )
 
-        empty = _Batch(state.tally, state.rule, jnp.zeros_like(left), jnp.bool_(True), may)
-        batch = lax.fori_loop(jnp.int32(0), self.size(view.pulls), add, empty)
+        empty = _Batch(state.tally, state.rule, Balance(left, 0 * left), jnp.bool_(True), may)
+        batch = in_lockstep(size, add, empty)
         told = procedure.refit(state._replace(rule=batch.rule_state), batch.tally)
-        return Move(told, batch.cost, batch.valid, batch.tally.pulls > state.tally.pulls)
+        return Move(told, left - batch.balance.left, batch.valid, batch.tally.pulls > state.tally.pulls)
 
 
 class Groups(Blocks):
     """The pulls that the procedure would ask for one at a time, whatever their results, in far fewer steps."""
 
     def move(self, turn: Turn) -> Move:
-        procedure, state, view, source, dice, left, may = turn
+        procedure, state, view, source, dice, left, may, _ = turn
         wanted, turns = procedure.group(state, view)
         tally = pull_group(state.tally, source, dice, wanted & may, turns, left)
         cost = (cast(Array, tally.paid) - cast(Array, state.tally.paid)).sum()

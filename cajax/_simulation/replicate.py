@@ -16,7 +16,7 @@ from cajax._numerics.randomness import Dice
 from cajax._numerics.select import positions, where_tree
 from cajax._problem.instance import Truth
 from cajax._problem.problem import Problem
-from cajax._simulation.paces import Pace, Turn, pull_group
+from cajax._simulation.paces import Balance, Pace, Turn, pull_group
 from cajax._simulation.worlds import Source, World, source_of
 
 
@@ -41,23 +41,6 @@ class Setting(eqx.Module):
     @property
     def truth(self) -> Truth:
         return cast(Truth, self.procedure.truth)
-
-
-class Balance(NamedTuple):
-    """The budget that is left. What rounding failed to take from `amount` is in `error`, so float32 stays exact."""
-
-    amount: Scalar
-    error: Scalar
-
-    @property
-    def left(self) -> Scalar:
-        return self.amount - self.error
-
-    def pay(self, cost: Scalar) -> "Balance":
-        """Kahan's compensated subtraction."""
-        owed = cost + self.error
-        amount = self.amount - owed
-        return Balance(amount, owed - (self.amount - amount))
 
 
 Carry = tuple[State, Balance, Index]  # from one step to the next; the last is the status
@@ -129,8 +112,7 @@ class Replicate(eqx.Module):
             return (pulls < span.end) & (status == RunStatus.RUNNING)
 
         def step(loop: tuple[Index, Carry]) -> tuple[Index, Carry]:
-            pulls, carry = loop
-            return pulls + self.setting.pace.size(pulls), self.step(carry, pulls)
+            return self.step(*loop, span)
 
         return self.suspend(*lax.while_loop(unfinished, step, (span.start, self.resume())))
 
@@ -139,18 +121,20 @@ class Replicate(eqx.Module):
         state = self.setting.procedure.refit(self.progress.state, self.progress.state.tally)
         return state, Balance(self.left, jnp.zeros_like(self.left)), self.progress.status
 
-    def step(self, carry: Carry, pulls: Index, due: Flag | bool = True) -> Carry:
+    def step(self, pulls: Index, carry: Carry, span: Span, due: Flag | bool = True) -> tuple[Index, Carry]:
         """Stop, or make the next pulls. Unless it is `due`, nothing changes."""
-        procedure, (state, balance, status), dice = self.setting.procedure, carry, Dice(self.key_data, pulls)
-        running, view = due & (status == RunStatus.RUNNING), procedure.look(state, pulls, dice)
+        procedure, pace, (state, balance, status) = self.setting.procedure, self.setting.pace, carry
+        dice = Dice(self.key_data, pace.made(state, pulls))
+        running, view = due & (status == RunStatus.RUNNING), procedure.look(state, dice.round, dice)
         verdict, judged = procedure.verdict(state, view, running)
-        turn = Turn(procedure, judged, view, self._source, dice, balance.left, may_pull=running & ~verdict.ends)
-        move = self.setting.pace.move(turn)
+        may_pull, size = running & ~verdict.ends, pace.size(pulls, span.end)
+        move = pace.move(Turn(procedure, judged, view, self._source, dice, balance.left, may_pull, size))
 
         status = jnp.where(running, _status(verdict.ends, move.valid, move.affordable), status)
         going, told = due & (status == RunStatus.RUNNING), move.state
         rule, stop = where_tree(going, (told.rule, told.stop), (state.rule, state.stop))
-        return told._replace(rule=rule, stop=stop), balance.pay(move.cost), status
+        carry = told._replace(rule=rule, stop=stop), balance.pay(move.cost), status
+        return jnp.where(due, pulls + size, pulls), carry
 
     def suspend(self, pulls: Index, carry: Carry) -> Progress:
         """The end of a chunk. The replicate has failed if its estimate is not finite."""

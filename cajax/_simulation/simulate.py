@@ -22,6 +22,7 @@ from cajax._simulation.job import Job, make_job
 from cajax._simulation.paces import Blocks, Groups
 from cajax._simulation.replicate import RunStatus
 from cajax._simulation.run import cores, run
+from cajax._simulation.stretches import Stretches
 from cajax._simulation.worlds import World
 from cajax._version import __version__
 
@@ -45,6 +46,7 @@ def simulate(
     engine: str = "auto",
     world: World | None = None,
     batch: int = 1,
+    screening: bool = True,
 ) -> Runs:
     """Run a sampling rule on an instance many times.
 
@@ -68,6 +70,8 @@ def simulate(
             or "auto", which is the first wherever it can be.
         world: where the rewards come from, if not from the instance's own model.
         batch: ask for this many pulls before seeing their results, as an `Experiment` may. Any rule can work so.
+        screening: on large problems, let `Recommended` and `PAN` look at every pitfall only now and then. That is far
+            faster, and spends about the same. Without it, the pulls are just those that an `Experiment` would make.
 
     Returns:
         Each replicate's pulls, answer and status, in NumPy.
@@ -90,6 +94,7 @@ def simulate(
         block_growth=block_growth,
         block_size=block_size,
         batch=batch,
+        screening=screening,
         checkpoints=checkpoints,
         engine=engine,
         world=world,
@@ -111,6 +116,7 @@ def run_job(
     blocks = pace if isinstance(pace, Blocks) and not isinstance(pace, Groups) else None
     settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(blocks)}
     settings |= {} if job.shared.world is None else {"world": describe(job.shared.world)}
+    settings |= {"screening": describe(pace)} if isinstance(pace, Stretches) else {}
     settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
     statuses = np.array([status.name.lower() for status in RunStatus])
     if stop.ends_at_cap:

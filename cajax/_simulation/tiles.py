@@ -118,8 +118,8 @@ def _step(replicate: Replicate, span: Span, loop_steps: int | None, loop: Loop, 
     pulls, before, needed = loop
     due = pulls < span.end
     if loop_steps is None:
-        after = replicate.step(before, pulls, due)
+        later, after = replicate.step(pulls, before, span, due)
     else:
-        after, steps = unattended(lambda: replicate.step(before, pulls, due), loop_steps)
+        (later, after), steps = unattended(lambda: replicate.step(pulls, before, span, due), loop_steps)
         needed = jnp.maximum(needed, jnp.where(due & (before[-1] == RunStatus.RUNNING), steps, 0))
-    return (jnp.where(due, pulls + replicate.setting.pace.size(pulls), pulls), after, needed), None
+    return (later, after, needed), None

@@ -119,3 +119,32 @@ def test_results_name_the_race_that_ran():
     runs, status = cx.simulate(POOL, replicates=2), cx.Experiment(POOL.problem, 10).status()
     assert (runs.rule, runs.settings["stop"]["name"], status.stop) == ("race", "race", "race")
     assert cx.simulate(POOL, cx.Uniform(), replicates=2).rule == "uniform"
+
+
+def test_a_batch_that_is_cut_short_counts_only_the_pulls_that_it_made():
+    class AfterEighty(cx.Stop):
+        def reached(self, view, truth=None, running=True):
+            return view.pulls >= 80
+
+    pair = cx.make_instance("gaussian", means=[1, 0], variances=1, costs=0.1)
+    runs = cx.simulate(pair, cx.Uniform(), AfterEighty(), replicates=1, max_budget=3, batch=100)
+    assert (runs.status[0], runs.pulls[0]) == ("censored", 30)
+    assert cx.simulate(pair, cx.Uniform(), AfterEighty(), replicates=1, max_budget=5000, batch=10**5).pulls == 50_000
+
+
+def test_a_long_batch_keeps_its_sums_in_float32():
+    learner, arms = cx.Learner(cx.Problem("bounded", arms=2)), np.repeat([0, 1], [10**6, 10**5])
+    state = learner.tell(learner.init(), arms, np.where(arms == 0, 0.7, 0.699))
+    np.testing.assert_allclose(state.theta, [0.7, 0.699], rtol=1e-6)
+
+
+@pytest.mark.parametrize("retired", [0, 1])
+def test_an_arm_that_has_cost_nothing_does_not_take_every_trial(retired):
+    problem = cx.Problem("gaussian", arms=3 + retired, variances=1, costs=1, cost_variances=1)
+    experiment, rng = cx.Experiment(problem, 2000), np.random.default_rng(0)
+    if retired:
+        experiment.retire("3")
+    for _ in range(60):
+        for trial in experiment.ask():
+            experiment.tell(trial, [0.2, 0.1, 0][trial.arm] + rng.normal(), cost=[1, 1, 0][trial.arm])
+    assert experiment.status().arms["done"].iloc[:2].sum() >= 10

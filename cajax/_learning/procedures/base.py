@@ -169,6 +169,10 @@ class Procedure(eqx.Module):
         """The arms that it may still ask for. It works on NumPy arrays too."""
         return True
 
+    def screen(self) -> tuple[int, int] | None:
+        """If a simulation may follow only some of the pitfalls: how many, and for at most how many pulls."""
+        return None
+
     def group(self, state: State, view: Snapshot) -> tuple[Arms, Int[Array, " arms"]]:
         """If it `asks_in_groups`: the arms that it will ask for next whatever their results, and every arm's turn."""
         raise NotImplementedError

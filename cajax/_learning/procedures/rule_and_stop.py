@@ -1,17 +1,22 @@
 """The usual procedure: a sampling rule chooses each pull, and a stopping rule tests the answer."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from cajax._base.errors import InputError
-from cajax._base.named import overridden
+from cajax._base.named import behaves_as, overridden
 from cajax._base.types import Answer, Flag, Index, Luck, PerPitfall, Values
 from cajax._learning.procedures.base import Evidence, Procedure, State, Verdict
+from cajax._learning.rules import PAN, Recommended
+from cajax._learning.stops import GLR, FixedBudget, GLRHeuristic, Mixture
 from cajax._learning.stops.base import NO_TRUTH
 from cajax._numerics.select import pad_axes
 from cajax._optimum.allocation import best_answer
 from cajax._problem.families import FAMILIES
+from cajax._problem.pitfalls import Comparison
 from cajax._problem.view import Snapshot, View
 
 REVIEW_STEPS = 10, 300  # the least and the most, in the search for each candidate's optimal rate
@@ -35,12 +40,8 @@ class RuleAndStop(Procedure):
 
     def verdict(self, state: State, view: Snapshot, running: Flag | bool = True) -> tuple[Verdict, State]:
         rule_state = self.rule.on_data(view, state.rule)
-        tested = self._tested(view, rule_state)
-        if self.stop.defines("decide"):
-            reached, stop_state = self.stop.decide(tested, state.stop)
-        else:
-            truth = NO_TRUTH if self.truth is None else self.truth
-            reached, stop_state = self.stop.reached(tested, truth, running), state.stop
+        truth = NO_TRUTH if self.truth is None else self.truth
+        reached, stop_state = self.stop._verdict(self._tested(view, rule_state), state.stop, truth, running)
         verdict = Verdict(jnp.asarray(reached, bool), jnp.asarray(self.rule.is_finished(view, rule_state), bool))
         return verdict, state._replace(rule=rule_state, stop=stop_state)
 
@@ -59,6 +60,15 @@ class RuleAndStop(Procedure):
         view = View(problem, state.belief, state.tally.weights, problem.answer(state.belief.theta))
         steps = jnp.clip(pulls // (4 * problem.arms), *REVIEW_STEPS)
         return state._replace(candidate=best_answer(view, REVIEW_TOLERANCE, steps)[0])
+
+    def screen(self) -> tuple[int, int] | None:
+        """Other rules may need every pitfall, and other stops every round."""
+        if not (
+            behaves_as(self.rule, Recommended, PAN) and behaves_as(self.stop, Mixture, GLR, GLRHeuristic, FixedBudget)
+        ):
+            return None
+        pitfalls = self.problem.some_pitfalls()
+        return self.problem.model._screen(math.prod(pitfalls.shape)) if isinstance(pitfalls, Comparison) else None
 
     def evidence(self, state: State, view: Snapshot) -> Evidence:
         """That against the pitfall which is furthest from being refuted."""

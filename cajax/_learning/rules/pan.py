@@ -1,6 +1,6 @@
 """Cost-aware pitfall-adapted nomination."""
 
-from cajax._base.types import Counts, Index, PerArm
+from cajax._base.types import Counts, Index, PerArm, PerPitfall
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.forcing import forced_arm, forced_counts, unless_forced
 from cajax._numerics.randomness import Dice
@@ -35,3 +35,6 @@ class PAN(Rule[None]):
         forced = forced_counts(view.pulls + size, view.problem.arms) - forced_counts(view.pulls, view.problem.arms)
         free, _ = super().select_block(view, state, dice, size - forced.sum(dtype=size.dtype))
         return forced + free, state
+
+    def _priorities(self, view: Snapshot) -> PerPitfall:
+        return view.rates

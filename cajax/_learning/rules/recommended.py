@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from cajax._base.types import Counts, Flag, Index, PerArm, Scalar
+from cajax._base.types import Counts, Flag, Index, PerArm, PerPitfall, Scalar
 from cajax._learning.rules.base import Rule
 from cajax._learning.stops.base import delta_field, heuristic_threshold
 from cajax._numerics.randomness import Dice
@@ -51,9 +51,11 @@ class Recommended(Rule[None]):
         )
 
     def select(self, view: Snapshot, state: None, dice: Dice) -> tuple[Index, None]:
+        chosen = draw_among(*self._chances(view, True), dice.uniform())
+        if view._shortlist is not None and not view.problem.model.structured:  # forcing would read every arm
+            return chosen, state
         starved = _shortfall(view) >= 1
-        fed = draw(starved.astype(view.weights.dtype), dice.uniform())
-        return either(starved.any(), fed, draw_among(*self._chances(view, True), dice.uniform())), state
+        return either(starved.any(), draw(starved.astype(view.weights.dtype), dice.uniform()), chosen), state
 
     def select_block(self, view: Snapshot, state: None, dice: Dice, size: Index) -> tuple[Counts, None]:
         parts = _parts(view, size)
@@ -74,15 +76,18 @@ class Recommended(Rule[None]):
 
     def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> Support:
         """Some arms, and numbers proportional to their chances. No other arm has any."""
-        level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta).astype(jnp.float32)
-        arms, weights = view.ids_support(self._detect(view, level))
+        arms, weights = view.ids_support(self._detect(view))
         slopes = weights * (1 / never_quite_zero(take(view.weights, arms)))
-        in_doubt = view.rates.astype(jnp.float32).min() < SETTLED * level
+        in_doubt = view.rates.astype(jnp.float32).min() < SETTLED * self._level(view)
         return arms, jnp.where(may_be_greedy & in_doubt, slopes >= (1 - TIE) * slopes.max(), weights)
 
-    def _detect(self, view: Snapshot, level: Scalar) -> Pitfalls:
+    def _detect(self, view: Snapshot) -> Pitfalls:
+        return view.pitfalls.pick(argmin(self._priorities(view), view.luck))
+
+    def _priorities(self, view: Snapshot) -> PerPitfall:
+        """How deep each pitfall may be."""
         rates, slacks = view.rates.astype(jnp.float32), view.slacks.astype(jnp.float32)  # they only rank
-        hurdles = jnp.maximum(level, rates.min())
+        hurdles = jnp.maximum(self._level(view), rates.min())
         if view.hurdles is not None:
             hurdles = jnp.maximum(view.hurdles.astype(jnp.float32), hurdles)
             # The error of the closest comparison is about its slack times sqrt(hurdle / rate).
@@ -90,8 +95,10 @@ class Recommended(Rule[None]):
             hurdles = jnp.where(clear & (rates <= hurdles), 2 * hurdles, hurdles)
         # The slack less its confidence radius, since a rate is half the squared slack in standard deviations.
         depths = slacks * (1 - jnp.sqrt(hurdles / rates))
-        depths = jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
-        return view.pitfalls.pick(argmin(depths, view.luck))
+        return jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
+
+    def _level(self, view: Snapshot) -> Scalar:
+        return heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta).astype(jnp.float32)
 
 
 def _parts(view: Snapshot, size: Index) -> Index:

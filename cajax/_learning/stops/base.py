@@ -104,6 +104,10 @@ class Stop(Named, Generic[State]):
         """The problem as the learner is to fit it. Override it to refuse a problem with an `InputError`."""
         return changed(problem, model=problem.model.for_stop(self.ridge, self._union(problem)))
 
+    def _verdict(self, view: Snapshot, state: State, truth: Truth, running: Flag | bool) -> tuple[Flag, State]:
+        """Whichever of `decide` and `reached` it defines."""
+        return self.decide(view, state) if self.defines("decide") else (self.reached(view, truth, running), state)
+
     def _union(self, problem: Problem) -> Union | None:
         return None
 

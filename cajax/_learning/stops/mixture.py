@@ -10,6 +10,7 @@ from cajax._base.tracing import changed
 from cajax._base.types import Flag, Index, PerArm, PerPitfall, Scalar
 from cajax._learning.stops.base import NO_TRUTH, Stop, delta_field
 from cajax._learning.stops.builtin import GLR
+from cajax._numerics.select import seldom
 from cajax._problem.instance import Truth
 from cajax._problem.models.scores import with_squares
 from cajax._problem.problem import Problem, listed_prices
@@ -64,21 +65,11 @@ class Mixture(Stop[MixtureState]):
         """The test costs several rounds, but the hurdles move slowly. Testing less often never adds to the errors.
 
         So after a single pull it is made if every rate is past its last hurdle. It is also made twice for each doubling
-        of the pulls, when replicates in lockstep can share it, and after each batch of results.
+        of the pulls, when replicates in lockstep can share it, and after any batch of over 1 in 16 of the results.
         """
         if type(self).reached is not Mixture.reached:
             return self.reached(view, NO_TRUTH, True), state
-        rates = view.rates
-
-        def test() -> tuple[Flag, PerPitfall]:
-            margins = self.margins(view, state)
-            hurdles = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, self._least_hurdle)
-            return (margins > 0).all(), hurdles.astype(state.hurdles.dtype)
-
-        scheduled = (view.pulls != state.pulls + 1) | (_half_doublings(view.pulls) != _half_doublings(view.pulls - 1))
-        due = scheduled | (rates.astype(state.hurdles.dtype) > state.hurdles).all()
-        reached, hurdles = lax.cond(due, test, lambda: (jnp.bool_(False), state.hurdles))
-        return reached, MixtureState(hurdles, view.pulls, state.costs)
+        return self._test_if_due(view, state, True)
 
     def hurdles(self, state: MixtureState) -> PerPitfall:
         return state.hurdles
@@ -90,6 +81,25 @@ class Mixture(Stop[MixtureState]):
     def prepare(self, problem: Problem) -> Problem:
         problem = GLR(self.delta).prepare(problem)
         return changed(problem, model=with_squares(problem.model, self.delta))
+
+    def _verdict(
+        self, view: Snapshot, state: MixtureState, truth: Truth, running: Flag | bool
+    ) -> tuple[Flag, MixtureState]:
+        return self._test_if_due(view, state, running) if behaves_as(self, Mixture) else self.decide(view, state)
+
+    def _test_if_due(self, view: Snapshot, state: MixtureState, running: Flag | bool) -> tuple[Flag, MixtureState]:
+        rates = view.rates
+
+        def test(_: object) -> tuple[Flag, PerPitfall]:
+            margins = self.margins(view, state)
+            hurdles = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, self._least_hurdle)
+            return (margins > 0).all(), hurdles.astype(state.hurdles.dtype)
+
+        due = (rates.astype(state.hurdles.dtype) > state.hurdles).all()
+        due |= _half_doublings(view.pulls) != _half_doublings(state.pulls)
+        due |= view.pulls > state.pulls + 1 + (state.pulls >> 4)
+        reached, hurdles = seldom(running & due, test, (jnp.bool_(False), state.hurdles))
+        return reached, MixtureState(hurdles, view.pulls, state.costs)
 
     @property
     def _least_hurdle(self) -> Scalar:

@@ -223,6 +223,10 @@ class Model(eqx.Module, Generic[Geometry]):
         portions = pitfall.apply(lambda kind: self.project(belief, weights, kind).portions)
         return np.arange(self.arms, dtype=np.int32), portions
 
+    def _screen(self, pitfalls: int) -> tuple[int, int] | None:
+        """Of so many half-spaces, how many a simulation should follow, and for at most how many pulls; None for all."""
+        return None
+
     # For the stopping rule
 
     def for_stop(self, ridge: float, union: Union | None) -> Self:

@@ -1,7 +1,7 @@
 """What the models with features share."""
 
 import dataclasses
-from typing import Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
 from cajax._base.types import Index, Numbers, PerArm, Real, Record, Shape
 from cajax._compiler.host import on_host
-from cajax._numerics.linalg import dot, inverse
+from cajax._numerics.linalg import UNROLL_LIMIT, dot, inverse
 from cajax._numerics.select import argmax, take
 from cajax._problem.models.base import Geometry, Model, Union
 from cajax._problem.pitfalls import Pitfalls
@@ -36,6 +36,8 @@ class Featured(Model[Geometry]):
         basis: it spans what the arms can see of theta; None if they see all of it.
         padding: for traced features, whose rank is not known, it does the job of `basis`.
     """
+
+    _unroll_limit: ClassVar[int] = UNROLL_LIMIT
 
     features: Float[Numbers, "arms d"]
     items: Float[Numbers, "items d"] | None
@@ -87,7 +89,7 @@ class Featured(Model[Geometry]):
 
     def covariance(self, precisions: PerArm, ridge: Real | None) -> Float[Array, "d d"]:
         """The inverse of the design matrix."""
-        covariance = inverse(self.design(precisions, ridge))
+        covariance = inverse(self.design(precisions, ridge), self._unroll_limit)
         return covariance if self.basis is None else dot(dot(self.basis, covariance), self.basis.T)
 
     def for_stop(self, ridge: float, union: Union | None) -> Self:

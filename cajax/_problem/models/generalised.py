@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -36,6 +35,7 @@ TOLERANCE = 0.3  # a Newton step under this power of the rounding error leaves t
 ONE_STEP_SHORT = 0.16  # and after one under this, the next is under that
 OUT_OF_REACH = 2 * MAX_STEPS  # a damped step moves no predictor by more than 2
 NO_WAY = 1e-7  # of the features: a contrast this small is what rounding leaves of none
+FOLLOWED, LONGEST_STRETCH = 8, 1024
 HUGE = 1e30
 
 
@@ -68,6 +68,7 @@ class Generalised(Featured[Loss]):
     """Maximum likelihood, kept finite by the nudge, and penalised too if there is a ridge."""
 
     needs_float64 = True
+    _unroll_limit = 4  # a round has a dozen inverses, each of which would be slow to compile
 
     link: Link
 
@@ -130,7 +131,9 @@ class Generalised(Featured[Loss]):
             return jnp.where(found, exact, self._least_distance(belief, step)) + step.verdict
 
         valid = jnp.broadcast_to(pitfalls.valid, pitfalls.shape).ravel()
-        return jax.vmap(distance)(positions(len(valid)), valid).reshape(pitfalls.shape)
+        together = len(valid) if len(valid) < 2 * FOLLOWED else None  # many at once would outgrow the cache
+        each = lax.map(lambda one: distance(*one), (positions(len(valid)), valid), batch_size=together)
+        return each.reshape(pitfalls.shape)
 
     def project(self, belief: Estimate, weights: PerArm, pitfall: Pitfalls) -> Projection:
         theta, step, _ = self._nearest(belief, pitfall, pitfall.valid)
@@ -145,6 +148,10 @@ class Generalised(Featured[Loss]):
 
     def mixture_margins(self, view: "Snapshot", delta: Real, costs: PerArm) -> PerPitfall:
         return link_margins(self, view, delta)
+
+    def _screen(self, pitfalls: int) -> tuple[int, int] | None:
+        """Each takes a solver, and few of them ever hold up a run."""
+        return (FOLLOWED, LONGEST_STRETCH) if pitfalls >= 2 * FOLLOWED else None
 
     def _divergences(self, theta: Theta, other: Theta) -> PerArm:
         return self.link.kl(self.family, dot(self.features, theta), dot(self.features, other))

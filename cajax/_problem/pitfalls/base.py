@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 from cajax._base.types import Index, Numbers, PerPitfall, Shape, Values
 from cajax._numerics.select import take
@@ -179,6 +179,13 @@ class Comparison(Pitfalls):
         slacks = jnp.broadcast_to(jnp.where(asked, self.slack(means), -jnp.inf), outer + inner)
         contrasts = [jnp.broadcast_to(self.contrast(table), outer + inner + table.shape[1:]) for table in tables]
         return slacks.reshape(*outer, -1), *(rows.reshape(*outer, -1, rows.shape[-1]) for rows in contrasts)
+
+    def among(self, positions: Int[Array, " some"]) -> Self:
+        """The flat array of the pitfalls at these flat positions."""
+        index = tuple(_unravel(positions, self.shape))
+        return jax.tree.map(
+            lambda field: jnp.broadcast_to(field, self.shape)[index] if jnp.ndim(field) else field, self
+        )
 
     def involved(self, chosen: Bool[Array, " pitfalls"], size: int) -> Bool[Array, " size"]:
         return self.marked(chosen.reshape(self.shape), size)

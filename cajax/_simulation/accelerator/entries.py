@@ -11,7 +11,7 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array
 
-from cajax._base.jaxprs import bind
+from cajax._base.jaxprs import bind, evaluate
 from cajax._base.primitives import parameters
 from cajax._base.types import Numbers, Shape
 from cajax._compiler import ELEMENTWISE
@@ -158,6 +158,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "reduce_and": functools.partial(_reduce, lax.bitwise_and),
     "bitcast_convert_type": _bitcast,
     "cumsum": _cumsum,
+    "custom_vmap_call": lambda *operands, call, **_: evaluate(call, operands, by_entry, entries_of),
     "dot_general": _product,
     "dynamic_slice": _window,
     "gather": _rows,

@@ -65,6 +65,6 @@ def _is_small(closed: Program) -> bool:
 
 
 def _is_known(equation: core.JaxprEqn) -> bool:
-    if (inner := called(equation)) is not None:
+    if (inner := called(equation) or equation.params.get("call")) is not None:
         return _is_small(inner)
     return equation.primitive.name in KNOWN and not unknown_parameter(equation)

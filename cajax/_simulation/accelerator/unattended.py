@@ -3,6 +3,7 @@
 XLA copies a `while` loop's flag to the host and waits at every step, unless it knows the number of steps beforehand.
 So here every loop takes a fixed number, the `limit`, and idles once it is done. The function also reports how many
 steps it needed. If that is more than the limit, its results are void, and the caller tries again with more.
+Only a loop `in_lockstep` stays as it is: each of its steps is a whole pull, which is worth the wait.
 """
 
 import functools
@@ -15,11 +16,11 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array
 
-from cajax._base.jaxprs import Program, bind, evaluate, scan_arity
+from cajax._base.jaxprs import Program, bind, evaluate, opened, scan_arity
 from cajax._base.primitives import parameters, unknown_parameter
 from cajax._base.types import Index
 from cajax._numerics.gamma import gamma
-from cajax._numerics.select import pad_axes
+from cajax._numerics.select import LOCKSTEP, pad_axes
 
 T = TypeVar("T")
 
@@ -61,7 +62,14 @@ def _while(equation: core.JaxprEqn, limit: int, *operands: Array) -> tuple[Seque
         now = jnp.maximum(in_test, jnp.where(going.any(), jnp.maximum(in_body, number + 1), 0))
         return (list(map(lax.select, masks, following, carry)), jnp.maximum(needed, now)), None
 
-    (carry, needed), _ = lax.scan(step, (list(operands[fixed:]), jnp.int32(0)), lax.iota(jnp.int32, limit))
+    def whole_step(state: tuple[list[Array], Index]) -> tuple[list[Array], Index]:
+        following, in_body = _run(params["body_jaxpr"], limit, *operands[first:fixed], *state[0])
+        return following, jnp.maximum(state[1], in_body)
+
+    start = list(operands[fixed:]), jnp.int32(0)
+    if any(inner.params.get("name") == LOCKSTEP for inner in opened(params["cond_jaxpr"]).eqns):
+        return lax.while_loop(lambda state: test(state[0])[0], whole_step, start)
+    (carry, needed), _ = lax.scan(step, start, lax.iota(jnp.int32, limit))
     going, in_test = test(carry)
     return carry, jnp.where(going.any(), limit + 1, jnp.maximum(needed, in_test))
 

@@ -1,0 +1,68 @@
+"""On large problems a simulation follows a shortlist of pitfalls. That may change its speed, and nothing else."""
+
+import numpy as np
+import pytest
+from conftest import margins
+
+import cajax as cx
+from cajax._numerics.select import least_of_each_hand
+from cajax._simulation.tiles import Tiles
+
+pytestmark = pytest.mark.slow
+RNG = np.random.default_rng(0)
+MEANS, COSTS = np.r_[1.0, np.linspace(0.4, -1, 63)], 10 ** RNG.random(64)
+FEATURES = RNG.normal(size=(16, 2))
+CASES = {
+    "best": {"family": "gaussian", "means": MEANS, "variances": 1, "costs": COSTS},
+    "top": {"family": "bernoulli", "means": np.r_[0.9, 0.85, 0.45 + MEANS[2:] / 3], "query": cx.TopM(2)},
+    "level": {"family": "gaussian", "means": MEANS, "variances": 1, "query": cx.Threshold(0.7)},
+    "link": {"family": "poisson", "link": "log", "features": FEATURES, "theta": [0.2, 0.1], "costs": COSTS[:16]},
+}
+
+
+class Exact(cx.World):
+    """With no noise, the counts give the sums."""
+
+    def reward(self, means, arm, pulls, dice):
+        return means[arm]
+
+
+def test_each_hand_gives_its_least():
+    values = RNG.random(23)
+    assert least_of_each_hand(values, 5).tolist() == [hand + 5 * values[hand::5].argmin() for hand in range(5)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_screening_leaves_the_budget_as_it_is(case):
+    instance = cx.make_instance(**CASES[case])
+    fast, exact = (cx.simulate(instance, replicates=300, screening=flag) for flag in (True, False))
+    noise = np.sqrt((fast.budget.var() + exact.budget.var()) / 300)
+    assert abs(fast.budget.mean() - exact.budget.mean()) < 0.02 * exact.budget.mean() + 3 * noise
+    assert (fast.counts != exact.counts).any() and (fast.status == "stopped").all() and fast.correct.mean() > 0.98
+
+
+@pytest.mark.parametrize("case", ["best", "top"])
+def test_a_run_stops_only_once_every_pitfall_is_refuted(case):
+    instance = cx.make_instance(**CASES[case])
+    for counts in cx.simulate(instance, replicates=4, world=Exact()).counts:
+        assert 0 < margins(instance.problem, cx.Mixture(), counts, counts * instance.theta).min() < 1
+
+
+@pytest.mark.parametrize("case", ["best", "link"])
+def test_a_stretch_ends_with_the_budget_and_at_each_checkpoint(case):
+    instance, marks = cx.make_instance(**CASES[case]), [100, 333, 777]
+    runs = cx.simulate(instance, cx.PAN(), cx.FixedBudget(), replicates=8, max_budget=9000.5, checkpoints=marks)
+    spent = runs.counts @ instance.truth.costs
+    assert ((9000.5 - COSTS.max() < spent) & (spent <= 9000.5)).all()
+    counts = runs.curves.pull_shares * np.array(marks)[:, None]
+    np.testing.assert_allclose(counts @ instance.truth.costs, runs.curves.budget)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", ["best", "link"])
+@pytest.mark.parametrize("on_accelerator", [False, True])
+def test_both_engines_screen_alike(case, on_accelerator, monkeypatch):
+    instance, options = cx.make_instance(**CASES[case]), {"replicates": 16, "max_budget": 3000}
+    monkeypatch.setattr(Tiles, "on_accelerator", on_accelerator)
+    ours, theirs = (cx.simulate(instance, engine=engine, **options) for engine in ("compiled", "xla"))
+    assert (ours.counts == theirs.counts).all(1).mean() >= 0.8  # rounding may part a few
