@@ -16,6 +16,7 @@ from cajax._problem.view import Snapshot
 
 SETTLED = 0.2  # of the level: with this much evidence the answer rarely changes again
 CLEAR = 4  # a pitfall whose slack is this many times the least error is clearly false. With less, runs cost more
+FINISHING = 7  # those need few pulls, so looking for them in one round of so many is enough
 TIE = 1e-6  # slopes are often equal, and then the dice should choose and not the rounding
 SMALL_BLOCK = 0.1  # of the pulls so far: a larger block is too much to stake on one arm
 USUAL_PARTS = 16  # a block is dealt in parts, since with many arms one pitfall cannot use it all
@@ -82,20 +83,29 @@ class Recommended(Rule[None]):
         return arms, jnp.where(may_be_greedy & in_doubt, slopes >= (1 - TIE) * slopes.max(), weights)
 
     def _detect(self, view: Snapshot) -> Pitfalls:
-        return view.pitfalls.pick(argmin(self._priorities(view), view.luck))
+        return view.pitfalls.pick(argmin(self._priorities(view, view.pulls % FINISHING == 0), view.luck))
 
-    def _priorities(self, view: Snapshot) -> PerPitfall:
-        """How deep each pitfall may be."""
+    def _priorities(self, view: Snapshot, finishing: Flag | bool = True) -> PerPitfall:
+        """How deep each pitfall may be: its slack less its confidence radius."""
         rates, slacks = view.rates.astype(jnp.float32), view.slacks.astype(jnp.float32)  # they only rank
-        hurdles = jnp.maximum(self._level(view), rates.min())
-        if view.hurdles is not None:
-            hurdles = jnp.maximum(view.hurdles.astype(jnp.float32), hurdles)
-            # The error of the closest comparison is about its slack times sqrt(hurdle / rate).
+        level = jnp.maximum(self._level(view), rates.min())
+
+        def depths(hurdles: PerPitfall | Scalar) -> PerPitfall:
+            """A rate is half the squared slack in standard deviations."""
+            depths = slacks * (1 - jnp.sqrt(hurdles / rates))
+            return jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
+
+        if view.hurdles is None:
+            return depths(level)
+        hurdles = view.hurdles.astype(jnp.float32)
+        hurdles = jnp.where(hurdles > level, hurdles, level)
+
+        def with_clear_ones_first() -> PerPitfall:
+            """The error of the closest comparison is about its slack times sqrt(hurdle / rate)."""
             clear = slacks**2 * rates.min() > hurdles * (CLEAR * slacks.min()) ** 2
-            hurdles = jnp.where(clear & (rates <= hurdles), 2 * hurdles, hurdles)
-        # The slack less its confidence radius, since a rate is half the squared slack in standard deviations.
-        depths = slacks * (1 - jnp.sqrt(hurdles / rates))
-        return jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
+            return depths(jnp.where(clear & (rates <= hurdles), 2 * hurdles, hurdles))
+
+        return lax.cond(finishing, with_clear_ones_first, lambda: depths(hurdles))
 
     def _level(self, view: Snapshot) -> Scalar:
         return heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta).astype(jnp.float32)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Estimate = Belief[Array | None]
-MANY_ARMS = 64
+MANY_ARMS = 48
 _CONVEX = "gaussian, bernoulli, bounded and poisson"
 _is_entangled = on_host(is_entangled)
 
