@@ -1,8 +1,8 @@
 """PAN as a careful person would write it in Numba: one replicate at a time, one core, float64, no stopping rule.
 
 The linear loop keeps `features @ covariance` by rank-one updates. The loops for independent arms keep each arm's
-entropy and each pitfall's rate, and recompute only those that the last pull changed. Each returns the mean final
-pull shares.
+entropy and each pitfall's rate, and recompute only those that the last pull changed. The logistic loop ranks the
+pitfalls by their quadratic approximation, and solves only the first. Each returns the mean final pull shares.
 """
 
 import math
@@ -172,9 +172,75 @@ def keep_leaders_first(order, place, m, estimates):
     return rival != place
 
 
+@jit
+def newton(columns, counts, targets, theta, inverse):
+    """Move theta by one damped step toward these mean rewards, and fill in the inverse Hessian."""
+    d, chances = len(theta), 1 / (1 + np.exp(-(theta @ columns)))
+    curvatures = counts * chances * (1 - chances)
+    for i in range(d):
+        for j in range(i + 1):
+            total = 0.0
+            for k in range(len(counts)):
+                total += curvatures[k] * columns[i, k] * columns[j, k]
+            inverse[i, j] = inverse[j, i] = total
+    for p in range(d):  # Gauss-Jordan, in place
+        pivot, inverse[p, p] = 1 / inverse[p, p], 1.0
+        for j in range(d):
+            inverse[p, j] *= pivot
+        for i in range(d):
+            if i != p:
+                factor, inverse[i, p] = inverse[i, p], 0.0
+                for j in range(d):
+                    inverse[i, j] -= factor * inverse[p, j]
+    step = inverse @ (columns @ (counts * (targets - chances)))
+    theta += step * min(2 / (1 + np.abs(step @ columns).max()), 1)
+
+
+@jit
+def logistic(rng, features, means, costs, replicates, rounds):
+    arms, d = features.shape
+    shares, columns, inverse = np.zeros(arms), np.ascontiguousarray(features.T), np.empty((d, d))
+    for _ in range(replicates):
+        counts, sums, theta = np.zeros(arms), np.zeros(arms), np.zeros(d)
+        for n in range(rounds):
+            arm = n % arms
+            if n >= arms:  # one step from the last fit keeps up with one pull
+                newton(columns, counts, np.minimum(np.maximum(sums, 0.05), counts - 0.05) / counts, theta, inverse)
+            if not is_forced(n, arms):
+                etas = theta @ columns
+                leader, spread = np.argmax(etas), features @ inverse
+                challenger, least = 0, FAR
+                for k in range(arms):
+                    variance = 0.0
+                    for i in range(d):
+                        variance += (features[leader, i] - features[k, i]) * (spread[leader, i] - spread[k, i])
+                    if variance > 0 and (etas[leader] - etas[k]) ** 2 < least * variance:
+                        challenger, least = k, (etas[leader] - etas[k]) ** 2 / variance
+                contrast, fitted, hardest = (
+                    features[leader] - features[challenger],
+                    1 / (1 + np.exp(-etas)),
+                    theta.copy(),
+                )
+                for step in range(2):
+                    if step:
+                        newton(columns, counts, fitted, hardest, inverse)
+                    way = inverse @ contrast
+                    hardest -= way * ((contrast @ hardest) / (contrast @ way))
+                others = hardest @ columns
+                kls = np.log((1 - fitted) * (1 + np.exp(others))) + fitted * (etas - others)
+                chances = np.cumsum(counts * np.maximum(kls, 1e-300) / costs)
+                arm = min(np.searchsorted(chances, rng.random() * chances[-1]), arms - 1)
+            counts[arm] += 1
+            sums[arm] += rng.random() < means[arm]
+        shares += counts / (rounds * replicates)
+    return shares
+
+
 def run(instance, replicates, rounds):
     model, truth, rng = instance.problem.model, instance.truth, np.random.default_rng(0)
     means, costs = np.array(truth.means), np.array(truth.costs)
+    if hasattr(model, "link"):
+        return logistic(rng, model.features, means, costs, replicates, rounds)
     if hasattr(model, "features"):
         return linear(rng, model.features, means, model.variances, costs, 1e-3, replicates, rounds)
     if instance.problem.query.name == "top-m":

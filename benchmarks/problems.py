@@ -23,6 +23,15 @@ def gaussian(arms, query=None, **problem):
     return cx.make_instance("gaussian", means=np.linspace(1, 0, arms), variances=1, query=query, **problem)
 
 
+def field(arms, family="gaussian"):
+    """A clear best among many random others, at prices that differ tenfold, so that whole runs are not too long."""
+    rng = np.random.default_rng(0)
+    means, costs = np.r_[1, 0.75 - 1.5 * rng.random(arms - 1)], 10 ** rng.random(arms)
+    if family == "gaussian":
+        return cx.make_instance(family, means=means, variances=1, costs=costs)
+    return cx.make_instance(family, means=0.44 + 0.4 * means, costs=costs)
+
+
 def featured(arms, dimension, family="gaussian", query=None):
     rng = np.random.default_rng(0)
     features = rng.normal(size=(arms, dimension)) / dimension**0.5

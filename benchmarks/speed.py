@@ -16,14 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from problems import PROBLEMS, featured, gaussian
+from problems import PROBLEMS, featured, field, gaussian
 from timing import throughput
 
 import cajax as cx
 from cajax import instances
 
 LOOPS = ["paper-hard", "kanarios", "gk-mu2", "51 Bernoulli arms", "100 Gaussian arms", "1,000 Gaussian arms"]
-LOOPS += ["linear, 50 arms, d = 10", "top 10 of 100"]
+LOOPS += ["linear, 50 arms, d = 10", "top 10 of 100", "logistic, 100 arms, d = 10"]
 OTHERS = ["logistic, 4 arms", "Pareto, 5 by 2", "all-good, 10 arms", "ranking, 10 arms", "10 Bernoulli arms"]
 OTHERS += ["10 Bernoulli arms, epsilon"]
 STOPPED = ["paper-cost-trap", "kanarios", "gk-mu2", "10 Gaussian arms", "10 Bernoulli arms", "10 bounded arms"]
@@ -36,6 +36,37 @@ def seconds_of(function, *arguments, **options):
     return time.perf_counter() - began, result
 
 
+def whole_runs(instance, replicates, **options):
+    runs = cx.simulate(instance, replicates=replicates, threads=1, **options)
+    return runs, runs.pulls.sum() / runs.settings["run_seconds"]
+
+
+def defaults():
+    """Whole runs of the default rule and stop, on one core"""
+    cases = {"paper-hard, 6 arms": (instances.paper_hard(), 128), "10 Gaussian arms": (field(10), 8000)}
+    cases |= {f"{arms:,} Gaussian arms": (field(arms), max(100_000 // arms, 8)) for arms in (100, 1000, 10_000)}
+    cases["100 Bernoulli arms"] = field(100, "bernoulli"), 512
+    cases["top 10 of 100, epsilon"] = gaussian(100, cx.TopM(10, 0.1)), 16
+    cases["linear, 100 by 10"] = featured(100, 10), 64
+    cases["logistic, 20 by 5"] = featured(20, 5, "bernoulli"), 64
+    cases["logistic, 100 by 10"] = featured(100, 10, "bernoulli"), 8
+    for name, (instance, replicates) in cases.items():
+        runs, speed = whole_runs(instance, replicates)
+        row = {"problem": name, "pulls in a run": round(runs.pulls.mean()), "million pulls a second": speed / 1e6}
+        yield row | {"compile, s": runs.settings["compile_seconds"]}
+
+
+def screening():
+    """Whole runs of the default rule and stop, with screening over without, on one core"""
+    cases = {"100 Gaussian arms": (field(100), 2000), "100 Bernoulli arms": (field(100, "bernoulli"), 2000)}
+    cases |= {"1,000 Gaussian arms": (field(1000), 64), "log link, 20 by 5": (featured(20, 5, "poisson"), 800)}
+    for name, case in cases.items():
+        (ours, fast), (exact, slow) = (whole_runs(*case, screening=flag) for flag in (True, False))
+        ratio, noise = ours.budget.mean() / exact.budget.mean(), np.hypot(ours.budget.std(), exact.budget.std())
+        budget = f"{ratio - 1:+.1%} +/- {1.96 * noise / case[1] ** 0.5 / exact.budget.mean():.1%}"
+        yield {"problem": name, "times faster": fast / slow, "mean budget": budget}
+
+
 def numba():
     """PAN in millions of pulls a second, against a tuned Numba loop: one core each, and then cajax on two"""
     import numba_loops
@@ -43,6 +74,8 @@ def numba():
     for name in LOOPS:
         instance = PROBLEMS[name]()
         size = {"replicates": 2048 if instance.problem.arms < 10 else 256, "pulls": 20_000}
+        if "logistic" in name:
+            size["replicates"] = 8
         ours = throughput(instance, **size)
         rounds, replicates = int(ours.runs.pulls.mean()), size["replicates"] // 2
         numba_loops.run(instance, 1, 1)  # compiles
@@ -182,7 +215,8 @@ def live():
         yield row | {"median, ms": np.median(taken), "95th percentile": np.quantile(taken, 0.95)}
 
 
-SECTIONS = {section.__name__: section for section in (numba, models, start, rules, stops, blocks, growth, memory, live)}
+ALL = defaults, screening, numba, models, start, rules, stops, blocks, growth, memory, live
+SECTIONS = {section.__name__: section for section in ALL}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -73,6 +73,15 @@ FAULTS = {
     "float32-totals-drift": Fault(
         "_learning/procedures/race.py", "column - bets.excess", "column", "learning long_pool"
     ),
+    "drivers-disagree": Fault(
+        "_learning/procedures/base.py", "changed(view, hurdles=self.hurdles(state))", "view", "learning drivers_agree"
+    ),
+    "screened-ones-untested": Fault(
+        "_learning/stops/mixture.py",
+        "(margins > 0).all(), hurdles",
+        "(margins > 0).any(), hurdles",
+        "simulation refuted",
+    ),
     "calls-merged": Fault("_experiment/running.py", "uuid.uuid4().hex", "''", "experiment never_one_call"),
     "buffer-shared": Fault(
         "_compiler/memory.py", "lease.block == len(self._leased)", "lease.block > 0", "compiler leaves_alone"

@@ -105,7 +105,8 @@ class Plan:
             f"{'On the recorded scores' if facts['full_cost'] else 'If the guessed means are right'}, the answer is: "
             f"{in_words(facts['answer'])}.",
             f"Showing that{pace}, with at most a {100 * self.delta:g}% chance of a wrong answer, typically costs "
-            f"{_cost(facts, 'median_cost')}; the cost passed one time in ten is {_cost(facts, 'p90_cost')}.",
+            f"{_cost(facts, 'median_cost')}; one time in ten it costs more than "
+            f"{_cost(facts, 'p90_cost').removeprefix('over ')}.",
         ]
         if self.budget is not None and not self.shortfall:
             story.append(f"The chance of a decision within {amount(self.budget)} is {_chance(facts)}.")

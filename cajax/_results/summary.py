@@ -103,14 +103,14 @@ class Summary:
         mean = "-" if self.mean_budget is None else amount(self.mean_budget)
         if self.mean_interval[1] is not None and self.mean_budget is not None and not self.censored_share:
             mean += f" +/- {amount(self.mean_interval[1] - self.mean_budget, 2)}"
-        bound = f"at most {_percent(self.error_share_upper)}"
+        errors = f"{round(self.error_share * self.replicates):,} (95% bound {_percent(self.error_share_upper)})"
         return {
             "replicates": f"{self.replicates:,}",
             "median budget": budget(self.median_budget),
             "  95% interval": " to ".join(map(budget, self.median_interval)),
             "90th percentile": budget(self.p90_budget),
             "mean budget": f"at least {mean}" if self.censored_share else mean,
-            "wrong answers": f"{_percent(self.error_share)} ({bound})" if self.error_share else bound,
+            "wrong answers": errors,
             "censored": _percent(self.censored_share),
             "failed": _percent(self.failed_share),
             "engine": self.engine,

@@ -50,7 +50,7 @@ def test_summaries_respect_censoring():
 
 
 def test_no_errors_seen_is_not_zero_percent():
-    assert "at most 0.3%" in str(made([1] * 1000, ["stopped"] * 1000).summary())
+    assert "0 (95% bound 0.3%)" in str(made([1] * 1000, ["stopped"] * 1000).summary())
 
 
 def test_errors_are_wrong_stops_and_failures_have_no_budget():
