@@ -11,7 +11,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from cajax._base.tracing import changed
@@ -19,14 +18,14 @@ from cajax._base.types import Flag, Index, PerPitfall, Scalar
 from cajax._learning.procedures import Procedure, State
 from cajax._numerics.linalg import dot
 from cajax._numerics.randomness import RULE, Dice
-from cajax._numerics.select import in_lockstep, least_of_each_hand, positions
+from cajax._numerics.select import in_lockstep, least_of_each_hand, ranks, set_at
 from cajax._problem.models.base import Support, never_quite_zero
 from cajax._problem.pitfalls import Comparison, Pitfalls
 from cajax._problem.view import Snapshot
 from cajax._simulation.paces import Balance, Move, Pace, Turn
 
 Follower = Callable[[State, Dice], Snapshot]
-USUAL, CAUTIOUS = 32, 128  # patience. With no hurdles a stop comes half a stretch late, and along tangents results do
+USUAL, CAUTIOUS = 32, 128  # patience: the second is where a stop, or the results, come half a stretch late
 
 
 class _Stretch(NamedTuple):
@@ -60,20 +59,23 @@ class Stretches(Pace):
     def move(self, turn: Turn) -> Move:
         procedure, state, view, source, dice, left, may, size = turn
         view = changed(view, hurdles=procedure.hurdles(state))
-        chosen = least_of_each_hand(procedure.rule._priorities(view), self.followed)
+        priorities = procedure.rule._priorities(view)
+        chosen = least_of_each_hand(priorities, self.followed)
         hurdles = None if view.hurdles is None else view.hurdles[chosen]
         shortlist = changed(view, hurdles=hurdles, _shortlist=cast(Comparison, view.pitfalls).among(chosen))
-        follow = self._follower(procedure, shortlist, view.rates[chosen])
+        follow = self._follower(procedure, shortlist, view.rates[chosen], ranks(-priorities[chosen]), size)
         first = self._first_arm(procedure, state, view, dice)
 
         def passed(rates: PerPitfall) -> Flag:
             return jnp.bool_(False) if hurdles is None else (rates.astype(hurdles.dtype) > hurdles).all()
 
+        passed_at_start = passed(view.rates[chosen])
+
         def add(i: Index, stretch: _Stretch) -> _Stretch:
             state, balance, valid, affordable, is_open = stretch
             own = dice.later(i)
             short = follow(state, own)
-            is_open &= (i == 0) | passed(view.rates[chosen]) | ~passed(short.rates)
+            is_open &= (i == 0) | passed_at_start | ~passed(short.rates)
             arm = procedure.rule.select(short, None, own.fork(RULE))[0].astype(jnp.int32)
             arm = arm if first is None else jnp.where(i == 0, first, arm)
             reward, cost = source.pull(arm, state.tally.counts, own)
@@ -87,8 +89,10 @@ class Stretches(Pace):
         end = in_lockstep(size, add, _Stretch(state, Balance(left, 0 * left), yes, yes, may))
         return Move(self._caught_up(procedure, end.state), left - end.balance.left, end.valid, end.affordable)
 
-    def _follower(self, procedure: Procedure, short: Snapshot, rates: PerPitfall) -> Follower:
-        """From a later state to the view of the shortlist."""
+    def _follower(
+        self, procedure: Procedure, short: Snapshot, rates: PerPitfall, turns: Array, size: Index
+    ) -> Follower:
+        """From a later state to the view of the shortlist, which has these `rates` and is to be taken in `turns`."""
 
         def follow(state: State, dice: Dice) -> Snapshot:
             later = procedure.look(state, dice.round, dice)
@@ -129,14 +133,22 @@ class _Tangent(Snapshot):
 class TangentStretches(Stretches):
     """For a model whose fit and rates each take a solver. Within a stretch it solves nothing, and follows tangents."""
 
-    def _follower(self, procedure: Procedure, short: Snapshot, rates: PerPitfall) -> Follower:
-        projections = lax.map(lambda i: short.project(short.pitfalls.pick(i)), positions(self.followed))
+    def _follower(
+        self, procedure: Procedure, short: Snapshot, rates: PerPitfall, turns: Array, size: Index
+    ) -> Follower:
+        def project(turn: Index, tables: tuple[Array, Array]) -> tuple[Array, Array]:
+            projection = short.project(short.pitfalls.pick(row := jnp.argmax(turns == turn)))
+            return set_at(tables[0], row, projection.divergences), set_at(tables[1], row, projection.portions)
+
+        blank = jnp.zeros((self.followed, len(short.weights)), short.weights.dtype)
+        divergences, portions = in_lockstep(jnp.minimum(size, self.followed), project, (blank, blank))
+        rates = jnp.where(turns < size, rates, jnp.inf)  # a short stretch never gets to the others
         tangent = _Tangent(
             **vars(short),
             rates_at_start=rates,
             weights_at_start=short.weights,
-            gains=jnp.where((rates < jnp.inf)[:, None], projections.divergences, 0),
-            shares=projections.portions / never_quite_zero(short.weights),
+            gains=jnp.where((rates < jnp.inf)[:, None], divergences, 0),
+            shares=portions / never_quite_zero(short.weights),
         )
         return lambda state, dice: changed(
             tangent, weights=state.tally.weights, pulls=dice.round, luck=dice.fork(RULE).bits()
