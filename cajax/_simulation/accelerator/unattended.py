@@ -82,6 +82,9 @@ def _scan(equation: core.JaxprEqn, limit: int, *operands: Array) -> tuple[Sequen
         return (results[:carried], jnp.maximum(state[1], needed)), results[carried:]
 
     start, tables = (list(operands[fixed : fixed + carried]), jnp.int32(0)), list(operands[fixed + carried :])
+    if tables and not carried and not params["jaxpr"].effects:  # a map, which takes fewer launches all at once
+        (_, needed), stacked = jax.vmap(lambda rows: step(start, rows))(tables)
+        return stacked, needed.max(initial=0)
     (carry, needed), stacked = lax.scan(step, start, tables, params["length"], params["reverse"])
     return [*carry, *stacked], needed
 
