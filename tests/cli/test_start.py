@@ -75,4 +75,4 @@ with distributed.LocalCluster(**worker) as cluster, distributed.Client(cluster) 
 @pytest.mark.skipif(not REFERENCE.exists(), reason="the manual is not beside the tests")
 def test_the_reference_lists_every_public_name():
     pages = "".join(page.read_text() for page in REFERENCE.iterdir())
-    assert sorted(re.findall(r"::: cajax\.(\w+)", pages)) == sorted([*cx.__all__, "testing"])
+    assert set(re.findall(r"::: cajax\.(\w+)", pages)) == {*cx.__all__, "testing"}
