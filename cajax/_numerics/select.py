@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from cajax._base.types import Flag, Index, Luck, Numbers, Scalar
 
 T = TypeVar("T")
-LOCKSTEP = "lockstep"
+ATTENDED = "attended"
 PAIRWISE_RANKS = 32  # up to here, comparing all pairs beats sorting
 
 
@@ -101,13 +101,16 @@ def _in_any_of_a_batch(size: int, batched: list[bool], flags: Bool[Array, " size
     return _in_any_replicate(flags.any()), False
 
 
+def attended_loop(unfinished: Callable[[T], Flag], step: Callable[[T], T], start: T) -> T:
+    """`lax.while_loop` for steps so large that an accelerator may as well ask the host after each."""
+    return lax.while_loop(lambda state: checkpoint_name(unfinished(state), ATTENDED), step, start)
+
+
 def in_lockstep(count: Index, step: Callable[[Index, T], T], start: T) -> T:
-    """`lax.fori_loop` for a count that all replicates share. It is marked, so an accelerator need not guess at it."""
-
-    def unfinished(loop: tuple[Index, T]) -> Flag:
-        return checkpoint_name(loop[0] < count, LOCKSTEP)
-
-    return lax.while_loop(unfinished, lambda loop: (loop[0] + 1, step(*loop)), (jnp.int32(0), start))[1]
+    """`lax.fori_loop` as an `attended_loop`, for a count that all replicates share."""
+    return attended_loop(lambda loop: loop[0] < count, lambda loop: (loop[0] + 1, step(*loop)), (jnp.int32(0), start))[
+        1
+    ]
 
 
 def normalise(weights: Float[Array, " size"]) -> Float[Array, " size"]:

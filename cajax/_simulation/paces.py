@@ -68,6 +68,10 @@ class Pace(eqx.Module):
         """A replicate's own pulls, given that count."""
         return pulls
 
+    def look(self, procedure: Procedure, state: State, dice: Dice, size: Index) -> Snapshot:
+        """The view on which a step of this size stops, or chooses."""
+        return procedure.look(state, dice.round, dice)
+
     def move(self, turn: Turn) -> Move:
         """Choose, pull and tell."""
         procedure, state, view, source, dice, left, may, _ = turn

@@ -124,10 +124,10 @@ class Replicate(eqx.Module):
     def step(self, pulls: Index, carry: Carry, span: Span, due: Flag | bool = True) -> tuple[Index, Carry]:
         """Stop, or make the next pulls. Unless it is `due`, nothing changes."""
         procedure, pace, (state, balance, status) = self.setting.procedure, self.setting.pace, carry
-        dice = Dice(self.key_data, pace.made(state, pulls))
-        running, view = due & (status == RunStatus.RUNNING), procedure.look(state, dice.round, dice)
+        dice, size = Dice(self.key_data, pace.made(state, pulls)), pace.size(pulls, span.end)
+        running, view = due & (status == RunStatus.RUNNING), pace.look(procedure, state, dice, size)
         verdict, judged = procedure.verdict(state, view, running)
-        may_pull, size = running & ~verdict.ends, pace.size(pulls, span.end)
+        may_pull = running & ~verdict.ends
         move = pace.move(Turn(procedure, judged, view, self._source, dice, balance.left, may_pull, size))
 
         status = jnp.where(running, _status(verdict.ends, move.valid, move.affordable), status)

@@ -1,8 +1,10 @@
 """Generalised linear arms: the means are `link.mean(features @ theta)`."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -10,7 +12,7 @@ from jaxtyping import Array
 
 from cajax._base.checks import require
 from cajax._base.errors import InputError
-from cajax._base.tracing import held_fixed, is_traced
+from cajax._base.tracing import changed, held_fixed, is_traced
 from cajax._base.types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 from cajax._compiler.host import on_host
 from cajax._numerics.linalg import dot
@@ -124,11 +126,7 @@ class Generalised(Featured[Loss]):
 
     def distances(self, belief: Estimate, weights: PerArm, pitfalls: Pitfalls) -> PerPitfall:
         def distance(position: Index, valid: Array) -> Scalar:
-            weights, ridge = belief.geometry
-            theta, step, found = self._nearest(belief, pitfalls.pick(position), valid)
-            penalty = 0 if ridge is None else ridge * ((theta - belief.theta) ** 2).sum() / 2
-            exact = (weights * self._divergences(belief.theta, jnp.where(found, theta, belief.theta))).sum() + penalty
-            return jnp.where(found, exact, self._least_distance(belief, step)) + step.verdict
+            return self.solve(belief, weights, changed(pitfalls.pick(position), valid=valid))[0]
 
         valid = jnp.broadcast_to(pitfalls.valid, pitfalls.shape).ravel()
         together = len(valid) if len(valid) < 2 * FOLLOWED else None  # many at once would outgrow the cache
@@ -136,11 +134,29 @@ class Generalised(Featured[Loss]):
         return each.reshape(pitfalls.shape)
 
     def project(self, belief: Estimate, weights: PerArm, pitfall: Pitfalls) -> Projection:
-        theta, step, _ = self._nearest(belief, pitfall, pitfall.valid)
+        return self.solve(belief, weights, pitfall)[1]
+
+    def solve(self, belief: Estimate, weights: PerArm, pitfall: Pitfalls) -> tuple[Scalar, Projection]:
+        """A single pitfall's distance and projection."""
+        loss, (theta, step, found) = belief.geometry, self._nearest(belief, pitfall)
         divergences = jnp.minimum(self._divergences(belief.theta, theta), HUGE) + step.verdict
         limit = self._information(belief.theta) * dot(self.features, step.direction) ** 2
-        portions = jnp.where(weights > 0, belief.geometry.weights, never_quite_zero(weights))
-        return Projection(theta, divergences, portions * jnp.where(divergences.max() < 1e-20, limit, divergences))
+        portions = jnp.where(weights > 0, loss.weights, never_quite_zero(weights))
+        portions *= jnp.where(divergences.max() < 1e-20, limit, divergences)
+
+        penalty = 0 if loss.ridge is None else loss.ridge * ((theta - belief.theta) ** 2).sum() / 2
+        exact = (loss.weights * self._divergences(belief.theta, jnp.where(found, theta, belief.theta))).sum() + penalty
+        distance = jnp.where(found, exact, self._least_distance(belief, step)) + step.verdict
+        return distance, Projection(theta, divergences, portions)
+
+    def rough_rates(self, belief: Estimate, pitfalls: Pitfalls) -> tuple[PerPitfall, PerPitfall]:
+        """Flat, and with no solver: each rate's quadratic approximation, and a lower bound."""
+        first = jax.vmap(lambda i: self._towards(belief.theta, belief, pitfalls.pick(i)))(
+            positions(math.prod(pitfalls.shape))
+        )
+        valid = jnp.broadcast_to(pitfalls.valid, pitfalls.shape).ravel()
+        bounds = self._least_distance(belief, first) + first.verdict
+        return jnp.where(valid, first.value, jnp.inf), jnp.where(valid, bounds, jnp.inf)
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         # The likelihood ratio is at most that of the model in which every arm has its own mean.
@@ -182,17 +198,17 @@ class Generalised(Featured[Loss]):
         information = self.link.relative_information(averages, dot(self.features, theta))
         return Belief(jnp.where(converged, theta, jnp.nan), Loss(weights * information, self.ridge))
 
-    def _nearest(self, belief: Estimate, pitfall: Pitfalls, wanted: Numbers | bool) -> tuple[Theta, _Step, Flag]:
+    def _nearest(self, belief: Estimate, pitfall: Pitfalls) -> tuple[Theta, _Step, Flag]:
         """The hardest instance, the step that ends there, and whether it was found.
 
         One that is too far away to find, as where two arms are almost alike, is left at the first step's end.
         """
         model, fixed = held_fixed((self, (belief, pitfall)))
         theta, found = model._descend(
-            lambda theta: model._towards(theta, *fixed, wanted).move, fixed[0].theta, ONE_STEP_SHORT, OUT_OF_REACH
+            lambda theta: model._towards(theta, *fixed).move, fixed[0].theta, ONE_STEP_SHORT, OUT_OF_REACH
         )
         theta = jnp.where(found, theta, fixed[0].theta)
-        last = self._towards(theta, belief, pitfall, wanted)  # outside the loop, for derivatives
+        last = self._towards(theta, belief, pitfall)  # outside the loop, for derivatives
         return theta + last.move, last, found
 
     def _least_distance(self, belief: Estimate, first: _Step) -> Scalar:
@@ -203,7 +219,7 @@ class Generalised(Featured[Loss]):
         value = jnp.where(first.value > 0, jnp.minimum(first.value, HUGE), 1)
         return jnp.where(first.value > 0, 2 * value / (2 + leverage * jnp.sqrt(2 * value)), 0 * first.value)
 
-    def _towards(self, theta: Theta, belief: Estimate, pitfall: Pitfalls, wanted: Numbers | bool) -> _Step:
+    def _towards(self, theta: Theta, belief: Estimate, pitfall: Pitfalls) -> _Step:
         weights, ridge = belief.geometry
         free, covariance = self._newton(theta, weights, self.means(belief.theta), ridge, belief.theta)
         if pitfall.has_margin:
@@ -213,7 +229,7 @@ class Generalised(Featured[Loss]):
             slacks += dot(rows, free)
         direction, length, value = least_shift(slacks, rows, dot(rows, covariance))
         verdict = jnp.where(jnp.isfinite(value), 0, lax.stop_gradient(value))
-        move = jnp.where(wanted & (verdict == 0), free - length * direction, 0)
+        move = jnp.where(pitfall.valid & (verdict == 0), free - length * direction, 0)
         return _Step(move, direction, value, verdict)
 
     def _tangent(self, pair: Overtake, theta: Theta, covariance: Array) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 XLA copies a `while` loop's flag to the host and waits at every step, unless it knows the number of steps beforehand.
 So here every loop takes a fixed number, the `limit`, and idles once it is done. The function also reports how many
 steps it needed. If that is more than the limit, its results are void, and the caller tries again with more.
-Only a loop `in_lockstep` stays as it is: each of its steps is a whole pull, which is worth the wait.
+Only an `attended_loop` stays as it is: each of its steps is a whole pull or solve, which is worth the wait.
 """
 
 import functools
@@ -20,7 +20,7 @@ from cajax._base.jaxprs import Program, bind, evaluate, opened, scan_arity
 from cajax._base.primitives import parameters, unknown_parameter
 from cajax._base.types import Index
 from cajax._numerics.gamma import gamma
-from cajax._numerics.select import LOCKSTEP, pad_axes
+from cajax._numerics.select import ATTENDED, pad_axes
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ def _while(equation: core.JaxprEqn, limit: int, *operands: Array) -> tuple[Seque
         return following, jnp.maximum(state[1], in_body)
 
     start = list(operands[fixed:]), jnp.int32(0)
-    if any(inner.params.get("name") == LOCKSTEP for inner in opened(params["cond_jaxpr"]).eqns):
+    if any(inner.params.get("name") == ATTENDED for inner in opened(params["cond_jaxpr"]).eqns):
         return lax.while_loop(lambda state: test(state[0])[0], whole_step, start)
     (carry, needed), _ = lax.scan(step, start, lax.iota(jnp.int32, limit))
     going, in_test = test(carry)
