@@ -17,6 +17,8 @@ Index: TypeAlias = tuple[Position, ...]
 UNROLLED_SIZE = 80  # instructions. Larger loop bodies gain nothing, and crowd the processor's cache of decoded ones
 _FREE = "getelementptr", "bitcast", "insertelement", "shufflevector", "add i64", "mul i64"  # folded into others
 _NAMES = re.compile(r"%v\d+")
+_WORDS = re.compile(r"%v\d+|\b(?:loop|then|on|after)\d+")  # values and labels
+_DEFINED = re.compile(rf"^(?:{_WORDS.pattern})", re.MULTILINE)
 
 
 @dataclasses.dataclass
@@ -26,7 +28,7 @@ class _Scope:
     Attributes:
         label: of the basic block that the next instruction joins.
         hoists: whether an instruction that reads nothing from this scope is put before it.
-        size: the instructions so far, counting each copy that unrolling will make.
+        size: the instructions so far, but for those that cost nothing.
         names: of the values that it defines.
         known: results that need not be computed again.
     """
@@ -123,7 +125,7 @@ class Code:
         top, after = self.name("loop"), self.name("after")
         with self._inside(_Scope(top), f"br label %{top}", after):
             yield lambda going: self._jump_unless(going, after)
-            self.do(f"br label %{top}, !llvm.loop {self._unroll_hint(1)}")
+            self.do(f"br label %{top}")
 
     def heed_interrupt(self) -> None:
         """Leave for the label `exit`, if the byte at `%interrupt` is set."""
@@ -140,14 +142,17 @@ class Code:
         with self._inside(body, f"br label %{top}", after):
             stepped = [new.spread(old.varying) for new, old in zip(step(counter, carry), carry, strict=True)]
             copies = _copies(count, body.size) if self.unrolls and isinstance(count, int) else 1
-            body.size *= copies
-            following = [counter + 1, *stepped]
-            self.do(f"br {following[0] < count}, label %{top}, label %{after}, !llvm.loop {self._unroll_hint(copies)}")
-            body.lines[:0] = [
-                f"{now.name} = phi {now.type} [{old.name}, %{before}], [{new.name}, %{body.label}]"
-                for now, old, new in zip(current, first, following, strict=True)
-            ]
-        return stepped
+            whole = isinstance(count, int) and copies == count
+            following = self._unroll(top, copies, current, [counter + 1, *stepped], first if whole else current)
+            if whole:
+                self.do(f"br label %{after}")
+            else:
+                self.do(f"br {following[0] < count}, label %{top}, label %{after}")
+                body.lines[:0] = [
+                    f"{now.name} = phi {now.type} [{old.name}, %{before}], [{new.name}, %{body.label}]"
+                    for now, old, new in zip(current, first, following, strict=True)
+                ]
+        return following[1:]
 
     def fold(
         self, shape: Sequence[int], start: Sequence[Value], step: Callable[[Index, list[Value]], Sequence[Value]]
@@ -198,10 +203,24 @@ class Code:
         self.do(f"br {condition}, label %{onward}, label %{label}")
         self.do(f"{onward}:")
 
-    def _unroll_hint(self, copies: int) -> str:
-        name = self.name("!")
-        self.declarations[name] = f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.count", i32 {copies}}}}}'
-        return name
+    def _unroll(self, top: str, copies: int, read: list[Value], made: list[Value], given: list[Value]) -> list[Value]:
+        """Repeat a loop's body, which begins at `top`. Each copy is to `read` what the one before it has `made`.
+
+        LLVM could do it, but would take time in the square of the number of loops.
+        """
+        if copies == 1 and given is read:
+            return made
+        body = self._scopes[-1]
+        text, last, label = "\n".join(body.lines), body.label, top
+        defined, body.lines, body.size, body.known = _DEFINED.findall(text), [], body.size * copies, {}
+        for _ in range(copies):
+            names = {old: self.name(old.rstrip("0123456789")) for old in defined} | {top: label}
+            names |= {old.name: new.name for old, new in zip(read, given, strict=True)}
+            body.lines.append(_WORDS.sub(lambda word, names=names: names.get(word[0], word[0]), text))
+            body.names.update(names[old] for old in defined)
+            given, label = [Value(self, names.get(x.name, x.name), x.dtype, x.varying) for x in made], names[last]
+        body.label = label
+        return given
 
 
 def _copies(count: int, size: int) -> int:

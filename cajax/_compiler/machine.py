@@ -59,8 +59,8 @@ class Machine:
         # The code arrives fused and unrolled, so a few passes do as well as a whole pipeline, and far sooner.
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
+        passes.add_sccp_pass()
         passes.add_dead_code_elimination_pass()
-        passes.add_loop_unroll_pass()
         passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(2)))
         return target.emit_object(module)
 
