@@ -26,7 +26,7 @@ from cajax._simulation.programs import Signature
 from cajax._simulation.replicate import Replicate
 from cajax._simulation.run import in_precision
 from cajax._simulation.stretches import Stretches
-from cajax._simulation.tiles import Tiles
+from cajax._simulation.tiles import MOST_STRIDES, Tiles
 from cajax._simulation.waves import STRIDE
 from cajax._simulation.xla import TILE_SHARE, lane_bytes, most_lanes
 
@@ -74,6 +74,7 @@ REQUIRED = dict.fromkeys(["sequential-halving-fixed", "successive-rejects", "od-
 REQUIRED["cost-blind"] = (cx.PAN(),)
 QUICK = [
     Case("paper-hard", precision="float32", limits=(14, 1200)),
+    Case("paper-hard", "recommended", stop="mixture", limits=(14, 3000)),
     Case("logistic, 4 arms", cards=8),
     Case("threshold, 3 Poisson arms", "recommended", blocks=True),
 ]
@@ -89,7 +90,8 @@ def every_case():
         if rule not in ("pan", "cost-blind"):
             yield Case("10 Bernoulli arms" if rule in INDEPENDENT_ONLY else "paper-hard", rule)
     yield Case("paper-hard", "cost-blind")
-    for problem in ("paper-hard", "10 Bernoulli arms", "logistic, 4 arms"):
+    yield Case("paper-hard", "recommended")
+    for problem in ("10 Bernoulli arms", "logistic, 4 arms"):
         yield Case(problem, "recommended", stop="mixture")
     for problem in ("paper-hard", "51 Bernoulli arms", "3 exponential arms", "unknown variances, 10 arms"):
         yield Case(problem, "recommended", blocks=True, cards=8)
@@ -106,12 +108,12 @@ def check(case, replicates=100_000):
     tiles, free = Tiles(signature, tuple(cluster.devices)), PREALLOCATED * case.gigabytes * 1e9
     width = tiles.widths(replicates, int(TILE_SHARE * free))[0]
     programs = {stage: Program(tiles.program(stage, width).as_text()) for stage in signature.stages}
-    round_ = programs[Replicate.advance].round(STRIDE)
+    round_ = programs[Replicate.advance].round(STRIDE, MOST_STRIDES)
     exchanges = sum(program.collectives for program in programs.values())
     wave = min(-(-replicates // case.cards), most_lanes(signature, free)) * lane_bytes(signature)
     memory = max(tiles.bytes(stage, width) for stage in signature.stages) + wave
     kernels, traffic = round_.kernels, round(round_.bytes / width)
-    screened = 2 * isinstance(job.shared.pace, Stretches)  # over its pulls, and under a link its projections
+    screened = 2 * isinstance(job.shared.pace, Stretches)  # over its pulls, and under a link its solves
     faults = ["does not fit"] * (memory > free) + ["asks the host"] * (round_.asking > screened)
     faults += ["devices exchange data"] * bool(exchanges)
     faults += ["past its limits"] * bool(case.limits and (kernels > case.limits[0] or traffic > case.limits[1]))
@@ -122,7 +124,7 @@ def check(case, replicates=100_000):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", metavar="WORD", help="only the cases that have all these words")
-    parser.add_argument("--quick", action="store_true", help="three cases, as in CI")
+    parser.add_argument("--quick", action="store_true", help="four cases, as in CI")
     arguments = parser.parse_args()
     jax.devices()  # loads the CUDA plug-in
     rows, failures = [], []

@@ -39,12 +39,18 @@ class Program:
         self._lines = {name: list(map(_parse, body.splitlines())) for _, name, body in blocks}
         self._entry = next(name for entry, name, _ in blocks if entry)
 
-    def round(self, stride):
-        """A chunk is a loop that tests, after each stride of rounds, whether to go on."""
+    def round(self, stride, strides):
+        """A chunk is a loop over strides of rounds. If a round that tests precedes several, this is their mean."""
         for outer in self._loops(self._entry):
-            for inner in self._loops(_callee(outer, "body")):
-                if _trips(outer) is None and _trips(inner) == stride:
+            for inner in self._loops(body := _callee(outer, "body")) if _trips(outer) is None else ():
+                if _trips(inner) == stride:
                     return self._count(_callee(inner, "body"))
+                if _trips(inner) is None and stride in map(_trips, self._loops(plain := _callee(inner, "body"))):
+                    total, rounds = self._count(body), 1 + strides * stride
+                    total.add(self._count(plain), strides - 1)
+                    return Launches(
+                        round(total.kernels / rounds), total.bytes / rounds, total.asking - 1, total.branches
+                    )
         raise LookupError("the program has no loop over strides of rounds")
 
     def _loops(self, computation):

@@ -82,6 +82,12 @@ FAULTS = {
         "(margins > 0).any(), hurdles",
         "simulation refuted",
     ),
+    "far-rates-guessed": Fault(
+        "_simulation/tangents.py",
+        "_Search(jnp.int32(0), bounds",
+        "_Search(jnp.int32(0), guesses",
+        "simulation too_high",
+    ),
     "calls-merged": Fault("_experiment/running.py", "uuid.uuid4().hex", "''", "experiment never_one_call"),
     "buffer-shared": Fault(
         "_compiler/memory.py", "lease.block == len(self._leased)", "lease.block > 0", "compiler leaves_alone"

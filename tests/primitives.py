@@ -48,7 +48,8 @@ def float_arithmetic(x, m, n, i):
 
 def special_functions(x, m, n, i):
     spelled = lax.tanh, lax.exp, lax.exp2, lax.expm1, lax.log, lax.log1p, lax.logistic, lax.erf_inv, lax.rsqrt, jnp.log2
-    from_c = lax.erf, lax.erfc, lax.cbrt, lax.asin, lax.acos, lax.atan, lax.asinh, lax.acosh, lax.atanh
+    spelled += lax.erf, lax.erfc
+    from_c = lax.cbrt, lax.asin, lax.acos, lax.atan, lax.asinh, lax.acosh, lax.atanh
     waves = [f(tame(x)) for f in (lax.sin, lax.cos, lax.tan, lax.sinh, lax.cosh)]
     others = lax.lgamma(abs(x)), lax.atan2(x, m[:, 0]), x ** m[:, 0], tame(x) ** (n % 4), jnp.logaddexp(x, m[:, 1])
     return [f(x) for f in spelled + from_c], waves, others, jax.nn.softmax(x), jax.scipy.special.ndtri(abs(x))

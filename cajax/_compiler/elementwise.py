@@ -76,13 +76,27 @@ def _plain(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda *operands, **_: function(*operands)
 
 
-_FROM_C = ["acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf", "erfc", "lgamma"]
-_FROM_C += ["sin", "sinh", "tan"]
+_FROM_C = [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cbrt",
+    "cos",
+    "cosh",
+    "lgamma",
+    "sin",
+    "sinh",
+    "tan",
+]
 _PLAIN: dict[str, Callable[..., Value]] = {
     **{name: functools.partial(functions.from_c, name) for name in _FROM_C},
     **{name: functools.partial(intrinsic, name) for name in ("ceil", "floor", "sqrt")},
     **{name: getattr(operator, name) for name in ("abs", "add", "sub", "mul", "neg", "xor", "lt", "le", "gt", "ge")},
-    **{name: getattr(functions, name) for name in ("erf_inv", "exp", "expm1", "log", "log1p", "tanh")},
+    **{name: getattr(functions, name) for name in ("erf", "erfc", "erf_inv", "exp", "expm1", "log", "log1p", "tanh")},
     "add_any": operator.add,
     "div": operator.truediv,
     "rem": operator.mod,

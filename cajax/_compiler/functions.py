@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cajax._compiler.values import Value, intrinsic, maximum, minimum, multiply_add, where
-from cajax._numerics.special import atanh_remainder
+from cajax._numerics.special import atanh_remainder, mills_coefficients
 
 _LOG_2_HIGH = 0.693359375  # it has few digits, so that its multiples are exact
 _LOG_2_LOW = -2.1219444005469058e-4
@@ -97,16 +97,32 @@ def expm1(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    """With exp(2 |x|) = 2^k (even + odd) / (even - odd), by a Pade approximant, it takes just one division."""
-    info, integers, size = np.finfo(x.dtype), _integers(x), abs(x)
-    size = where(size > 20, 20, size)
+    """With exp(2 x) = 2^k (even + odd) / (even - odd), by a Pade approximant, it takes just one division."""
+    info, integers = np.finfo(x.dtype), _integers(x)
+    x = where(x > 20, 20, x)
+    x = where(x < -20, -20, x)
     rounder = 1.5 * 2.0**info.nmant + info.maxexp - 1  # adding it leaves k, with its bias, in the low bits
-    shifted = multiply_add(size, 2 / math.log(2), rounder)
-    rest = multiply_add(shifted - rounder, -math.log(2) / 2, size)  # its error is large only where tanh is flat
+    shifted = multiply_add(x, 2 / math.log(2), rounder)
+    rest = multiply_add(shifted - rounder, -math.log(2) / 2, x)  # its error is large only where tanh is flat
     square, power = rest * rest, (shifted.view(integers) << info.nmant).view(x.dtype)
-    even, odd = _polynomial([10395, 4725, 210, 1], square), rest * _polynomial([10395, 1260, 21], square)
-    less, more = power - 1, power + 1
-    return intrinsic("copysign", multiply_add(less, even, more * odd) / multiply_add(more, even, less * odd), x)
+    even = multiply_add(multiply_add(square + 210, square, 4725), square, 10395)
+    odd = rest * multiply_add(multiply_add(square, 21, 1260), square, 10395)
+    less, more = -(1 - power), power + 1  # so that a zero keeps its sign
+    return multiply_add(less, even, more * odd) / multiply_add(more, even, less * odd)
+
+
+def erfc(x: Value) -> Value:
+    """Twice the normal tail, from Mills' ratio."""
+    size = minimum(abs(x), 30)
+    square, t = size * size, 1 / multiply_add(size, math.sqrt(2), 4)
+    mills = t * _polynomial(mills_coefficients(20 if x.dtype == np.float64 else 9), 1 - 8 * t)
+    tail = 2 * mills * (1 - multiply_add(size, size, -square)) * exp(-square)  # with what rounding took from the square
+    return where(x < 0, 2 - tail, tail)
+
+
+def erf(x: Value) -> Value:
+    taylor = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(12)]
+    return where(abs(x) < 0.5, x * _polynomial(taylor, x * x), 1 - erfc(x))
 
 
 def erf_inv(x: Value) -> Value:

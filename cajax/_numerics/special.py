@@ -64,10 +64,10 @@ def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
 
 
 @functools.cache
-def _mills_coefficients(degree: int) -> list[float]:
+def mills_coefficients(degree: int) -> list[float]:
     """Q(z) exp(z^2 / 2) (z + 4) as a polynomial in (z - 4) / (z + 4), for z >= 0."""
 
-    import scipy.special  # slow, and only posterior errors need it
+    import scipy.special  # slow, and only normal tails need it
 
     def target(t: Any) -> Any:
         z = 4 * (1 + t) / (1 - t)
@@ -81,7 +81,7 @@ def normal_tails(z: Float[Array, " size"]) -> tuple[Float[Array, " size"], Scala
     size = jnp.minimum(jnp.abs(z), 1e15)
     nearest = lax.stop_gradient(jnp.clip(jnp.min(z), 0, 1e15))
     t = 1 / (size + 4)
-    mills = t * _polynomial(_mills_coefficients(16 if z.dtype == jnp.float64 else 9), 1 - 8 * t)
+    mills = t * _polynomial(mills_coefficients(16 if z.dtype == jnp.float64 else 9), 1 - 8 * t)
     tail = mills * jnp.exp(jnp.maximum((nearest - size) * (nearest + size) / 2, -60))
     return jnp.where(z < 0, 1 - tail, tail), nearest**2 / 2
 

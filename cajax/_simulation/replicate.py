@@ -121,12 +121,16 @@ class Replicate(eqx.Module):
         state = self.setting.procedure.refit(self.progress.state, self.progress.state.tally)
         return state, Balance(self.left, jnp.zeros_like(self.left)), self.progress.status
 
-    def step(self, pulls: Index, carry: Carry, span: Span, due: Flag | bool = True) -> tuple[Index, Carry]:
-        """Stop, or make the next pulls. Unless it is `due`, nothing changes."""
+    def step(
+        self, pulls: Index, carry: Carry, span: Span, due: Flag | bool = True, may_test: bool = True
+    ) -> tuple[Index, Carry]:
+        """Stop, or make the next pulls. Nothing changes unless it is `due`, or while it waits for a test."""
         procedure, pace, (state, balance, status) = self.setting.procedure, self.setting.pace, carry
         dice, size = Dice(self.key_data, pace.made(state, pulls)), pace.size(pulls, span.end)
-        running, view = due & (status == RunStatus.RUNNING), pace.look(procedure, state, dice, size)
-        verdict, judged = procedure.verdict(state, view, running)
+        view = pace.look(procedure, state, dice, size)
+        due = due if may_test else due & ~procedure.test_is_due(state, view)
+        running = due & (status == RunStatus.RUNNING)
+        verdict, judged = procedure.verdict(state, view, may_test and running)
         may_pull = running & ~verdict.ends
         move = pace.move(Turn(procedure, judged, view, self._source, dice, balance.left, may_pull, size))
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Int, PyTree
 from cajax._base.types import Flag, Index
 from cajax._simulation.accelerator import entrywise, unattended
 from cajax._simulation.devices import Devices, everywhere, on_each, split
+from cajax._simulation.paces import Pace
 from cajax._simulation.programs import SPAN, Signature, remembered
 from cajax._simulation.replicate import Carry, Progress, Replicate, RunStatus, Setting, Span
 from cajax._simulation.waves import STRIDE, Stage
@@ -22,6 +23,7 @@ Loop = tuple[Index, Carry, Needed]  # the first is the pulls
 CPU_WIDTHS = 16, 2**10  # least and most
 ACCELERATOR_WIDTHS = 2**9, 2**18
 LADDER = 8  # each tile is this many times as wide as the next. Each costs a compilation
+PATIENCE, MOST_STRIDES = 128, 8  # a lane waits for a test for one step in so many of its pulls, or so many strides
 FIRST_STEPS, MORE_STEPS = 6, 4  # the steps that loops take on an accelerator, and the factor when those are too few
 
 
@@ -92,34 +94,47 @@ def apart(lanes: Replicate) -> tuple[Progress, Replicate]:
 
 
 def _advance(shared: Setting, tile: Replicate, span: Span, loop_steps: int | None) -> tuple[Progress, Needed]:
-    """As `advance` under `vmap`, but with one count of pulls for all lanes, and a test only after each stride."""
+    """As `advance` under `vmap`, but it asks whether to go on only after each stride of steps.
 
-    def stride(lane: Replicate, *loop: PyTree) -> Loop:
-        rounds = functools.partial(
-            lax.scan, functools.partial(_step, lane.sharing(shared), span, loop_steps), loop, length=STRIDE
-        )
-        return (rounds() if loop_steps is None else entrywise(rounds))[0]
+    The lanes share one count of pulls, unless the stop `tests_seldom`. In a tile as wide as an accelerator's some lane
+    is always due for such a test, so there they wait for a step that makes it for all. Waiting changes no result.
+    """
+    waits = loop_steps is not None and shared.procedure.tests_seldom and type(shared.pace) is Pace
+    axes = -1 if waits else None, -1, -1
+
+    def steps(count: int, may_test: bool, loop: Loop) -> Loop:
+        def of_lane(lane: Replicate, *loop: PyTree) -> Loop:
+            step = functools.partial(_step, lane.sharing(shared), span, loop_steps, may_test)
+            rounds = functools.partial(lax.scan, step, loop, length=count)
+            return (rounds() if loop_steps is None else entrywise(rounds))[0]
+
+        return jax.vmap(of_lane, (-1, *axes), axes)(tile, *loop)
 
     def unfinished(loop: Loop) -> Flag:
         pulls, (_, _, status), _ = loop
-        return (pulls < span.end) & (status == RunStatus.RUNNING).any()
+        return ((pulls < span.end) & (status == RunStatus.RUNNING)).any()
 
-    strides = jax.vmap(stride, (-1, None, -1, -1), (None, -1, -1))
-    start = (
-        span.start,
-        jax.vmap(lambda lane: lane.sharing(shared).resume(), -1, -1)(tile),
-        jnp.zeros_like(tile.progress.status),
-    )
-    pulls, states, needed = lax.while_loop(unfinished, lambda loop: strides(tile, *loop), start)
-    return jax.vmap(lambda lane, carry: lane.sharing(shared).suspend(pulls, carry), -1, -1)(tile, states), needed
+    def test_and_go_on(loop: Loop) -> Loop:
+        strides = jnp.clip(span.start // (PATIENCE * STRIDE), 1, MOST_STRIDES)
+        return lax.fori_loop(0, strides, lambda _, loop: steps(STRIDE, False, loop), steps(1, True, loop))
+
+    zeros = jnp.zeros_like(tile.progress.status)
+    carries = jax.vmap(lambda lane: lane.sharing(shared).resume(), -1, -1)(tile)
+    start = span.start + (zeros if waits else 0), carries, zeros
+    body = test_and_go_on if waits else functools.partial(steps, STRIDE, True)
+    pulls, carries, needed = lax.while_loop(unfinished, body, start)
+    return jax.vmap(lambda lane, carry: lane.sharing(shared).suspend(pulls.max(), carry), -1, -1)(tile, carries), needed
 
 
-def _step(replicate: Replicate, span: Span, loop_steps: int | None, loop: Loop, _: None) -> tuple[Loop, None]:
+def _step(
+    replicate: Replicate, span: Span, loop_steps: int | None, may_test: bool, loop: Loop, _: None
+) -> tuple[Loop, None]:
     pulls, before, needed = loop
     due = pulls < span.end
+    step = functools.partial(replicate.step, pulls, before, span, due, may_test)
     if loop_steps is None:
-        later, after = replicate.step(pulls, before, span, due)
+        later, after = step()
     else:
-        (later, after), steps = unattended(lambda: replicate.step(pulls, before, span, due), loop_steps)
+        (later, after), steps = unattended(step, loop_steps)
         needed = jnp.maximum(needed, jnp.where(due & (before[-1] == RunStatus.RUNNING), steps, 0))
     return (later, after, needed), None

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -101,7 +102,8 @@ def test_spelled_functions_are_right_to_a_few_units_in_the_last_place(dtype):
     within = np.r_[small[:2000], rng.uniform(-1, 1, 1000), 1 - 10 ** rng.uniform(-6, -1, 1000)]
     cases = [(jnp.log, np.log, positive, 3), (jnp.log1p, np.log1p, small, 3), (jnp.exp, np.exp, wide, 2)]
     cases += [(jnp.expm1, np.expm1, wide, 3), (jnp.tanh, np.tanh, wide, 4), (jnp.tanh, np.tanh, within, 4)]
-    cases += [(lax.erf_inv, special.erfinv, within, 16)]
+    cases += [(lax.erf_inv, special.erfinv, within, 16), (lax.erf, special.erf, 3 * within, 32)]
+    cases += [(lax.erfc, np.vectorize(math.erfc), 9 * within, 32)]
     arguments = [np.asarray(case[2], dtype) for case in cases]
     with jax.enable_x64(dtype == "float64"):
         got = compiled(lambda _, xs: [case[0](x) for case, x in zip(cases, xs, strict=True)], (), arguments)

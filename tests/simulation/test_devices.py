@@ -66,6 +66,18 @@ def test_a_round_taken_apart_gives_the_same_runs(monkeypatch):
     assert_the_same_in_the_shape_for_accelerators(GAUSSIAN | FEATURES, monkeypatch)
 
 
+@pytest.mark.slow
+def test_lanes_that_wait_for_the_stops_test_make_the_same_pulls(monkeypatch):
+    instance = cx.make_instance("gaussian", means=[0.3, 0.0, -0.5], variances=1, costs=[1, 2.1, 3.3])
+    options = {"replicates": 40, "checkpoints": [50, 333], "max_budget": 1200}
+    expected = cx.simulate(instance, **options)
+    monkeypatch.setattr(Tiles, "on_accelerator", True)
+    got = cx.simulate(instance, engine="xla", **options)
+    assert (got.counts == expected.counts).all() and (got.status == expected.status).all()
+    assert {"stopped", "censored"} == set(got.status)
+    np.testing.assert_allclose(got.curves.budget, expected.curves.budget)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("given", [WIDE["logistic"], {"family": "poisson", "means": [30, 28, 2]}])
 def test_a_chunk_with_too_few_loop_steps_is_run_again(given, monkeypatch):

@@ -1,11 +1,15 @@
 """On large problems a simulation follows a shortlist of pitfalls. That may change its speed, and nothing else."""
 
+import jax
 import numpy as np
 import pytest
 from conftest import margins
+from scipy import special
 
 import cajax as cx
+from cajax._learning.procedures import procedure_for
 from cajax._numerics.select import least_of_each_hand
+from cajax._simulation.tangents import Tangents
 from cajax._simulation.tiles import Tiles
 
 pytestmark = pytest.mark.slow
@@ -46,6 +50,28 @@ def test_a_run_stops_only_once_every_pitfall_is_refuted(case):
     instance = cx.make_instance(**CASES[case])
     for counts in cx.simulate(instance, replicates=4, world=Exact()).counts:
         assert 0 < margins(instance.problem, cx.Mixture(), counts, counts * instance.theta).min() < 1
+
+
+@pytest.mark.parametrize("query", [cx.BestArm(), cx.BestArm(0.05), cx.Threshold(0.6)], ids=["best", "epsilon", "level"])
+def test_a_look_under_a_link_has_the_least_rate_exact_and_no_rate_too_high(query):
+    features = np.random.default_rng(1).normal(size=(40, 4)) / 2
+    problem = cx.Problem("bernoulli", link="logit", features=features, query=query)
+    procedure = procedure_for(problem, cx.Recommended(), cx.GLR())
+
+    @jax.jit
+    def both(counts, sums):
+        state, dice = procedure.refit(procedure.init(), cx.Tally.of(counts, sums)), cx.Dice.of(jax.random.key(0))
+        dice = dice.later(counts.sum(dtype="int32"))
+        view = Tangents(8, 1, 128).look(procedure, state, dice, np.int32(1))
+        return view.rates, procedure.look(state, dice.round, dice).rates
+
+    rng, spared = np.random.default_rng(0), 0
+    for size in np.repeat([3, 30, 1000], 10):
+        counts = 1 + rng.geometric(1 / size, 40).astype("int32")
+        rough, exact = both(counts, 1.0 * rng.binomial(counts, special.expit(features @ rng.normal(size=4))))
+        assert (rough <= exact * (1 + 1e-9)).all() and rough.min() == pytest.approx(exact.min())
+        spared += (rough < 0.999 * exact).sum()
+    assert spared > 30 * 20
 
 
 @pytest.mark.parametrize("case", ["best", "link"])

@@ -173,6 +173,14 @@ class Procedure(eqx.Module):
         """If a simulation may follow only some of the pitfalls: how many, and for at most how many pulls."""
         return None
 
+    @property
+    def tests_seldom(self) -> bool:
+        """Whether its dear test is made only when `test_is_due`, and it gains little from sharing a count of pulls."""
+        return False
+
+    def test_is_due(self, state: State, view: Snapshot) -> Flag:
+        raise NotImplementedError
+
     def group(self, state: State, view: Snapshot) -> tuple[Arms, Int[Array, " arms"]]:
         """If it `asks_in_groups`: the arms that it will ask for next whatever their results, and every arm's turn."""
         raise NotImplementedError

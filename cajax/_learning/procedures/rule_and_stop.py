@@ -1,6 +1,7 @@
 """The usual procedure: a sampling rule chooses each pull, and a stopping rule tests the answer."""
 
 import math
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -69,6 +70,13 @@ class RuleAndStop(Procedure):
             return None
         pitfalls = self.problem.some_pitfalls()
         return self.problem.model._screen(math.prod(pitfalls.shape)) if isinstance(pitfalls, Comparison) else None
+
+    @property
+    def tests_seldom(self) -> bool:
+        return behaves_as(self.rule, Recommended, PAN) and behaves_as(self.stop, Mixture)
+
+    def test_is_due(self, state: State, view: Snapshot) -> Flag:
+        return cast(Mixture, self.stop)._is_due(view, state.stop)
 
     def evidence(self, state: State, view: Snapshot) -> Evidence:
         """That against the pitfall which is furthest from being refuted."""

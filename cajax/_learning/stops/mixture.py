@@ -88,18 +88,19 @@ class Mixture(Stop[MixtureState]):
         return self._test_if_due(view, state, running) if behaves_as(self, Mixture) else self.decide(view, state)
 
     def _test_if_due(self, view: Snapshot, state: MixtureState, running: Flag | bool) -> tuple[Flag, MixtureState]:
-        rates = view.rates
-
         def test(_: object) -> tuple[Flag, PerPitfall]:
-            margins = self.margins(view, state)
+            rates, margins = view.rates, self.margins(view, state)
             hurdles = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, self._least_hurdle)
             return (margins > 0).all(), hurdles.astype(state.hurdles.dtype)
 
-        due = (rates.astype(state.hurdles.dtype) > state.hurdles).all()
-        due |= _half_doublings(view.pulls) != _half_doublings(state.pulls)
-        due |= view.pulls > state.pulls + 1 + (state.pulls >> 4)
-        reached, hurdles = seldom(running & due, test, (jnp.bool_(False), state.hurdles))
+        due, untested = running & self._is_due(view, state), (jnp.bool_(False), state.hurdles)
+        reached, hurdles = untested if running is False else seldom(due, test, untested)
         return reached, MixtureState(hurdles, view.pulls, state.costs)
+
+    def _is_due(self, view: Snapshot, state: MixtureState) -> Flag:
+        due = (view.rates.astype(state.hurdles.dtype) > state.hurdles).all()
+        due |= _half_doublings(view.pulls) != _half_doublings(state.pulls)
+        return due | (view.pulls > state.pulls + 1 + (state.pulls >> 4))
 
     @property
     def _least_hurdle(self) -> Scalar:
