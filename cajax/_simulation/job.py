@@ -22,7 +22,7 @@ from cajax._problem.random_instance import RandomInstance
 from cajax._simulation.checkpoints import Checkpoints
 from cajax._simulation.paces import MAX_PULLS, Batches, Blocks, Groups, Pace
 from cajax._simulation.replicate import Setting
-from cajax._simulation.stretches import CAUTIOUS, USUAL, Stretches
+from cajax._simulation.stretches import Stretches
 from cajax._simulation.tangents import Tangents
 from cajax._simulation.worlds import World, check_source, truths_of
 
@@ -133,9 +133,10 @@ def _pace(growth: float | None, size: int | None, batch: int) -> Pace:
 
 
 def _stretches(procedure: Procedure, followed: int, longest: int) -> Stretches:
+    """A stop that is only asked between stretches costs about the root of their length, so those are kept short."""
     if isinstance(procedure.problem.model, Generalised):
-        return Tangents(followed, longest, CAUTIOUS)
-    return Stretches(followed, longest, USUAL if procedure.stop.defines("hurdles") else CAUTIOUS)
+        return Tangents(followed, longest, 128 if procedure.stop.ends_at_cap else 512)
+    return Stretches(followed, longest, 32 if procedure.stop.defines("hurdles") else 128)
 
 
 def _replicates(replicates: int | range) -> range:

@@ -19,8 +19,6 @@ from cajax._problem.pitfalls import Comparison
 from cajax._problem.view import Snapshot
 from cajax._simulation.paces import Balance, Move, Pace, Turn
 
-USUAL, CAUTIOUS = 32, 128  # patience: the second is where a stop, or the results, come half a stretch late
-
 
 class Stretches(Pace):
     """One pull at a time. Those of a stretch defend one answer against a shortlist, whose rates stay exact.
