@@ -71,7 +71,10 @@ class Case:
 
 INDEPENDENT_ONLY = "kl-lucb", "chernoff-overlap", "sequential-halving", "sequential-halving-fixed", "successive-rejects"
 REQUIRED = dict.fromkeys(["sequential-halving-fixed", "successive-rejects", "od-linbai-fixed"], (1000,))
-REQUIRED["cost-blind"] = (cx.PAN(),)
+REQUIRED |= {"cost-blind": (cx.PAN(),), "sh-rr": (1e5,)}
+NEEDS = dict.fromkeys([*INDEPENDENT_ONLY, "sh-rr"], "10 Bernoulli arms") | dict.fromkeys(
+    ["mf-grad", "iise"], "poiani-5x2"
+)
 QUICK = [
     Case("paper-hard", precision="float32", limits=(14, 1200)),
     Case("paper-hard", "recommended", stop="mixture", limits=(14, 3000)),
@@ -88,7 +91,7 @@ def every_case():
         yield Case(problem, "recommended", "float32", cards=8)
     for rule in RULES:
         if rule not in ("pan", "cost-blind"):
-            yield Case("10 Bernoulli arms" if rule in INDEPENDENT_ONLY else "paper-hard", rule)
+            yield Case(NEEDS.get(rule, "paper-hard"), rule)
     yield Case("paper-hard", "cost-blind")
     yield Case("paper-hard", "recommended")
     for problem in ("10 Bernoulli arms", "logistic, 4 arms"):

@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from ablations import ABLATIONS
-from problems import typical
+from problems import at_fidelities, typical
 
 import cajax as cx
 from cajax import instances
@@ -47,6 +47,8 @@ RULES = {
     "xy-adaptive": cx.XYAdaptive(DELTA),
     "od-linbai": cx.ODLinBAI(),
     "sequential-halving": cx.SequentialHalving(),
+    "mf-grad": cx.MFGrad(),
+    "iise": cx.IISE(DELTA),
     "pan, cost-blind": cx.CostBlind(cx.PAN()),
     "uniform": cx.Uniform(),
     "equal spend": cx.FixedShares(),
@@ -88,6 +90,11 @@ def groups(count):
         "classic": classic,
         "top 2": {"top-2-of-5": cx.make_instance("bernoulli", means=[0.5, 0.4, 0.3, 0.2, 0.1], query=cx.TopM(2))},
     }
+    fixed["fidelities"] = {name: instances.BY_NAME[name]() for name in ("poiani-4x5", "poiani-5x2")}
+    rng = np.random.default_rng(FIRST_SEED)
+    drawn = (at_fidelities(6, rng) for _ in itertools.count())
+    short = (instance for instance in drawn if typical(instance)[1] < MOST_PULLS)
+    fixed["fidelities"] |= {f"6 options at 3 fidelities, {number}": next(short) for number in range(4)}
     seeds = range(FIRST_SEED, FIRST_SEED + count)
     return fixed | {group: {f"{group} {seed}": random_instance(group, seed) for seed in seeds} for group in RANDOM}
 

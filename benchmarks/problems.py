@@ -32,6 +32,13 @@ def field(arms, family="gaussian"):
     return cx.make_instance(family, means=0.44 + 0.4 * means, costs=costs)
 
 
+def at_fidelities(options, rng=None):
+    """Each fidelity costs ten times the last, and the biases are anywhere within their bounds."""
+    rng, biases = rng or np.random.default_rng(0), np.array([0.3, 0.1, 0])
+    means = rng.normal(size=(options, 1)) + biases * rng.uniform(-1, 1, (options, 3))
+    return cx.make_instance("gaussian", means=means, variances=1, bias_bounds=biases, costs=[1, 10, 100])
+
+
 def featured(arms, dimension, family="gaussian", query=None):
     rng = np.random.default_rng(0)
     features = rng.normal(size=(arms, dimension)) / dimension**0.5
@@ -69,6 +76,7 @@ PROBLEMS = cx.instances.BY_NAME | {
     "Pareto, 5 by 2": pareto,
     "linear, 50 arms, d = 10": functools.partial(featured, 50, 10),
     "linear all-good, 6 arms": functools.partial(featured, 6, 3, query=cx.AllGood(0.5)),
+    "10 options at 3 fidelities": functools.partial(at_fidelities, 10),
     "logistic, 4 arms": logistic,
     "log link, 6 arms": functools.partial(featured, 6, 3, "poisson"),
     "logistic, 100 arms, d = 10": functools.partial(featured, 100, 10, "bernoulli"),

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from problems import PROBLEMS, featured, field, gaussian
+from problems import PROBLEMS, at_fidelities, featured, field, gaussian
 from timing import throughput
 
 import cajax as cx
@@ -45,6 +45,7 @@ def defaults():
     """Whole runs of the default rule and stop, on one core"""
     cases = {"paper-hard, 6 arms": (instances.paper_hard(), 128), "10 Gaussian arms": (field(10), 8000)}
     cases |= {f"{arms:,} Gaussian arms": (field(arms), max(100_000 // arms, 8)) for arms in (100, 1000, 10_000)}
+    cases |= {name: (PROBLEMS[name](), 4000) for name in ("gk-mu2", "poiani-4x5", "poiani-5x2")}
     cases["100 Bernoulli arms"] = field(100, "bernoulli"), 512
     cases["top 10 of 100, epsilon"] = gaussian(100, cx.TopM(10, 0.1)), 16
     cases["linear, 100 by 10"] = featured(100, 10), 64
@@ -165,6 +166,8 @@ def growth():
         ("independent arms, 10 to 100", lambda n: (gaussian(10 * n), 960, 4000)),
         ("independent arms, 100 to 1,000", lambda n: (gaussian(100 * n), 256, 4000)),
         ("independent arms, 1,000 to 10,000", lambda n: (gaussian(1000 * n), 64, 2000)),
+        ("options at 3 fidelities, 10 to 100", lambda n: (at_fidelities(10 * n), 64, 4000)),
+        ("options at 3 fidelities, 100 to 1,000", lambda n: (at_fidelities(100 * n), 16, 4000)),
         ("linear arms, 20 to 200, d = 5", lambda n: (featured(20 * n, 5), 480, 2000)),
         ("d, 4 to 40, 50 arms", lambda n: (featured(50, 4 * n), 480, 1000)),
     ]

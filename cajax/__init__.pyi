@@ -8,9 +8,11 @@ from ._learning.learner import Learner, LearnerState
 from ._learning.rules import (
     CTAS,
     EBTCI,
+    IISE,
     KLLUCB,
     PAN,
     RAGE,
+    SHRR,
     T3C,
     TSKKT,
     TTTS,
@@ -22,6 +24,7 @@ from ._learning.rules import (
     Game,
     GreedyChallenger,
     LinGapE,
+    MFGrad,
     MirrorAscent,
     ODLinBAI,
     ODLinBAIFixed,
@@ -37,7 +40,7 @@ from ._learning.rules import (
     Uniform,
     XYAdaptive,
 )
-from ._learning.stops import GLR, FixedBudget, GLRHeuristic, Mixture, PosteriorOracle, Stop
+from ._learning.stops import GLR, FixedBudget, GLRHeuristic, MFHeuristic, Mixture, PosteriorOracle, Stop
 from ._numerics.randomness import Dice
 from ._optimum.allocation import Allocation, optimal_allocation
 from ._optimum.dynamics import Trajectory, dynamics
@@ -47,7 +50,20 @@ from ._problem.instance import Instance, Truth, make_instance
 from ._problem.models.base import Belief, Model, Projection
 from ._problem.pitfalls import Comparison, Cross, Either, Overtake, Pitfalls, Together
 from ._problem.problem import Problem
-from ._problem.queries import AllGood, AnyBelow, BeatsControl, BestArm, Pareto, Query, Ranking, Threshold, TopM
+from ._problem.queries import (
+    AllGood,
+    AnyBelow,
+    BeatsControl,
+    BestArm,
+    BestFeasible,
+    CheapestGood,
+    Pareto,
+    PriceFront,
+    Query,
+    Ranking,
+    Threshold,
+    TopM,
+)
 from ._problem.random_instance import RandomInstance
 from ._problem.tally import Tally
 from ._problem.view import Snapshot, View
@@ -64,9 +80,11 @@ __all__ = [
     "CTAS",
     "EBTCI",
     "GLR",
+    "IISE",
     "KLLUCB",
     "PAN",
     "RAGE",
+    "SHRR",
     "T3C",
     "TSKKT",
     "TTTS",
@@ -78,7 +96,9 @@ __all__ = [
     "Bernoulli",
     "BestArm",
     "BestChallenger",
+    "BestFeasible",
     "Bounded",
+    "CheapestGood",
     "ChernoffOverlap",
     "Comparison",
     "CostBlind",
@@ -101,6 +121,8 @@ __all__ = [
     "Learner",
     "LearnerState",
     "LinGapE",
+    "MFGrad",
+    "MFHeuristic",
     "MirrorAscent",
     "Mixture",
     "Model",
@@ -115,6 +137,7 @@ __all__ = [
     "Plan",
     "Poisson",
     "PosteriorOracle",
+    "PriceFront",
     "Problem",
     "Projection",
     "Query",

@@ -75,6 +75,24 @@ def kanarios() -> Instance:
     return make_instance("gaussian", means=[1.5, 1, 0.5], variances=1, costs=[1, 0.1, 0.01])
 
 
+def poiani_4x5() -> Instance:
+    """Poiani et al. (2024): four options at five fidelities, where the best mix of fidelities differs for each."""
+    means = [
+        [0.9465, 0.7727, 0.8813, 0.8284, 0.8494],
+        [0.8526, 0.8708, 0.8516, 0.8374, 0.8402],
+        [0.8162, 0.905, 0.821, 0.8354, 0.8496],
+        [0.9099, 1.0594, 1.0084, 0.9746, 0.9857],
+    ]
+    biases, costs = [0.1, 0.08, 0.05, 0.025, 0], [0.05, 0.1, 0.2, 0.4, 5]
+    return make_instance("gaussian", means=means, variances=0.01, bias_bounds=biases, costs=costs)
+
+
+def poiani_5x2() -> Instance:
+    """Poiani et al. (2024): the cheap fidelity rules out the four worse options, but says nothing for the best."""
+    means = [[0.4, 0.5]] * 4 + [[0.5, 0.6]]
+    return make_instance("gaussian", means=means, variances=0.01, bias_bounds=[0.1, 0], costs=[0.5, 5])
+
+
 def made_up_pool() -> Instance:
     """Eight imaginary models on 400 imaginary questions. Every score and cost is made up, by a fixed random draw.
 
@@ -88,5 +106,17 @@ def made_up_pool() -> Instance:
     return make_instance("bounded", scores=scores.astype(float), costs=costs.round(4), names=names)
 
 
-_ALL = paper_hard, paper_equal_costs, paper_cost_trap, paper_f1, paper_f2, gk_mu1, gk_mu2, kanarios, made_up_pool
+_ALL = (
+    paper_hard,
+    paper_equal_costs,
+    paper_cost_trap,
+    paper_f1,
+    paper_f2,
+    gk_mu1,
+    gk_mu2,
+    kanarios,
+    poiani_4x5,
+    poiani_5x2,
+    made_up_pool,
+)
 BY_NAME: dict[str, Callable[[], Instance]] = {make.__name__.replace("_", "-"): make for make in _ALL}

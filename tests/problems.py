@@ -6,6 +6,7 @@ import cajax as cx
 from cajax._learning import rules
 
 REQUIRED = dict.fromkeys([cx.SequentialHalvingFixed, cx.SuccessiveRejects, cx.ODLinBAIFixed], (200,))
+REQUIRED[cx.SHRR] = (500.0,)
 REQUIRED[cx.CostBlind] = (cx.PAN(),)
 RULES = [kind(*REQUIRED.get(kind, ())) for kind in rules.RULES.values()]
 BERNOULLI = {"family": "bernoulli", "means": [0.7, 0.6, 0.3, 0.1], "costs": [1, 3, 2, 1]}

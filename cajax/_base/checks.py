@@ -1,6 +1,7 @@
 """Checks of arguments. Every refusal names the field and the cause. Of a traced value, only the shape is checked."""
 
 import difflib
+import math
 import numbers
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar, cast
@@ -59,6 +60,25 @@ def positive_per_arm(field: str, value: object, arms: int, each: str = "arms", o
     if not single and len(array) != arms:
         raise InputError(f"{field} has {len(array)} entries for {arms} {each}")
     return array * np.ones(arms, array.dtype)
+
+
+def positive_per_cell(
+    field: str, value: object, shape: tuple[int, int], columns: str, or_zero: bool = False
+) -> Numbers:
+    """A table of them, from one number, one for each column, or one for each cell; failing that, one for each row."""
+    rows, across = shape
+    if has_rows(value):
+        given = number_array(field, value, 2)
+        if given.shape not in (shape, (rows, 1)):
+            raise InputError(f"{field} has the shape {given.shape}, for {rows} rows of {across} {columns}")
+        return positive_per_arm(field, given.ravel(), given.size, or_zero=or_zero).reshape(rows, -1) * np.ones(
+            shape, given.dtype
+        )
+    size = len(value) if np.iterable(value) else across
+    by_column = across > 1 and (size == across or size not in (rows * across, rows))
+    lies = (1, across) if by_column else shape if size == rows * across else (rows, 1)
+    given = positive_per_arm(field, value, math.prod(lies), columns if across > 1 else "arms", or_zero)
+    return given.reshape(lies) * np.ones(shape, given.dtype)
 
 
 def shares_of(field: str, given: object) -> Numbers:

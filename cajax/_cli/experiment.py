@@ -9,7 +9,7 @@ from cajax._base.writing import as_csv, atomically
 from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, as_json
 from cajax._cli.tables import with_table_options
 from cajax._experiment.experiment import Experiment
-from cajax._experiment.results import FAILURES, reward_columns
+from cajax._experiment.results import FAILURES, detail_columns, reward_columns
 from cajax._files.parts import configure
 from cajax._learning.rules import RULES
 from cajax._learning.stops import STOPS
@@ -52,11 +52,8 @@ def ask(
     """Reserve the next trials, and print them as CSV to fill in."""
     with Experiment.open(file) as opened:
         trials = opened.pending() if pending else opened.ask(n)
-        rows = [{"trial": t.number, "name": t.name, "arm": t.arm, "price": t.cost} for t in trials]
-        shown = ["trial", "name", "price"]
-        if opened.problem.questions is not None:
-            rows = [row | {"question": trial.question} for row, trial in zip(rows, trials, strict=True)]
-            shown.insert(2, "question")
+        rows = [{"trial": t.number, "name": t.name, "arm": t.arm, "price": t.cost} | t.details for t in trials]
+        shown = ["trial", "name", *detail_columns(opened.problem), "price"]
         # The reward is last, so that a decimal comma in it spills past the header and is noticed.
         blanks = ["cost", *reward_columns(opened.problem)]
         sheet = as_csv([*shown, *blanks], [[row.get(column, "") for column in (*shown, *blanks)] for row in rows])

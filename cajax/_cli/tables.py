@@ -25,6 +25,8 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "cost_per": (str, "Each cost is for this many pulls: a number or a heading."),
     "unpriced": (str, "What to do with a zero or blank cost: skip, or a price."),
     "repeats": (str, "number: tell repeated names apart by their rows."),
+    "shape": (str, "increasing, decreasing or unimodal: how the means are known to run down the table."),
+    "lipschitz": (float, "The most that the mean changes for each unit of the column position."),
     "pool": (bool, "The table has every arm's score on every question of one finite pool."),
     "prices": (str, "With --pool and a matrix of scores: a table with the columns name and cost."),
     "questions": (str, "For an experiment on a pool: the number of questions, or a table with a column of them."),

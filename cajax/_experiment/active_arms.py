@@ -11,11 +11,12 @@ from cajax._base.errors import InputError
 from cajax._base.tracing import changed
 from cajax._base.types import Record
 from cajax._compiler.host import on_host
+from cajax._files.problems import parse_problem, problem_table
 from cajax._learning.procedures import Procedure, State, procedure_for
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
 from cajax._problem.problem import Problem
-from cajax._problem.queries import BeatsControl
+from cajax._problem.queries import BeatsControl, PricedQuery
 
 _STORED = {"rule": "rule", "stop": "stop", "favourite": "candidate"}  # the file's keys for the fields of a `State`
 
@@ -61,17 +62,19 @@ def _from_lists(lists: list, example: PyTree) -> PyTree:
 
 
 def _among(problem: Problem, arms: np.ndarray) -> Problem:
-    model, query = problem.model, problem.query
-    arguments = model.arguments()
-    for key in {"features", "variances"} & set(arguments) - ({"variances"} if model.reward_shape else set()):
-        arguments[key] = np.asarray(arguments[key])[arms]
-    arguments |= {} if "features" in arguments else {"arms": len(arms)}
-    if model.has_items:
-        arguments["item_names"] = problem.item_names
-    elif isinstance(query, BeatsControl):
-        if query.control not in arms:
-            raise InputError("every other arm is compared with the control")
-        query = dataclasses.replace(query, control=arms.tolist().index(query.control))
-    names, costs = [problem.names[arm] for arm in arms], np.asarray(problem.prices)[arms]
-    arguments["cost_variances"] = None if problem.cost_variances is None else problem.cost_variances[arms]
-    return Problem(model.family, **arguments, query=query, names=names, costs=costs, questions=problem.questions)
+    """With fidelities, these are all the arms of some options."""
+    table, query, each = problem_table(problem), problem.query, len(problem.fidelities or [None])
+    named = arms[::each] // each
+    by_arm = {"features", "positions", "costs", "cost_variances"} | (
+        {"variances"} if not problem.model.reward_shape or np.ndim(table.get("variances")) == 2 else set()
+    )
+    table |= {key: np.asarray(table[key])[arms] for key in by_arm & set(table)}
+    table["names"] = [table["names"][i] for i in named]
+    if "item_names" not in table:
+        if isinstance(query, BeatsControl):
+            if query.control not in named:
+                raise InputError("every other arm is compared with the control")
+            query = dataclasses.replace(query, control=named.tolist().index(query.control))
+        elif isinstance(query, PricedQuery):
+            query = dataclasses.replace(query, prices=np.asarray(query.prices)[named])
+    return parse_problem(table | {"family": problem.model.family, "query": query})

@@ -20,7 +20,7 @@ from cajax._experiment import advice
 from cajax._experiment.design import Design
 from cajax._experiment.ledger import Ledger, Row, money
 from cajax._experiment.reporting import status_of, verdict_of
-from cajax._experiment.results import Result, Trial, reward_columns
+from cajax._experiment.results import Result, Trial, arm_labels, detail_columns, reward_columns
 from cajax._experiment.running import Failures, Measure, Runner
 from cajax._experiment.status import Status
 from cajax._experiment.transactions import Transactions, with_result
@@ -256,11 +256,13 @@ class Experiment:
         The answer is then about the other arms. Each decision has a chance of delta of being wrong, unless the
         rewards prompted the retiring.
         """
-        arm = position_of("arm", name, self.problem.names)
+        names, fidelities = arm_labels(self.problem)
+        position = position_of("arm", name, names)
+        arms = range(position * len(fidelities), (position + 1) * len(fidelities))
         with self._transactions.begin() as accounts, blaming(f"{name!r} cannot be retired"):
-            if arm not in (retired := accounts.memory.get("retired", [])):
-                accounts.memory["retired"] = sorted([*retired, arm])
-                self._ledger.log({"change": "retire", "name": self.problem.names[arm]})
+            if arms[0] not in (retired := accounts.memory.get("retired", [])):
+                accounts.memory["retired"] = sorted([*retired, *arms])
+                self._ledger.log({"change": "retire", "name": names[position]})
                 self._design.judge_afresh(accounts)
                 self._transactions.write(accounts, [])
 
@@ -313,17 +315,27 @@ class Experiment:
             return verdict_of(self._design, accounts)
 
     def export(self) -> pd.DataFrame:
-        """A row for each trial. Where they apply, it has columns `question`, `recorded` and `amended_from`."""
+        """A row for each trial. Where they apply, it has `question`, `fidelity`, `recorded` and `amended_from`."""
         import pandas as pd
 
         with self._ledger.transaction(writes=False):
             rows, changes = self._ledger.rows(), self._ledger.changes()
         columns = reward_columns(self.problem)
-        blank, names = [np.nan] * len(columns), self.problem.names
-        cells = [(t, names[a], s, *(blank if r is None else np.array(r, ndmin=1)), c) for t, a, s, r, c, *_ in rows]
-        table = pd.DataFrame(cells, columns=["trial", "name", "status", *columns, "cost"])
-        if self.problem.questions is not None:
-            table.insert(2, "question", [self._transactions.trial(row).question for row in rows])
+        blank, trials = [np.nan] * len(columns), list(map(self._transactions.trial, rows))
+        cells = [
+            (
+                row.trial,
+                trial.name,
+                *trial.details.values(),
+                row.status,
+                *(blank if row.reward is None else np.array(row.reward, ndmin=1)),
+                row.cost,
+            )
+            for row, trial in zip(rows, trials, strict=True)
+        ]
+        table = pd.DataFrame(
+            cells, columns=["trial", "name", *detail_columns(self.problem), "status", *columns, "cost"]
+        )
         if any(row.recorded for row in rows):
             table["recorded"] = [bool(row.recorded) for row in rows]
         if firsts := {each["trial"]: each["from"]["reward"] for each in changes[::-1] if each["change"] == "amend"}:

@@ -62,7 +62,10 @@ def status_of(design: Design, accounts: Accounts) -> Status:
         spent=float(sum(arm.spent for arm in accounts.totals)),
         reserved=float(sum(arm.reserved for arm in accounts.totals)),
         _arms=rows,
-        warnings=[text for arm in range(len(rows)) for text in _warnings(design, accounts, arm)],
+        warnings=[
+            *_against_the_shape(active.problem, *bounds),
+            *(text for arm in range(len(rows)) for text in _warnings(design, accounts, arm)),
+        ],
     )
 
 
@@ -88,6 +91,11 @@ def _columns(design: Design, heading: str, values: np.ndarray) -> Record:
     scaled = scores_from_unit(np.ravel(values), design.problem.reward_range).tolist()
     headings = [f"{heading}_{i}" for i in range(len(scaled))] if len(scaled) > 1 else [heading]
     return {name: value if np.isfinite(value) else None for name, value in zip(headings, scaled, strict=True)}
+
+
+def _against_the_shape(problem: Problem, lows: np.ndarray, highs: np.ndarray) -> Iterator[str]:
+    if fault := problem.contradiction(lows, highs):
+        yield f"the results contradict the stated shape, which the guarantee rests on: beyond their noise, {fault}"
 
 
 def _warnings(design: Design, accounts: Accounts, index: int) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from cajax._base.errors import InputError, note
 from cajax._base.labels import finder, likeness
 from cajax._base.types import ArrayInput
-from cajax._experiment.results import FAILURES, Result, checked_rewards, reward_columns
+from cajax._experiment.results import FAILURES, Result, arm_labels, checked_rewards, reward_columns
 from cajax._files.sheets import Sheet, Source, read_sheet
 from cajax._problem.problem import Problem
 
@@ -30,15 +30,13 @@ def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:
     sheet.raise_complaints()
     names = sheet.names(name) if name else [None] * len(trials)
     questions = _questions(sheet, problem)
+    column = sheet.find("fidelity") if problem.fidelities else None
+    labels = zip(names, questions, sheet.names(column) if column else [""] * len(trials), strict=True)
     vector, results = bool(problem.model.reward_shape), []
-    for number_, row, price, arm, question, cancelled in zip(
-        trials, values, costs, names, questions, failed, strict=True
-    ):
+    for number_, row, price, own, cancelled in zip(trials, values, costs, labels, failed, strict=True):
         if cancelled or not np.isnan(row).all():
-            reward = None if cancelled else row if vector else row[0]
-            results.append(
-                Result(int(number_), reward, None if np.isnan(price) else price, arm or None, question or None)
-            )
+            reward, price = None if cancelled else row if vector else row[0], None if np.isnan(price) else price
+            results.append(Result(int(number_), reward, price, *(label or None for label in own)))
     return results, len(trials) - len(results)
 
 
@@ -56,7 +54,11 @@ def read_earlier(source: Source, problem: Problem) -> list[Earlier]:
     if sheet.find("trial") and not pooled:
         advice = "use tell for this experiment's own, and for another's delete that column"
         raise InputError(f"{sheet.title} numbers its trials, so they could be counted twice; {advice}")
-    arms = _positions(sheet, name, problem.names, "one of the experiment's arms")
+    names, fidelities = arm_labels(problem)
+    arms = _positions(sheet, name, names, "one of the experiment's arms")
+    if problem.fidelities is not None:
+        levels = _positions(sheet, sheet.require("fidelity"), fidelities, "one of the experiment's fidelities")
+        arms = [(arm or 0) * len(fidelities) + (level or 0) for arm, level in zip(arms, levels, strict=True)]
     values = np.column_stack([sheet.rewards(column) for column in rewards])
     sheet.complain(sheet.is_blank(rewards[0]), f"{rewards[0]} is blank; fill it or delete the row", name)
     questions: list[int | None] = [None] * len(_questions(sheet, problem))

@@ -22,31 +22,47 @@ class Trial(NamedTuple("Trial", [("number", int), ("name", str), ("arm", int), (
 
     Attributes:
         number: it counts from 1, and names the trial when its result is told.
-        name: the arm's name.
+        name: the arm's name; with fidelities, the option's.
         arm: the arm's index.
         cost: what has been reserved for it.
         question: in a pool, the id of the question to put, or its index from 0; otherwise None.
+        fidelity: with `bias_bounds`, the name or number of the fidelity at which to measure; otherwise None.
     """
 
     question: Question | None = None
+    fidelity: int | str | None = None
 
-    def __new__(cls, number: int, name: str, arm: int, cost: float, question: Question | None = None) -> Self:
+    def __new__(
+        cls,
+        number: int,
+        name: str,
+        arm: int,
+        cost: float,
+        question: Question | None = None,
+        fidelity: int | str | None = None,
+    ) -> Self:
         trial = super().__new__(cls, number, name, arm, cost)
-        trial.question = question
+        trial.question, trial.fidelity = question, fidelity
         return trial
 
+    @property
+    def details(self) -> dict[str, int | str]:
+        """The question or the fidelity, if it has one."""
+        return {key: value for key, value in vars(self).items() if value is not None}
+
     def __repr__(self) -> str:
-        return super().__repr__()[:-1] + ("" if self.question is None else f", question={self.question!r}") + ")"
+        return super().__repr__()[:-1] + "".join(f", {key}={value!r}" for key, value in self.details.items()) + ")"
 
 
 class Result(NamedTuple):
-    """A reward of None cancels the trial. `name` and `question`, if given, must be the trial's own."""
+    """A reward of None cancels the trial. `name`, `question` and `fidelity`, if given, must be the trial's own."""
 
     trial: int
     reward: ArrayInput | None
     cost: float | None
     name: str | None = None
     question: str | None = None
+    fidelity: str | None = None
     begun: bool = True
 
     def checked(self, problem: Problem) -> "Result":
@@ -102,6 +118,16 @@ def _checked_cost(trial: int, given: float | None) -> float | None:
     if cost is not None and cost < 0:
         raise InputError(f"the cost of trial {trial} must not be negative, got {cost:g}")
     return cost
+
+
+def detail_columns(problem: Problem) -> list[str]:
+    """The keys of its trials' `details`."""
+    return [key for key, given in (("question", problem.questions), ("fidelity", problem.fidelities)) if given]
+
+
+def arm_labels(problem: Problem) -> tuple[Sequence[str], Sequence[int | str | None]]:
+    """The names that people give, and the fidelities. Each name at each fidelity is an arm, in that order."""
+    return (problem.names, [None]) if problem.fidelities is None else (problem.item_names, problem.fidelities)
 
 
 def reward_columns(problem: Problem) -> list[str]:

@@ -117,4 +117,4 @@ def _as_they_end(calls: Collection[Future]) -> Iterator[Future]:
 
 
 def _arguments(trial: Trial) -> tuple[object, ...]:
-    return (trial.name,) if trial.question is None else (trial.name, trial.question)
+    return trial.name, *trial.details.values()

@@ -9,7 +9,7 @@ from cajax._experiment.claims import Claims
 from cajax._experiment.design import Accounts, Design
 from cajax._experiment.ledger import Ledger, Row
 from cajax._experiment.questions import questions_of
-from cajax._experiment.results import Result, Trial, checked_results
+from cajax._experiment.results import Result, Trial, arm_labels, checked_results
 
 
 class Transactions:
@@ -69,7 +69,9 @@ class Transactions:
 
     def trial(self, row: Row) -> Trial:
         question = None if row.question is None else (self.design.problem.questions or ())[row.question]
-        return Trial(row.trial, self.design.problem.names[row.arm], row.arm, row.cost, question)
+        names, fidelities = arm_labels(self.design.problem)
+        name, fidelity = divmod(row.arm, len(fidelities))
+        return Trial(row.trial, names[name], row.arm, row.cost, question, fidelities[fidelity])
 
     def title(self, row: Row) -> str:
         return f"{self.trial(row).name!r} on question {self.trial(row).question!r}"
@@ -105,7 +107,8 @@ def with_result(row: Row, result: Result, usual_cost: float) -> Row:
 
 
 def _check_told(row: Row, trial: Trial, result: Result) -> None:
-    for what, own, told in (("of", trial.name, result.name), ("on question", trial.question, result.question)):
+    labels = {"of": "name", "on question": "question", "at fidelity": "fidelity"}
+    for what, own, told in ((what, getattr(trial, key), getattr(result, key)) for what, key in labels.items()):
         if told is not None and respaced(told) != respaced(own):
             raise InputError(f"trial {row.trial} is {what} {own!r}, not {what} {told!r}; nothing was recorded")
     if row.status != "pending" and (row.reward != result.reward or result.cost not in (None, row.cost)):

@@ -18,6 +18,7 @@ MOST_RECORDED = 100_000  # numbers of an instance that is kept with its results
 PROBLEM_KEYS = (
     *("family", "means", "variances", "estimate_variances", "costs", "cost_variances", "names", "query"),
     *("features", "theta", "link", "ridge", "items", "item_names", "reward_range", "questions", "scores"),
+    *("bias_bounds", "fidelities", "positions", "lipschitz", "shape"),
 )
 
 
@@ -41,7 +42,7 @@ def parse_problem(table: Record) -> Problem:
     if (scores := arguments.pop("scores", None)) is not None:
         return make_instance(**arguments, scores=scores).problem
     if means is not None:
-        arguments = shape_of(means) | arguments
+        arguments = shape_of(means, arguments) | arguments
     elif "features" not in arguments and isinstance(arguments.get("names"), list):
         arguments.setdefault("arms", len(arguments["names"]))
     return Problem(**arguments)
@@ -52,12 +53,15 @@ def problem_table(problem: Problem) -> Record:
     model = problem.model
     table: Record = {"family": table_of(model.family, FAMILIES), "query": table_of(problem.query, QUERIES)}
     names = {"names": list(problem.names)} | ({"item_names": list(problem.item_names)} if model.has_items else {})
+    if problem.fidelities is not None:
+        names = {"names": names["item_names"]}
+        names |= {"fidelities": list(problem.fidelities)} if isinstance(problem.fidelities[0], str) else {}
     costs = {"costs": problem.prices, "cost_variances": problem.cost_variances}
     costs = {key: np.asarray(value).tolist() for key, value in costs.items() if value is not None}
     if problem.questions is not None:
         table["questions"] = len(problem.questions) if isinstance(problem.questions, range) else list(problem.questions)
     scale = {} if problem.reward_range is None else {"reward_range": list(problem.reward_range)}
-    return table | names | costs | scale | model.arguments()
+    return table | names | costs | scale | ({"shape": "unimodal"} if problem.unimodal else {}) | model.arguments()
 
 
 def instance_table(instance: Instance) -> Record | None:
@@ -72,4 +76,5 @@ def instance_table(instance: Instance) -> Record | None:
     table.pop("objectives", None)  # the means show it
     if table.get("estimate_variances"):
         table["variances"] = problem.model.variances.tolist()
-    return table | {"theta" if problem.model.structured else "means": instance.theta.tolist()}
+    theta = instance.theta if problem.fidelities is None else instance.theta.reshape(-1, len(problem.fidelities))
+    return table | {problem.model.theta_key: theta.tolist()}

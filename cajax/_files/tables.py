@@ -14,6 +14,7 @@ from cajax._files.columns import Columns
 from cajax._files.counts import CountColumns
 from cajax._files.grids import UNSAVED
 from cajax._files.parts import configure
+from cajax._files.shapes import by_option, for_each_arm
 from cajax._files.sheets import Sheet, Source, key, read_sheet
 from cajax._problem.families import Bernoulli, Bounded, Family, Gaussian
 from cajax._problem.models.build import family_of
@@ -44,6 +45,8 @@ class TableOptions:
     successes_column: str | None = None
     trials_column: str | None = None
     reward_range: str | Sequence[float] | None = None
+    shape: str | None = None
+    lipschitz: float | None = None
 
 
 def read_table(source: Source, needs_means: bool, given: Record, pooled: bool = False) -> Record:
@@ -84,23 +87,39 @@ class _Reader:
             self.reward = None if value not in (None, self.reward) else self.reward
             self.value = value or self.reward
         self.variance = columns.find("variance")
+        self.fidelity = sheet.find("fidelity") if sheet.find("bias_bound") else None
 
     def problem(self) -> Record:
         costs = self._costs()  # first, since it may leave rows out
         rows = self._without_repeats(pd.DataFrame({"name": self._names(), "cost": costs, "value": self._values()}))
         family = self._family(rows["value"].dropna())
         noise = self._noise(rows, family)
+        known = self._known(rows["name"])
         self.columns.raise_complaints()
         if self.reward and self.sheet.find("question") and not self.pooled:
             self.notes.append("the column of questions is not used; if all arms answer the same ones, add --pool")
         for text in self.notes:
             note(f"{self.sheet.title}: {text}")
         arms = rows.groupby("name", sort=False).mean()
+        table = {"names": list(arms.index), "costs": arms["cost"].values} | noise | known
+        table |= {"means": arms["value"].to_numpy()} if self.needs_means else {}
         with blaming(self.sheet.title):
-            query = query_to_unit(table_query(self.options.query, list(arms.index)), self.range)
-        table = {"family": family, "query": query, "names": list(arms.index), "costs": arms["cost"].values}
-        means = {"means": arms["value"].to_numpy()} if self.needs_means else {}
-        return table | noise | means | ({"reward_range": self.range} if self.range else {})
+            table = by_option(table, self.sheet, self.name, rows["name"]) if self.fidelity else table
+            query = query_to_unit(table_query(self.options.query, table["names"]), self.range)
+        return table | {"family": family, "query": query} | ({"reward_range": self.range} if self.range else {})
+
+    def _known(self, names: pd.Series) -> Record:
+        """The keys for a shape. Bounds are on the scale of the means."""
+        options, scale = self.options, 100.0 if self.options.percent else width(self.range)
+        known: Record = {} if options.shape is None else {"shape": options.shape}
+        if self.fidelity:
+            known["bias_bounds"] = for_each_arm(self.sheet, "bias_bound", names, scale)
+        if options.lipschitz is not None:
+            known |= {
+                "lipschitz": number("lipschitz", options.lipschitz) / scale,
+                "positions": for_each_arm(self.sheet, "position", names, 1),
+            }
+        return known
 
     def _refuse_conflicts(self) -> None:
         options = self.options
@@ -120,7 +139,10 @@ class _Reader:
         if (alike := names.groupby(names.str.casefold()).transform("nunique") > 1).any():
             rows = ", ".join(self.sheet.listed(alike & ~names.duplicated(), self.name))
             self.notes.append(f"names that differ only in letter case are different arms: {rows}")
-        return names
+        if self.fidelity is None:
+            return names
+        self.sheet.complain(self.sheet.cells[self.fidelity] == "", f"{self.fidelity} is blank", self.name)
+        return names + " @ " + self.sheet.names(self.fidelity)
 
     def _costs(self) -> pd.Series:
         sheet, unpriced = self.sheet, self.options.unpriced
@@ -192,6 +214,8 @@ class _Reader:
             return rows
         if self.options.repeats is None:
             advice = "rename it, or use --repeats number; for a row per observation, use --reward-column"
+            if self.sheet.find("fidelity") and not self.fidelity:
+                advice = "for fidelities, add a column bias_bound, with 0 for the true one"
             self.sheet.complain(repeated, f"{self.name} is repeated; {advice}", self.name)
             self.columns.fixes["repeats"] = "number"
         else:
@@ -250,10 +274,15 @@ class _Reader:
             return noise | {"variances": variances.groupby(rows["name"], sort=False).mean().to_numpy() / scale}
         if options.variance is not None:
             return noise | {"variances": number("variance", options.variance, 0) / scale}
-        if isinstance(family, Bounded) and self.reward and self.needs_means:
+        has_bounds = self.fidelity or options.lipschitz is not None or options.shape not in (None, "unimodal")
+        if isinstance(family, Bounded) and self.reward and self.needs_means and not has_bounds:
             return noise | _score_variances(rows)
         if not isinstance(family, Gaussian):
             return noise
+        if has_bounds:
+            raise InputError(
+                f"{self.sheet.title}: with a shape, gaussian rewards need a column 'variance', or --variance"
+            )
         self.notes.append("rewards are taken to be gaussian, with variances that the experiment has to estimate")
         if not self.needs_means:
             return {"estimate_variances": True}

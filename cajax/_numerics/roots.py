@@ -19,6 +19,7 @@ class _Search(NamedTuple):
     x: Array
     low: Array
     high: Array
+    stride: Array  # the last step
     moving: Flag
 
 
@@ -27,8 +28,11 @@ def _newton(function: Callable[..., Array], x: Array, given: PyTree) -> tuple[Ar
 
 
 def _tolerance(x: Array, width: Array) -> Array:
-    eps = jnp.finfo(x.dtype).eps
-    return eps**0.5 * width + 4 * eps * jnp.abs(x)
+    return jnp.finfo(x.dtype).eps ** 0.5 * width + _rounding(x)
+
+
+def _rounding(x: Array) -> Array:
+    return 4 * jnp.finfo(x.dtype).eps * jnp.abs(x)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -41,17 +45,19 @@ def increasing_root(function: Callable[..., Array], low: Array, high: Array, gue
     width = high - low
 
     def step(search: _Search) -> _Search:
-        steps, x, low, high, _ = search
+        steps, x, low, high, stride, _ = search
         value, slope = _newton(function, x, given)
         low, high = jnp.where(value < 0, x, low), jnp.where(value > 0, x, high)
         guess, edge = x - value / slope, (high - low) / 16
         # A guess past an end suggests that the answer is that end; close in on it faster than by halves.
         inside = jnp.where(guess <= low, low + edge, jnp.where(guess >= high, high - edge, guess))
-        moved = jnp.where(guess == x, x, jnp.where((slope > 0) & jnp.isfinite(guess), inside, low + 8 * edge))
-        return _Search(steps + 1, moved, low, high, (jnp.abs(moved - x) > _tolerance(x, width)).any())
+        swings_back = (inside - x) * stride < -0.5 * stride**2  # as it may between the flat parts of a kinked function
+        trusted = (slope > 0) & jnp.isfinite(guess) & ~swings_back
+        moved = jnp.where(abs(guess - x) <= _rounding(x), x, jnp.where(trusted, inside, low + 8 * edge))
+        return _Search(steps + 1, moved, low, high, moved - x, (jnp.abs(moved - x) > _tolerance(x, width)).any())
 
     first = jnp.where((low < guess) & (guess < high), guess, low + width / 2)
-    start = _Search(jnp.int32(0), first, low, high, jnp.bool_(True))
+    start = _Search(jnp.int32(0), first, low, high, jnp.zeros_like(first), jnp.bool_(True))
     return lax.while_loop(lambda search: search.moving & (search.steps < MAX_STEPS), step, start).x
 
 

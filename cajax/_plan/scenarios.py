@@ -36,7 +36,9 @@ def with_gaps_scaled(instance: Instance, factor: float) -> Instance:
     origin = problem.query.gap_origin(means)
     # A mean goes at most halfway to an edge of the family, so none meet there.
     aims = np.clip(origin + factor * (means - origin), (means + low) / 2, (means + high) / 2)
-    if not problem.model.structured:
+    if problem.fidelities is not None:
+        return Instance(problem, _with_same_biases(instance, aims))
+    if problem.model.theta_key == "means":
         return Instance(problem, aims)
 
     def misfit(candidate: Instance) -> float:
@@ -73,8 +75,17 @@ def jittered(instance: Instance, error: float) -> RandomInstance:
     """Each replicate's means are normal about the guess, within the family's range."""
     import scipy.stats  # slow, and only plans need it
 
-    problem, means = instance.problem, instance.theta
-    if problem.model.structured:
-        raise InputError("only independent means can be off each on its own")
+    problem, means = instance.problem, np.asarray(instance.truth.values)
+    if problem.fidelities is None and (problem.model.structured or problem.has_shape):
+        raise InputError("only independent means with no shape can be off each on its own")
     low, high = ((edge - means) / error for edge in problem.model.family.means)
-    return RandomInstance(problem, scipy.stats.truncnorm(low, high, means, error))
+    law = scipy.stats.truncnorm(low, high, means, error)
+    if problem.fidelities is None:
+        return RandomInstance(problem, law)
+    return RandomInstance(problem, lambda rng: _with_same_biases(instance, law.rvs(random_state=rng)))
+
+
+def _with_same_biases(instance: Instance, values: np.ndarray) -> np.ndarray:
+    """Each option's fidelities move with its true mean, as far as the family lets them."""
+    table = np.reshape(instance.theta, (len(values), -1))
+    return np.clip(table - table[:, -1:] + values[:, None], *instance.problem.model.family.means)

@@ -56,8 +56,8 @@ def shortfall(
     price = float(guessed.budget.sum() / max(guessed.pulls.sum(), 1)) or float(np.min(instance.truth.costs))
     spent = simulator.within_budget(instance, rule, simulator.budget / price, growth_of(guessed) > 0)
     query = instance.problem.query
-    if not isinstance(query, BestArm | TopM):
-        return Shortfall(spent, why_none=f"query {query.name} has no such tolerance")
+    if not isinstance(query, BestArm | TopM) or instance.problem.unimodal:
+        return Shortfall(spent, why_none=f"query {query.name} has no such tolerance here")
     simulator = dataclasses.replace(simulator, replicates=min(simulator.replicates, SEARCH_REPLICATES))
 
     @functools.cache

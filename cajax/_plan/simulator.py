@@ -88,7 +88,7 @@ class Simulator:
         options: Record = {"replicates": self.replicates, "seed": self.seed, "max_budget": cheapest}
         if has_blocks and work * (SEARCH_WORK if _searches(problem) else 1) > allowed:
             options |= {"block_size": self.batch, "block_growth": self._growth(problem.arms, pulls)}
-            if isinstance(truth, Instance) and not problem.model.structured:
+            if isinstance(truth, Instance) and not problem.model.structured and not problem.has_shape:
                 truth = RandomInstance(problem, truth.theta)  # the same runs, by the program that random means need
         elif work > MOST_WORK:
             advice = "use the default rule, or fewer replicates"

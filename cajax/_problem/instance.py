@@ -64,7 +64,7 @@ class Truth(eqx.Module):
         """Whether an answer is right."""
         if self.recorded is not None:  # a pool's means may tie, and then either answer is right
             return self.query.pitfalls(answer, self.values).slacks(self.values).min() >= -POOL_TIE
-        several = self.query.count_candidates(self.values)
+        several = self.query.count_candidates(self.values) or self.query.defines("is_right")
         return self.query.is_right(answer, self.values) if several else (answer == self.answer).all()
 
 
@@ -122,7 +122,8 @@ def make_instance(
 
     Args:
         family: as for `Problem`.
-        means: the true means of independent arms: an entry for each, or a row for vector rewards.
+        means: the true means of independent arms: an entry for each, or a row for vector rewards. With `bias_bounds`, a
+            row for each option and a column for each fidelity.
         theta: in place of `means`, the true parameter of a problem with `features`, or of your own model.
         scores: in place of `means`, a row for each arm of its scores on a pool of questions. `costs` may then have an
             entry for each score.
@@ -143,7 +144,7 @@ def make_instance(
     if structured and theta is not None and means is None:
         return Instance(Problem(family, **problem), theta)
     if not structured and means is not None and theta is None:
-        return Instance(Problem(family, **shape_of(means), **problem), means)
+        return Instance(Problem(family, **shape_of(means, problem), **problem), means)
     raise InputError("give either means, or both features and theta; with a model of your own, give theta")
 
 
@@ -154,8 +155,10 @@ def _replay(family: str | Family | Model, scores: ArrayInput, costs: ArrayInput 
     return Instance(Problem(family, **problem), scores, each)
 
 
-def shape_of(means: ArrayInput) -> Record:
-    """The arguments `arms` and `objectives` of the problem that has these means."""
+def shape_of(means: ArrayInput, others: Record) -> Record:
+    """The arguments `arms` and `objectives` of the problem that has these means, and these other arguments."""
+    if others.get("bias_bounds") is not None:
+        return {"arms": len(number_array("with bias_bounds, means", means, 2))}
     shape = number_array("means", means, 2 if has_rows(means) else 1).shape
     return dict(zip(("arms", "objectives"), shape, strict=False))
 
@@ -192,6 +195,8 @@ def _doubts(problem: Problem, truth: Truth) -> _Doubts:
 
 def _check_truth(problem: Problem, theta: Numbers) -> None:
     """Refuse a truth whose costs are not positive, or whose answer is not unique or not in doubt."""
+    if not is_traced((problem, theta)) and (fault := problem.contradiction(theta, theta)):
+        raise InputError(f"the means break their stated shape: {fault}")
     names, problem = problem.item_names, _with_concrete_scales(unnamed(problem))
     if np.isnan(problem.model.variances).any():
         raise InputError("variances is missing: a simulation needs the true ones, even if the learner estimates them")
@@ -207,7 +212,8 @@ def _check_truth(problem: Problem, theta: Numbers) -> None:
         tie = f"arms {tied[0]} and {tied[1]} tie" if len(tied) > 1 else f"arm {''.join(tied)} lies on the level"
         raise InputError(f"the means have no unique answer: {tie}; {problem.query.tie_advice}")
     if doubts.certain:
-        raise InputError("with these features no theta gives another answer, so there is nothing to find out")
+        known = "features" if problem.model.theta_key == "theta" else "bounds"
+        raise InputError(f"with these {known} no theta gives another answer, so there is nothing to find out")
 
 
 def _with_concrete_scales(problem: Problem) -> Problem:

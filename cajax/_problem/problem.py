@@ -3,26 +3,33 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from cajax._base.checks import positive_per_arm
+from cajax._base.checks import one_of, positive_per_arm, positive_per_cell
 from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
+from cajax._base.named import behaves_as
 from cajax._base.tracing import changed, is_traced
 from cajax._base.types import Answer, ArrayInput, Luck, Numbers, PerArm, Theta, Values
 from cajax._compiler.host import on_host
 from cajax._numerics.select import pad_axes
-from cajax._problem.families import Family
+from cajax._problem.families import Family, Gaussian
 from cajax._problem.models.base import Model
-from cajax._problem.models.build import family_of, featured_model, independent_model
+from cajax._problem.models.build import bounds_of, family_of, featured_model, independent_model, shaped_model
+from cajax._problem.models.independent import Independent
+from cajax._problem.models.shaped import Shaped
+from cajax._problem.models.shapes import second_peak
 from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.pool import Question, pool_of
-from cajax._problem.queries import BeatsControl, BestArm, Query
+from cajax._problem.queries import BeatsControl, BestArm, Pareto, PricedQuery, Query
 from cajax._problem.ranges import Range, checked_range
+
+SHAPES = "increasing", "decreasing", "unimodal"
 
 
 class Problem(eqx.Module):
@@ -34,10 +41,11 @@ class Problem(eqx.Module):
     Args:
         family: "gaussian", "bernoulli", "poisson", "exponential", "bounded", or a `Family`. A `Model` of your own
             stands for the family and for all the arguments that describe the arms.
-        arms: the number of independent arms.
+        arms: the number of independent arms; with `bias_bounds`, of options.
         features: in place of `arms`, a row for each arm of a linear or generalised linear model.
-        variances: for Gaussian rewards, one number, or one for each arm; or for each of the `objectives`. For
-            bounded rewards, those of the Beta laws that a simulation draws from; the learner is not told them.
+        variances: for Gaussian rewards, one number, or one for each arm; or for each of the `objectives` or fidelities,
+            or a table of both. For bounded rewards, those of the Beta laws that a simulation draws from; the learner is
+            not told them.
         costs: the price of a pull: one number, one for each arm, or a JAX function of theta.
         cost_variances: one number, or one for each arm, which may be 0. With them `costs` are only means, and the
             learner is told no more than what each pull turned out to cost. A simulation draws that from a gamma law.
@@ -53,6 +61,13 @@ class Problem(eqx.Module):
             is then about the mean scores over the whole pool; see [Pools](../pools.md).
         reward_range: for bounded rewards, the lowest and highest score as people give and read them. Means,
             variances and the query's settings are still on the learner's scale, from 0 to 1.
+        bias_bounds: for each fidelity at which an option can be measured, the most that its mean is off; the last is
+            the truth, with 0. Each option at each fidelity is then an arm, and the query and the `names` are about the
+            options. `costs` may have an entry for each fidelity, or be a table. See [Shapes](../shapes.md).
+        fidelities: their names; by default, their numbers from 0.
+        positions: where each arm lies, as a number or a row, for `lipschitz`.
+        lipschitz: two means differ by at most this times the distance between their positions.
+        shape: "increasing", "decreasing" or "unimodal", if the means are known to be so in the order of the arms.
 
     Attributes:
         model: the `Model` that those arguments describe.
@@ -75,6 +90,8 @@ class Problem(eqx.Module):
     cost_variances: Numbers | None = eqx.field(metadata=ADDED)
     questions: Sequence[Question] | None = eqx.field(static=True, metadata=ADDED)
     reward_range: Range | None = eqx.field(static=True, metadata=ADDED)
+    fidelities: tuple[int | str, ...] | None = eqx.field(static=True, metadata=ADDED)
+    unimodal: bool | None = eqx.field(static=True, metadata=ADDED)
     _listed: Numbers | None = eqx.field(metadata=ADDED)  # the prices at the start, once `prices` follow the data
 
     def __init__(
@@ -96,43 +113,86 @@ class Problem(eqx.Module):
         item_names: Sequence[str] | None = None,
         questions: int | Sequence[Question] | None = None,
         reward_range: Sequence[float] | None = None,
+        bias_bounds: ArrayInput | None = None,
+        fidelities: Sequence[str] | None = None,
+        positions: ArrayInput | None = None,
+        lipschitz: float | None = None,
+        shape: str | None = None,
     ) -> None:
         of_features = {"link": link, "ridge": ridge, "items": items}
         of_arms = {"objectives": objectives, "estimate_variances": estimate_variances or None}
+        of_shapes = {"bias_bounds": bias_bounds, "positions": positions, "lipschitz": lipschitz, "shape": shape}
+        shape = None if shape is None else one_of("shape", shape, SHAPES)
         if isinstance(family, Model):
             sizes = {"arms": arms, "features": features, "variances": variances}
-            _refuse(sizes | of_features | of_arms, "the built-in models; your own model holds all that itself")
+            _refuse(
+                sizes | of_features | of_arms | of_shapes, "the built-in models; your own model holds all that itself"
+            )
             self.model = family
         elif (arms is None) == (features is None):
             raise InputError("give either arms or features")
         elif features is None:
             _refuse(of_features, "linear problems, which have features and theta")
-            self.model = independent_model(family_of(family), arms, objectives, variances, estimate_variances)
+            if (bounds := bounds_of(arms, bias_bounds, positions, lipschitz, shape)) is None:
+                self.model = independent_model(family_of(family), arms, objectives, variances, estimate_variances)
+            else:
+                _refuse(of_arms | {"item_names": item_names}, "arms with no bounds on their differences")
+                self.model = shaped_model(family_of(family), arms, variances, bounds)
         else:
-            _refuse(of_arms, "independent arms")
+            _refuse(of_arms | of_shapes, "independent arms")
             self.model = featured_model(family_of(family), features, items, variances, link, ridge)
-        if isinstance(query, BeatsControl):
-            query = query.among(item_names if self.model.has_items else names)
-        self.query = BestArm() if query is None else query
-        _check_query(self.model, self.query)
+        self._name(names, item_names, fidelities, bias_bounds is not None)
         self.price_function = costs if callable(costs) else None
-        self.prices = None if callable(costs) else positive_per_arm("costs", costs, self.model.arms)
-        if cost_variances is not None:
-            cost_variances = positive_per_arm("cost_variances", cost_variances, self.model.arms, or_zero=True)
-        self.cost_variances, self._listed = cost_variances, None
+        self.prices = None if callable(costs) else self._for_arms("costs", costs)
+        self.cost_variances = None if cost_variances is None else self._for_arms("cost_variances", cost_variances, True)
+        self._listed, self.unimodal = None, shape == "unimodal" or None
+        self.query = self._settled(BestArm() if query is None else query, names if item_names is None else item_names)
+        _check_query(self.model, self.query)
+        if questions is not None:
+            _refuse(of_shapes, "arms with no pool of questions")
         self.questions = None if questions is None else pool_of(self.model, questions)
         self.reward_range = checked_range(reward_range, self.model.family)
-        self.names = _names("names", names, self.model.arms)
-        if self.model.has_items:
-            self.item_names = _names("item_names", item_names, self.model.values_shape[0])
-        else:
-            _refuse({"item_names": item_names}, "problems with items")
-            self.item_names = self.names
+
+    def _name(
+        self, names: Sequence[str] | None, items: Sequence[str] | None, fidelities: Sequence[str] | None, has_them: bool
+    ) -> None:
+        count = self.model.values_shape[0]
+        if has_them:
+            size, self.item_names = self.arms // count, _names("names", names, count)
+            self.fidelities = tuple(range(size)) if fidelities is None else _names("fidelities", fidelities, size)
+            self.names = tuple(f"{option} @ {fidelity}" for option in self.item_names for fidelity in self.fidelities)
+            return
+        _refuse({"fidelities": fidelities}, "problems with bias_bounds")
+        _refuse({} if self.model.has_items else {"item_names": items}, "problems with items")
+        self.fidelities, self.names = None, _names("names", names, self.arms)
+        self.item_names = _names("item_names", items, count) if self.model.has_items else self.names
+
+    def _for_arms(self, field: str, given: object, or_zero: bool = False) -> Numbers:
+        if self.fidelities is None:
+            return positive_per_arm(field, given, self.arms, or_zero=or_zero)
+        return positive_per_cell(
+            field, given, (len(self.item_names), len(self.fidelities)), "fidelities", or_zero
+        ).ravel()
+
+    def _settled(self, query: Query, names: Sequence[str] | None) -> Query:
+        """The query, with what it takes from the problem."""
+        if self.unimodal and not (behaves_as(query, BestArm) and cast(BestArm, query).epsilon is None):
+            raise InputError("shape unimodal is for the best-arm query, with no epsilon")
+        if isinstance(query, BeatsControl):
+            return query.among(names)
+        if isinstance(query, PricedQuery):
+            return query.at(item_costs(self))
+        return query.unpruned(_has_uneven_noise(self.model, query)) if isinstance(query, Pareto) else query
 
     @property
     def arms(self) -> int:
         """The number of arms."""
         return self.model.arms
+
+    @property
+    def has_shape(self) -> bool:
+        """Whether something is known in advance about how independent arms' means lie."""
+        return bool(self.unimodal) or isinstance(self.model, Shaped)
 
     def costs(self, theta: Theta) -> PerArm:
         """The price of a pull of each arm, were the parameter `theta`."""
@@ -144,7 +204,19 @@ class Problem(eqx.Module):
 
     def pitfalls(self, answer: Answer, theta: Theta) -> Pitfalls:
         """The ways in which `answer` could be wrong, as they look from the estimate `theta`."""
-        return self.query.pitfalls(answer, self.model.standardised(self.model.values(theta)))
+        pitfalls = self.query.pitfalls(answer, self.model.standardised(self.model.values(theta)))
+        return (
+            changed(pitfalls, valid=abs(np.arange(self.arms, dtype=np.int32) - answer) == 1)
+            if self.unimodal
+            else pitfalls
+        )
+
+    def contradiction(self, lows: Numbers, highs: Numbers) -> str | None:
+        """In words, how means that lie between these ends would break the stated shape; None if they need not."""
+        lows, highs = np.asarray(lows), np.asarray(highs)
+        if self.unimodal:
+            return second_peak(*((lows, highs) if self.query.sign > 0 else (-highs, -lows)), self.names)
+        return self.model.bounds.broken(lows, highs, self.names) if isinstance(self.model, Shaped) else None
 
     def some_pitfalls(self) -> Pitfalls:
         """An example on the host, which has the kinds and shapes of them all. It is for `Rule.check`."""
@@ -154,7 +226,7 @@ class Problem(eqx.Module):
 def unnamed(problem: Problem) -> Problem:
     """The problem without its names and its range, which are static and would each be compiled for."""
     questions = problem.questions and range(len(problem.questions))
-    return changed(problem, names=(), item_names=(), reward_range=None, questions=questions)
+    return changed(problem, names=(), item_names=(), fidelities=None, reward_range=None, questions=questions)
 
 
 def priced(problem: Problem, prices: Numbers) -> Problem:
@@ -172,6 +244,13 @@ def listed_prices(problem: Problem) -> Numbers:
     return next((prices for prices in (problem._listed, problem.prices) if prices is not None), np.ones(problem.arms))
 
 
+def item_costs(problem: Problem) -> Numbers | None:
+    """Those of what the query is about, if it has any: with fidelities, of each option's true one."""
+    if problem.prices is None or (problem.model.has_items and problem.fidelities is None):
+        return None
+    return problem.prices.reshape(len(problem.item_names), -1)[:, -1]
+
+
 def _refuse(arguments: Mapping[str, object], purpose: str) -> None:
     for key, value in arguments.items():
         if value is not None:
@@ -181,6 +260,18 @@ def _refuse(arguments: Mapping[str, object], purpose: str) -> None:
 @on_host
 def _some_pitfalls(query: Query, means: Values) -> Pitfalls:
     return query.pitfalls(query.answer(means, None), means)
+
+
+def _has_uneven_noise(model: Model, query: Pareto) -> bool:
+    """Whether it may differ from arm to arm which objective is the cheapest to give way in, at the same gaps."""
+    if not isinstance(model, Independent) or not model.reward_shape:
+        return False
+    if not isinstance(model.family, Gaussian):  # along a front of two objectives, the gaps alone still decide
+        return model.reward_shape[0] > 2 or query.epsilon is not None
+    if is_traced(model.variances):
+        return True
+    ratios = model.variances / model.variances[:, :1]
+    return not np.allclose(ratios, ratios[0], rtol=1e-12, atol=0)
 
 
 def _check_query(model: Model, query: Query) -> None:

@@ -15,7 +15,8 @@ from cajax._compiler.host import each_on_host
 from cajax._numerics.randomness import replicate_keys
 from cajax._problem.instance import Instance, Truth, nearest_pitfall
 from cajax._problem.models.generalised import EDGE
-from cajax._problem.problem import Problem, priced, unnamed
+from cajax._problem.problem import Problem, item_costs, priced, unnamed
+from cajax._problem.queries import PricedQuery
 
 _THETA, _COSTS = 2**32 - 1, 2**32 - 2  # in place of a round number, which never gets this high
 
@@ -66,6 +67,9 @@ class RandomInstance:
     def __post_init__(self) -> None:
         if self.costs is not None and self.problem.price_function is not None:
             raise InputError("costs cannot be both random and a function of theta")
+        query, own_costs = self.problem.query, item_costs(self.problem)
+        if self.costs is not None and isinstance(query, PricedQuery) and np.array_equal(query.prices, own_costs):
+            raise InputError(f"with random costs, query {query.name} needs other prices of its own")
         if self.problem.questions is not None:
             raise InputError("a pool of questions is simulated from its recorded scores, so it cannot be random")
         self.instance(0, 0)
@@ -88,6 +92,8 @@ class RandomInstance:
         inside = (truths.means > low + EDGE) & (truths.means < min(high - EDGE, 1 / EDGE))
         priced_well = (truths.costs > 0) & (truths.costs < np.inf)
         doubtful = tied | ~(inside.reshape(-1, len(tied)).all(0) & priced_well.all(0))
+        if self.problem.has_shape:
+            doubtful |= np.array([bool(self.problem.contradiction(theta, theta)) for theta in drawn[0].T])
         for replicate in replicates[doubtful]:
             with blaming(f"the random instance of replicate {replicate}"):
                 self.instance(seed, replicate)
@@ -106,13 +112,19 @@ class RandomInstance:
             bits, _ = threefry(keys[0], keys[1], np.uint32(purpose), np.arange(size, dtype=np.uint32))
             try:
                 uniforms = ((bits + 0.5) / 2**32).reshape(-1, *shape)
-                values = law.ppf(uniforms) if isinstance(law, Law) else np.asarray(law, float)
+                values = law.ppf(uniforms) if isinstance(law, Law) else _fixed(law, shape)
                 return np.broadcast_to(values, uniforms.shape)
             except (TypeError, ValueError):
                 raise InputError(f"{field} must be a scipy.stats distribution for {size} entries") from None
 
         prices = None if self.costs is None else entries("costs", self.costs, (model.arms,), _COSTS)
         return entries("theta", self.theta, model.theta_shape, _THETA), prices
+
+
+def _fixed(values: object, shape: Shape) -> np.ndarray:
+    """A table of options by fidelities is read flat."""
+    array = np.asarray(values, float)
+    return array.reshape(shape) if array.size == math.prod(shape) else array
 
 
 def _sampler(prior: Prior | None) -> Sampler | None:

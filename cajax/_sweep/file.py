@@ -19,7 +19,7 @@ from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem
 from cajax._learning.rules import RULES, Rule
 from cajax._learning.stops import STOPS, Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
-from cajax._problem.instance import Instance
+from cajax._problem.instance import Instance, shape_of
 from cajax._problem.random_instance import Law, RandomInstance
 from cajax._sweep.grid import RuleMaker, Sweep, refuse_repeats
 
@@ -115,7 +115,7 @@ def _instance(table: Record) -> Instance | RandomInstance:
         raise InputError("a random problem needs family, and either means or both features and theta")
     theta = _law(key, table.pop(key))
     if key == "means" and isinstance(theta, list):
-        table.setdefault("arms", len(theta))
+        table = shape_of(theta, table) | table
     costs = _law("costs", table.pop("costs")) if isinstance(table.get("costs"), dict) else None
     return RandomInstance(parse_problem(table), theta, costs)
 

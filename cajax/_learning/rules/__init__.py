@@ -11,9 +11,11 @@ from cajax._learning.rules.fixed_horizon import ODLinBAIFixed, SequentialHalving
 from cajax._learning.rules.frank_wolfe import FrankWolfe
 from cajax._learning.rules.kl_lucb import KLLUCB
 from cajax._learning.rules.lingape import LinGapE
+from cajax._learning.rules.multi_fidelity import IISE, MFGrad
 from cajax._learning.rules.online import Game, MirrorAscent
 from cajax._learning.rules.pan import PAN
 from cajax._learning.rules.rage import RAGE
+from cajax._learning.rules.rationing import SHRR
 from cajax._learning.rules.recommended import Recommended
 from cajax._learning.rules.top_two import EBTCI, T3C, TSKKT, TTTS, TopTwo
 from cajax._learning.rules.track_and_stop import TrackAndStop
@@ -26,7 +28,8 @@ _ALL: tuple[type[Rule], ...] = (
     *(FrankWolfe, Game, MirrorAscent),
     *(TopTwo, TTTS, T3C, EBTCI, TSKKT, KLLUCB, LinGapE),
     *(ChernoffOverlap, RAGE, XYAdaptive, ODLinBAI, SequentialHalving),
-    *(ODLinBAIFixed, SequentialHalvingFixed, SuccessiveRejects),
+    *(ODLinBAIFixed, SequentialHalvingFixed, SuccessiveRejects, SHRR),
+    *(MFGrad, IISE),
     *(Uniform, FixedShares, Oracle, CostBlind),
 )
 RULES = {rule.name: rule for rule in _ALL}

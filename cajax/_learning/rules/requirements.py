@@ -6,6 +6,7 @@ from cajax._base.errors import InputError
 from cajax._learning.rules.base import Rule
 from cajax._problem.models.independent import Independent
 from cajax._problem.models.linear import Linear
+from cajax._problem.models.shaped import Shaped
 from cajax._problem.pitfalls import Overtake
 from cajax._problem.problem import Problem
 from cajax._problem.queries import BestArm, Query
@@ -20,7 +21,15 @@ def require_linear(rule: Rule, problem: Problem) -> Linear:
 
 def require_independent(rule: Rule, problem: Problem) -> Independent:
     if not isinstance(problem.model, Independent):
-        raise InputError(f"rule {rule.name} needs independent arms, with means and no features")
+        raise InputError(
+            f"rule {rule.name} needs independent arms, with no features and no bounds on their differences"
+        )
+    return problem.model
+
+
+def require_fidelities(rule: Rule, problem: Problem) -> Shaped:
+    if not (isinstance(problem.model, Shaped) and problem.model.has_items):
+        raise InputError(f"rule {rule.name} needs options at several fidelities, with bias_bounds")
     return problem.model
 
 

@@ -11,6 +11,7 @@ from cajax._base.types import Flag, Scalar
 from cajax._learning.stops.base import NO_TRUTH, Stop, delta_field, heuristic_threshold
 from cajax._problem.instance import Truth
 from cajax._problem.models.base import Union, glr_threshold
+from cajax._problem.models.shaped import Shaped
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot, View
 
@@ -58,6 +59,27 @@ class GLRHeuristic(Stop[None]):
 
     def threshold(self, view: View, pulls: Scalar) -> Scalar:
         return heuristic_threshold(pulls, self.delta)
+
+
+class MFHeuristic(Stop[None]):
+    """Stop at the unproven threshold of Poiani et al. (2024), for K options at M fidelities.
+
+        least over pitfalls x of D_x(counts) > log(K / delta) + M log(1 + log n)
+
+    Any other problem counts as having one fidelity.
+
+    Args:
+        delta: the nominal error level.
+    """
+
+    name = "mf-heuristic"
+
+    delta: float = delta_field()
+
+    def threshold(self, view: View, pulls: Scalar) -> Scalar:
+        model = view.problem.model
+        fidelities = model.arms // model.rank if isinstance(model, Shaped) else 1
+        return jnp.log(len(view.values) / self.delta) + fidelities * jnp.log1p(jnp.log(pulls))
 
 
 class PosteriorOracle(Stop[None]):

@@ -81,7 +81,7 @@ class Bernoulli(Family):
         return mean * (1 - mean)
 
     def draw(self, mean: Array, variance: Array, dice: Dice) -> Array:
-        return (dice.uniform() < mean).astype(mean.dtype)
+        return (dice.uniform(mean.shape) < mean).astype(mean.dtype)
 
     def draw_sums(self, counts: Array, means: Array, variances: Array, dice: Dice) -> Array:
         return jax.random.binomial(dice.key(), counts.astype(means.dtype), means, dtype=means.dtype)

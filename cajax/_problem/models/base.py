@@ -75,11 +75,13 @@ class Model(eqx.Module, Generic[Geometry]):
 
     Attributes:
         structured: whether one arm's rewards say anything about another's mean.
+        theta_key: what a problem file calls the parameter: "theta", or "means" if it is each arm's mean.
         needs_float64: whether simulations must ignore a request for float32.
     """
 
     structured: ClassVar[bool] = True
     needs_float64: ClassVar[bool] = False
+    theta_key: ClassVar[str] = "theta"
 
     family: Family
     variances: Numbers = eqx.field(converter=as_numbers)
@@ -275,10 +277,9 @@ class Model(eqx.Module, Generic[Geometry]):
 
     def check(self, theta: object) -> Numbers:
         """A true parameter as an array, or an `InputError`."""
-        name = "theta" if self.structured else "means"
-        theta = number_array(name, theta, len(self.theta_shape))
+        theta = number_array(self.theta_key, theta, len(self.theta_shape))
         if theta.shape != self.theta_shape:
-            raise InputError(f"{name} has the shape {theta.shape}, and the problem {self.theta_shape}")
+            raise InputError(f"{self.theta_key} has the shape {theta.shape}, and the problem {self.theta_shape}")
         return theta
 
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:

@@ -56,13 +56,21 @@ def entangled_move(transport: Transport, pitfall: Pitfalls) -> tuple[Move, Scala
     slots = min(sum(math.prod(part.shape) * len(part.compared) for part in pitfall.comparisons), size)
     moving = first_true(pitfall.involved(jnp.ones(1, bool), size), slots)
     slacks, rows = pitfall.constraints(transport.means, (positions(size)[:, None] == moving).astype(dtype))
-    moving = jnp.minimum(moving, size - 1)
+    move, verdict = cheapest_move(transport, jnp.minimum(moving, size - 1), slacks, rows, pitfall.has_margin)
+    return move, verdict if is_solvable(transport.family, pitfall) else verdict + jnp.nan
+
+
+def cheapest_move(
+    transport: Transport, moving: Array, slacks: Array, rows: Array, has_margin: bool
+) -> tuple[Move, Scalar]:
+    """As `entangled_move`, for the `moving` means to meet `slacks + rows @ shift <= 0`."""
+    slots, dtype = len(moving), transport.means.dtype
     means, precisions = take(transport.means, moving), never_quite_zero(take(transport.precisions, moving))
     spreads = abs(rows[jnp.argmax(slacks)]) / precisions  # of the means in the comparison that is furthest from holding
     limit_shares = spreads / jnp.where(spreads.any(), spreads.sum(), 1)
 
     # With no margin, the means of every family meet where Gaussian ones do: it is isotonic regression.
-    family = transport.family if pitfall.has_margin else Gaussian()
+    family = transport.family if has_margin else Gaussian()
     (low, high), eps = family.means, float(jnp.finfo(dtype).eps)
     for edge, side in ((low, -1), (high, 1)):
         if math.isfinite(edge):
@@ -77,5 +85,4 @@ def entangled_move(transport: Transport, pitfall: Pitfalls) -> tuple[Move, Scala
 
     rounding = 4 * eps * (abs(means).max() + jnp.where(slacks > -jnp.inf, abs(slacks), 0).max())
     shift, verdict = cheapest_shift(slacks, rows, slopes, (means, precisions), rounding)
-    move = Move(moving, jnp.clip(means + shift, *transport.family.means), limit_shares)
-    return move, verdict if is_solvable(transport.family, pitfall) else verdict + jnp.nan
+    return Move(moving, jnp.clip(means + shift, *transport.family.means), limit_shares), verdict

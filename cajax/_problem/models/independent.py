@@ -52,6 +52,7 @@ class Independent(Model[Array | None]):
     """
 
     structured = False
+    theta_key = "means"
 
     def standardised(self, values: Values) -> Values:
         return values if values.ndim == 1 else values * (1 / jnp.sqrt(self.variances[0]))
@@ -142,9 +143,7 @@ class Independent(Model[Array | None]):
         return self.family.deviation_bound(arms * objectives, pulls * objectives, log_odds)
 
     def mixture_margins(self, view: "Snapshot", delta: Real, costs: PerArm) -> PerPitfall:
-        if all(kind.half_space for kind in view.pitfalls.kinds):
-            return independent_margins(view, delta, costs)
-        return super().mixture_margins(view, delta, costs)
+        return independent_margins(view, delta, costs)
 
     def check(self, theta: object) -> Numbers:
         means = super().check(theta)
@@ -164,9 +163,9 @@ class Independent(Model[Array | None]):
             raise InputError(f"query {query} takes a margin only for {_CONVEX} rewards, got {self.family.name}")
 
     def arguments(self) -> Record:
-        if self.reward_shape:
-            return {"variances": self.variances[0].tolist(), "objectives": self.reward_shape[0]}
-        return {"variances": self.variances.tolist()} if isinstance(self.family, Gaussian) else {}
+        objectives = {"objectives": self.reward_shape[0]} if self.reward_shape else {}
+        variances = self.variances[0] if objectives and (self.variances == self.variances[0]).all() else self.variances
+        return objectives | ({"variances": variances.tolist()} if isinstance(self.family, Gaussian) else {})
 
     def _screen(self, pitfalls: int) -> tuple[int, int] | None:
         """One pull may be all that a pitfall needs, so it follows one for each. That balances the two kinds of work."""
@@ -186,7 +185,7 @@ class Independent(Model[Array | None]):
         return belief.geometry
 
     def _for_means(self, weights: PerArm) -> Array:
-        return pad_axes(weights, len(self.reward_shape))
+        return pad_axes(weights, len(self.reward_shape)) if weights.ndim < self.variances.ndim else weights
 
     def _transport(self, belief: Estimate, weights: PerArm) -> Transport:
         precisions = self._for_means(weights) * self.pull_precisions(belief)

@@ -20,7 +20,7 @@ from cajax._problem.models.unknown_variance import ROUNDING, with_square
 from cajax._problem.tally import Tally
 
 if TYPE_CHECKING:
-    from cajax._problem.view import Snapshot, View
+    from cajax._problem.view import Snapshot
 
 USUAL_PRICE = 10.0  # about how far the stopping rule's level lies above log(1 / delta)
 DRAWN_IN_A_BLOCK = 8  # a larger block's mean and variance are those of this many scores, drawn in towards the truth's
@@ -108,7 +108,7 @@ class SteadyScores(Scores):
     def mean_intervals(self, tally: Tally, log_odds: Scalar) -> Intervals:
         return super().mean_intervals(Tally.of(tally.counts, tally.sums[:, 0]), log_odds)  # coins are the noisiest
 
-    def seen_as(self, view: "View", family: Family, variances: PerArm) -> "View":
+    def seen_as(self, view: "Snapshot", family: Family, variances: PerArm) -> "Snapshot":
         """The view with the same means, were they those of another family."""
         problem = changed(view.problem, model=Independent(family, variances))
         return changed(view, problem=problem, belief=Belief(view.theta))
@@ -122,7 +122,7 @@ class SteadyScores(Scores):
 
 def with_squares(model: Model, delta: Real) -> Model:
     """Independent scores as `SteadyScores`, and any other model as it is."""
-    if not (isinstance(model, Independent) and isinstance(model.family, Bounded)):
+    if not (isinstance(model, Independent) and isinstance(model.family, Bounded)) or model.reward_shape:
         return model
     return SteadyScores(model.family, model.variances, model.spreads if isinstance(model, Scores) else None, delta)
 

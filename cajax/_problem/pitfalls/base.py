@@ -106,6 +106,10 @@ class Pitfalls(eqx.Module):
     def involved(self, chosen: Bool[Array, " pitfalls"], size: int) -> Bool[Array, " size"]:
         """Which of `size` means any of the `chosen` pitfalls is about. `chosen` is flat."""
 
+    def _cover(self, means: Values, precisions: Array) -> "Pitfalls":
+        """An array of the same shape that holds all that this one stands for. Only a pruned one is not its own."""
+        return self
+
     def _at(self, index: list[Index], kept: int = 0) -> Self:
         """The fields at `index` on all but their last `kept` axes."""
 

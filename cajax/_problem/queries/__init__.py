@@ -2,10 +2,14 @@
 
 from cajax._problem.queries.base import Query, in_words, named, plain
 from cajax._problem.queries.control import BeatsControl
+from cajax._problem.queries.feasible import BestFeasible
 from cajax._problem.queries.levels import AnyBelow, Threshold
 from cajax._problem.queries.orders import AllGood, BestArm, Ranking, TopM
 from cajax._problem.queries.pareto import Pareto
+from cajax._problem.queries.prices import CheapestGood, PricedQuery, PriceFront
 
-QUERIES: dict[str, type[Query]] = {
-    query.name: query for query in (BestArm, TopM, Threshold, BeatsControl, AllGood, AnyBelow, Ranking, Pareto)
-}
+_ALL: tuple[type[Query], ...] = (
+    *(BestArm, TopM, Threshold, BeatsControl, AllGood, AnyBelow, Ranking),
+    *(CheapestGood, PriceFront, Pareto, BestFeasible),
+)
+QUERIES = {query.name: query for query in _ALL}

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool
 from cajax._base.checks import integer, not_negative, number
 from cajax._base.describing import ADDED
 from cajax._base.tracing import is_traced
-from cajax._base.types import Answer, Flag, Index, Luck, Real, Shape, Values
+from cajax._base.types import Answer, Flag, Index, Luck, Numbers, Real, Shape, Values
 from cajax._numerics.select import argmax, first_true, largest, positions, ranks, take
 from cajax._problem.pitfalls import Apart, Either, Overtake, Pitfalls
 from cajax._problem.queries.base import Query, every, limit_pitfalls, require_two
@@ -20,13 +20,19 @@ from cajax._problem.queries.base import Query, every, limit_pitfalls, require_tw
 MOST_CANDIDATES = 70  # sets of m arms: enough for every choice among the four arms on each side of the cut
 
 
-def _tolerance(given: object) -> float | None:
+def tolerance(given: object) -> float | None:
     epsilon = None if given is None else not_negative("epsilon", given)
     return epsilon if is_traced(epsilon) or epsilon else None
 
 
-def _within(epsilon: Real, scores: Values) -> Bool[Array, " items"]:
+def within(epsilon: Real, scores: Values) -> Bool[Array, " items"]:
     return scores - scores.max() + epsilon >= 0
+
+
+def comes_within(epsilon: Real, sign: np.ndarray | int, which: Bool[Numbers, " items"]) -> Pitfalls:
+    """An arm turns good only by coming within epsilon of every arm. They all share that list of rivals."""
+    arms = every(len(which))
+    return Apart(Overtake(arms[:, None, None], arms[None, None], -epsilon, sign), valid=which)
 
 
 class BestArm(Query):
@@ -46,13 +52,13 @@ class BestArm(Query):
     union_is_directed = True
     tie_advice = "give the query an epsilon, within which any arm will do, or ask for the top m"
 
-    epsilon: Real | None = eqx.field(default=None, converter=_tolerance)
+    epsilon: Real | None = eqx.field(default=None, converter=tolerance)
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         return argmax(means * self.sign, luck)
 
     def acceptable(self, means: Values) -> Bool[Array, " items"] | None:
-        return None if self.epsilon is None else _within(self.epsilon, means * self.sign)
+        return None if self.epsilon is None else within(self.epsilon, means * self.sign)
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         return Overtake(every(len(means)), answer, self.epsilon, self.sign, valid=positions(len(means)) != answer)
@@ -84,7 +90,7 @@ class TopM(Query):
     tie_advice = "choose another m, or give the query an epsilon"
 
     m: int = eqx.field(static=True)
-    epsilon: Real | None = eqx.field(default=None, converter=_tolerance, metadata=ADDED)
+    epsilon: Real | None = eqx.field(default=None, converter=tolerance, metadata=ADDED)
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         return largest(means * self.sign, self.m, luck)
@@ -177,15 +183,13 @@ class AllGood(Query):
     epsilon: Real = eqx.field(converter=lambda epsilon: number("epsilon", epsilon, 0))
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
-        return _within(self.epsilon, means * self.sign)
+        return within(self.epsilon, means * self.sign)
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         arms = every(len(means))
         distinct = arms[:, None] != arms
         falls = Overtake(arms[None], arms[:, None], self.epsilon, self.sign, valid=answer[:, None] & distinct)
-        # A bad arm turns good only by coming within epsilon of every arm. All bad arms share that list of rivals.
-        rises = Overtake(arms[:, None, None], arms[None, None], -self.epsilon, self.sign)
-        return Either((falls, Apart(rises, valid=~answer)))
+        return Either((falls, comes_within(self.epsilon, self.sign, ~answer)))
 
     def check(self, shape: Shape) -> None:
         require_two(self, shape[0])

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from typing import Self, cast
 
 import equinox as eqx
 import jax
@@ -12,11 +13,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from cajax._base.checks import integer
+from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
-from cajax._base.types import Answer, Luck, Values
+from cajax._base.tracing import changed
+from cajax._base.types import Answer, Flag, Luck, Real, Values
 from cajax._numerics.select import first_true, positions, ranks, take
 from cajax._problem.pitfalls import Apart, Either, Overtake, Pitfalls
 from cajax._problem.queries.base import Query, every, limit_pitfalls, require_two
+from cajax._problem.queries.orders import tolerance
 
 MAX_FRONT = 31  # a front's arms are the bits of a word
 MAX_OBJECTIVES = 8
@@ -33,7 +37,10 @@ class Pareto(Query):
     Args:
         max_front: the most arms that the answer may hold, which a round's cost grows with. By default 22
             for two objectives, 8 for three and 4 for four. While the estimated front is larger, its most
-            doubtful arms are left out of the answer, and nothing can stop.
+            doubtful arms are left out of the answer, and nothing can stop. Where every way of escaping
+            the front has to be listed, the defaults are 6, 4 and 3; see [Queries](../problems.md#queries).
+        epsilon: a tolerance, or None. With one, a set is right if none of its arms beats another by more than epsilon
+            in every objective, and each arm outside is at most epsilon ahead, in every objective, of one arm in it.
         direction: one for all objectives, or a list with one for each.
     """
 
@@ -41,6 +48,12 @@ class Pareto(Query):
     vector = True
 
     max_front: int | None = eqx.field(static=True, default=None)
+    epsilon: Real | None = eqx.field(default=None, converter=tolerance, metadata=ADDED)
+    _every_cell: bool | None = eqx.field(static=True, default=None, init=False, metadata=ADDED)
+
+    def unpruned(self, whether: bool) -> Self:
+        """The same query, for noise under which `_cells` might miss the cheapest."""
+        return changed(self, _every_cell=whether or None)
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         margins = self._margins(means)
@@ -58,12 +71,25 @@ class Pareto(Query):
 
         # One arm of the front comes to dominate another.
         pairs = present[:, None] & present & (slots[:, None] != slots)
-        climbs = Overtake(means_of(front[:, None, None, None]), means_of(front[:, None, None]), None, sign[:, None])
+        climbs = Overtake(
+            means_of(front[:, None, None, None]), means_of(front[:, None, None]), self.epsilon, sign[:, None]
+        )
         # A dominated arm escapes each arm of the front, in the objective that a cell assigns to that arm.
-        assigned, real = _cells(take(means * sign, front), present)
+        assigned, real = (
+            _all_cells(objectives, present) if self._every_cell else _cells(take(means * sign, front), present)
+        )
         outsider = means_of(every(arms)[:, None, None, None])
-        escapes = Overtake(outsider, means_of(front), None, sign[:, None], valid=assigned)
-        return Either((Apart(climbs, valid=pairs), Apart(escapes, valid=~answer[:, None] & real)))
+        escapes = Overtake(outsider, means_of(front), self.epsilon, sign[:, None], valid=assigned)
+        cells = (Apart if self._every_cell else Cells)(escapes, valid=~answer[:, None] & real)
+        return Either((Apart(climbs, valid=pairs), cells))
+
+    def is_right(self, answer: Answer, means: Values) -> Flag:
+        if self.epsilon is None:
+            return super().is_right(answer, means)
+        scores = means * self.sign
+        leads = scores[:, None] - scores
+        beats, covered = leads.min(-1) > self.epsilon, leads.max(-1) <= self.epsilon
+        return ~(beats & answer[:, None] & answer).any() & (covered & answer).any(1).all()
 
     def check(self, shape: tuple[int, ...]) -> None:
         arms, objectives = shape
@@ -73,7 +99,7 @@ class Pareto(Query):
             raise InputError(f"direction has {len(self.direction)} entries for {objectives} objectives")
         if self.max_front is not None:
             integer("max_front", self.max_front, 1, MAX_FRONT)
-        limit_pitfalls(self, arms * max(arms, _comparisons(self._capacity(shape), objectives)))
+        limit_pitfalls(self, arms * max(arms, self._comparisons(self._capacity(shape), objectives)))
 
     def check_means(self, means: np.ndarray) -> None:
         size, most = int((self._margins(means) > 0).sum()), self._capacity(means.shape)
@@ -89,12 +115,31 @@ class Pareto(Query):
 
     def _capacity(self, shape: tuple[int, ...]) -> int:
         arms, objectives = shape
-        fits = (size for size in range(1, MAX_FRONT + 1) if _comparisons(size, objectives) <= DEFAULT_COMPARISONS)
+        fits = (size for size in range(1, MAX_FRONT + 1) if self._comparisons(size, objectives) <= DEFAULT_COMPARISONS)
         return min(arms, self.max_front or max(fits))
 
+    def _comparisons(self, front: int, objectives: int) -> int:
+        cells = objectives**front if self._every_cell else math.comb(front + objectives - 1, front)
+        return cells * objectives * front
 
-def _comparisons(front: int, objectives: int) -> int:
-    return math.comb(front + objectives - 1, front) * objectives * front
+
+class Cells(Apart):
+    """Only the ways of escaping that can be cheapest, so a test that weighs the means otherwise needs their cover."""
+
+    def _cover(self, means: Values, precisions: Array) -> Pitfalls:
+        """To escape the front, an arm has at least to escape the one that dominates it most clearly."""
+        escapes = cast(Overtake, self.parts)
+        spreads = sum(1 / take(precisions, side) for side in escapes.compared)
+        clearness = (escapes.slack(means) / jnp.sqrt(spreads)).min(-2, keepdims=True)
+        present = jnp.any(escapes.valid, (-3, -2))
+        clearest = jnp.argmax(jnp.where(present, clearness, -jnp.inf), -1, keepdims=True)
+        return Apart(changed(escapes, valid=escapes.valid & (positions(len(present)) == clearest)), valid=self.valid)
+
+
+def _all_cells(objectives: int, present: Bool[Array, " front"]) -> tuple[Array, Array]:
+    """As `_cells`, with every assignment. An empty slot uses the first objective."""
+    choices = np.array(list(itertools.product(range(objectives), repeat=len(present))))
+    return (choices[:, None] == every(objectives)[:, None]) & present, (present | (choices == 0)).all(1)
 
 
 @jax.jit  # traced once, so that every reader in a round shares one copy of its loop

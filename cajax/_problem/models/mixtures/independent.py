@@ -14,10 +14,13 @@ from typing import TYPE_CHECKING, cast
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from cajax._base.tracing import changed
 from cajax._base.types import PerArm, PerPitfall, Real
 from cajax._numerics.select import take
 from cajax._problem.families import Bernoulli, Gaussian, Poisson
-from cajax._problem.models.mixtures.tilts import tilt_price
+from cajax._problem.models.mixtures.events import directed_log_odds
+from cajax._problem.models.mixtures.subsets import any_set, subset_margins
+from cajax._problem.models.mixtures.tilts import kl_price, tilt_price
 from cajax._problem.models.transport import Shift
 from cajax._problem.pitfalls import Pitfalls
 
@@ -28,19 +31,31 @@ if TYPE_CHECKING:
 
 EDGE_SHARE = 0.03  # of delta, for a test that still works when a margin leaves one arm on an edge of the family
 STEADY_SHARE = 0.2  # of delta, for the test that gains from a small variance
-# For any family: a Cauchy prior on the log of the KL that is bet on, and the chance of making no bet.
-KL_CENTRE, KL_SPREAD, NO_BET = -5.0, 3.0, 0.05
 
 
 def independent_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
-    """For pitfalls that are pairs or levels."""
-    family, log_odds = view.problem.model.family, _directed_log_odds(view, delta)
+    """Pairs and levels of single rewards have a test of their own, which is sharper and quicker than that over sets."""
+    if view.problem.model.reward_shape:
+        tests = [subset_margins(view, view.theta, kind, -jnp.log(delta), any_set) for kind in view.pitfalls.kinds]
+        return jnp.concatenate(tests)
+    of_pairs, of_sets = directed_log_odds(view, delta)
+
+    def margins(kind: Pitfalls) -> PerPitfall:
+        if kind.half_space is None:
+            return subset_margins(view, view.theta, kind, of_sets, any_set)
+        return _pair_evidence(changed(view, _shortlist=kind) if len(kinds) > 1 else view, costs) - of_pairs
+
+    return jnp.concatenate(list(map(margins, kinds := view.pitfalls.kinds)))
+
+
+def _pair_evidence(view: Snapshot, costs: PerArm) -> PerPitfall:
+    family = view.problem.model.family
     if isinstance(family, Gaussian):
-        return _by_tilts(view, costs) - log_odds
+        return _by_tilts(view, costs)
     if not isinstance(family, Bernoulli | Poisson):
-        return _by_kls(view, costs) - log_odds
+        return _by_kls(view, costs)
     plain = view.rates - _coin_prices(view) if isinstance(family, Bernoulli) else _by_kls(view, costs)
-    return jnp.maximum(_by_tilts(view, costs) + math.log(1 - EDGE_SHARE), plain + math.log(EDGE_SHARE)) - log_odds
+    return jnp.maximum(_by_tilts(view, costs) + math.log(1 - EDGE_SHARE), plain + math.log(EDGE_SHARE))
 
 
 def score_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
@@ -55,19 +70,12 @@ def score_margins(view: Snapshot, delta: Real, costs: PerArm) -> PerPitfall:
 
     if not all(kind.half_space for kind in view.pitfalls.kinds):
         events, arms = view.problem.query.union(model.arms)
-        return jnp.subtract(*best_rates(arms, math.log(events) - jnp.log(delta)))
-    log_odds = _directed_log_odds(view, delta)
+        by_variance = jnp.subtract(*best_rates(arms, math.log(events / STEADY_SHARE) - jnp.log(delta)))
+        return jnp.maximum(independent_margins(coins, (1 - STEADY_SHARE) * delta, costs), by_variance)
+    log_odds, _ = directed_log_odds(view, delta)
     steady_odds = log_odds - math.log(STEADY_SHARE)
     by_variance = best_rates(2, steady_odds)[0] - _coin_prices(coins) - steady_odds
     return jnp.maximum(_by_tilts(coins, costs) + math.log(1 - STEADY_SHARE) - log_odds, by_variance)
-
-
-def kl_price(rates: Array, pulls: Array) -> Array:
-    """What one arm's mixture over the KL to bet on gives up, while its own deviation is at most the rate."""
-    rates = jnp.minimum(rates, 1e30)
-    standardised = (jnp.log(rates / jnp.maximum(pulls, 1)) - KL_CENTRE) / KL_SPREAD
-    density = 1 / (math.pi * KL_SPREAD * (1 + standardised**2))
-    return -jnp.log(jnp.minimum((1 - NO_BET) * density / rates, NO_BET))
 
 
 def _by_tilts(view: View, costs: PerArm) -> PerPitfall:
@@ -94,14 +102,6 @@ def _less_price(view: View, costs: PerArm, price: Callable[[PerPitfall, list[Shi
         return jnp.where(rates == jnp.inf, jnp.inf, jnp.where((rates > 0) & ~jnp.isnan(result), result, -jnp.inf))
 
     return view.pitfalls.flat(evidence, jnp.inf)
-
-
-def _directed_log_odds(view: View, delta: Real) -> Array:
-    events = view.problem.query.union(len(view.values))[0]
-    if not view.problem.query.union_is_directed:  # each mean may be too high or too low, and so may each difference
-        size, kinds = view.values.size, {kind.compares_pairs for kind in view.pitfalls.kinds}
-        events = sum(size * (size - 1) if pairs else 2 * size for pairs in kinds)
-    return math.log(events) - jnp.log(delta)
 
 
 def _total(terms: list[Array]) -> Array:

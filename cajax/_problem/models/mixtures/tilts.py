@@ -16,11 +16,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from cajax._base.types import PerPitfall
+from cajax._base.types import Numbers, PerPitfall
 from cajax._problem.families import Bernoulli, Family, Gaussian
 from cajax._problem.models.transport import Shift
 
 LEAST_SHAPE = 2.0
+# For any family: a Cauchy prior on the log of the KL that is bet on, and the chance of making no bet.
+KL_CENTRE, KL_SPREAD, NO_BET = -5.0, 3.0, 0.05
 
 
 class Normal(NamedTuple):
@@ -60,12 +62,25 @@ class Bet(NamedTuple):
 
 def tilt_price(family: Family, rates: PerPitfall, shifts: Sequence[Shift]) -> PerPitfall:
     """How far the mixture's log may fall short of each pitfall's rate, for Gaussian, Bernoulli and Poisson rewards."""
-    if isinstance(family, Gaussian):
-        bets = [_gamma(abs(s.mean - s.target) * jnp.sqrt(s.pull_precision), s.pulls, 0) for s in shifts]
-    else:
-        # An average of 0 would ask for an infinite tilt, so every arm aims the same share short of its average.
-        bets = [_counting_bet(family, shift, short=1 / (2 + 2 * rates)) for shift in shifts]
+    # An average of 0 would ask for an infinite tilt, so every arm aims the same share short of its average.
+    bets = [_bet(family, shift, shift.mean + (shift.target - shift.mean) * (1 / (2 + 2 * rates))) for shift in shifts]
     return sum(bet.loss for bet in bets) + divergence_from_prior(bets, shifts[-1].pull_cost / shifts[0].pull_cost)
+
+
+def single_prices(
+    family: Family, means: Array, aims: Array, targets: Array, pulls: Array, precisions: Numbers
+) -> Array:
+    """As `tilt_price`, for each mean under a prior of its own. Each tilt carries a target to its aim."""
+    bet = _bet(family, Shift(means, targets, pulls, jnp.asarray(precisions), pulls), aims)
+    return bet.loss + divergence_from_prior([bet], jnp.ones(()))
+
+
+def kl_price(rates: Array, pulls: Array) -> Array:
+    """What one arm's mixture over the KL to bet on gives up, while its own deviation is at most the rate."""
+    rates = jnp.minimum(rates, 1e30)
+    standardised = (jnp.log(rates / jnp.maximum(pulls, 1)) - KL_CENTRE) / KL_SPREAD
+    density = 1 / (math.pi * KL_SPREAD * (1 + standardised**2))
+    return -jnp.log(jnp.minimum((1 - NO_BET) * density / rates, NO_BET))
 
 
 def divergence_from_prior(bets: Sequence[Bet], dearness: Array) -> Array:
@@ -102,11 +117,12 @@ def _gamma(tilt: Array, weight: Array, side: Array | int) -> Bet:
     return Bet(shape, scale, weight * jnp.where(side == 0, shape * scale**2 / 2, abs(shape * scale - tilt)))
 
 
-def _counting_bet(family: Family, shift: Shift, short: Array) -> Bet:
-    """For Poisson counts. A coin's bet is the best of three: on its hits as such counts, on its misses, or on both."""
+def _bet(family: Family, shift: Shift, aim: Array) -> Bet:
+    """A Gaussian's needs no aim. A coin's is the best of three: on its hits as counts, on its misses, or on both."""
     mean, target, pulls = shift.mean, shift.target, shift.pulls
-    aim = mean + short * (target - mean)
-    tilt, weight, side = jnp.log(aim / target), pulls * mean, jnp.where(mean > target, -1, 1)
+    if isinstance(family, Gaussian):
+        return _gamma(abs(mean - target) * jnp.sqrt(shift.pull_precision), pulls, 0)
+    tilt, weight, side = jnp.log(aim / target), pulls * mean, jnp.where(aim > target, -1, 1)
     unit = 1.0
     if isinstance(family, Bernoulli):
         tilt -= jnp.log((1 - aim) / (1 - target))
