@@ -27,10 +27,32 @@ class Fault(NamedTuple):
 
 FAULTS = {
     "mixture-union-dropped": Fault(
-        "_problem/models/mixtures/independent.py",
-        "return math.log(events) - jnp.log(delta)",
-        "return -jnp.log(delta)",
+        "_problem/models/mixtures/events.py",
+        "math.log(max(events, 1)) + log_odds",
+        "log_odds",
         "learning share_of_delta",
+    ),
+    "kinds-each-get-delta": Fault(
+        "_problem/models/mixtures/events.py", "math.log(classes)", "0", "learning compound_pitfall_is"
+    ),
+    "sets-named-for-free": Fault(
+        "_problem/models/mixtures/subsets.py", "+ sizes * math.log(2)", "* 0", "learning compound_pitfall_is"
+    ),
+    "fidelities-named-for-free": Fault(
+        "_problem/models/mixtures/subsets.py", "side(1) + side(-1)", "0", "learning several_fidelities_is"
+    ),
+    "objectives-independent": Fault(
+        "_problem/models/mixtures/subsets.py", "if averages.ndim > 1", "if False", "learning perfectly_correlated"
+    ),
+    "pruned-cells-trusted": Fault("_problem/queries/pareto.py", "def _cover(", "def _unused(", "learning the_cover"),
+    "biases-halved": Fault(
+        "_problem/models/shapes.py", "+ self.bias_bounds) *", "+ self.bias_bounds) / 2 *", "problem is_scipys"
+    ),
+    "one-neighbour": Fault(
+        "_problem/problem.py",
+        "abs(np.arange(self.arms, dtype=np.int32) - answer)",
+        "np.arange(self.arms) - answer",
+        "problem neighbours",
     ),
     "glr-union-dropped": Fault(
         "_problem/models/base.py", "jnp.log(float(events)) - jnp", "-jnp", "learning just_where"

@@ -31,6 +31,9 @@ DEAR = cx.make_instance("gaussian", means=[0.7, 0.4, 0.3, 0], variances=[0.5, 1,
 SUPPORTED |= {
     "sequential-halving-fixed": {"bernoulli"},
     "successive-rejects": {"bernoulli"},
+    "sh-rr": {"bernoulli"},
+    "mf-grad": set(),  # see test_fidelities.py
+    "iise": set(),
     "od-linbai-fixed": {"linear"},
 }
 

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import TYPE_CHECKING, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax

@@ -45,9 +45,9 @@ class Bounds(eqx.Module):
         if not excess.max() > ROUNDING * max(abs(lows[first]), abs(highs[second])):
             return None
         allowed = f"{next(iter(self.arguments()))} allows" + (
-            f" only {most[high, low]:g}" if most[high, low] else " none"
+            f" only {most[high, low]:.10g}" if most[high, low] else " none"
         )
-        return f"arm {names[first]} is above arm {names[second]} by {gaps[group, high, low]:g}, where {allowed}"
+        return f"arm {names[first]} is above arm {names[second]} by {gaps[group, high, low]:.10g}, where {allowed}"
 
 
 class Biases(Bounds):

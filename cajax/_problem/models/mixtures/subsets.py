@@ -33,6 +33,7 @@ Naming = Callable[[Pitfalls, Array], Scalar]  # minus the log prior of betting o
 SINGLES = 0.2  # the prior's weight on sets of one mean, where any set may be needed
 OWN = 0.4  # and in a large group, on just the item that is compared
 MOST_TRIES = 32
+LEAST_PRICE = 3.0  # about that of one more mean
 NEGLIGIBLE = 1e-6  # of a rate
 
 
@@ -88,7 +89,7 @@ class _Search(NamedTuple):
 
 
 def _best_set(bets_on: Callable[[Means], _Bets], start: Means, fewest: int, wanted: Flag) -> Scalar:
-    """It drops by turns the lesser half of the means, and the least one, and keeps each change that helps."""
+    """It drops by turns many means that gain little, and the one that gains least, and keeps what helps."""
 
     def step(search: _Search) -> _Search:
         tries, best, trial, dropped, needed, _ = search
@@ -101,7 +102,7 @@ def _best_set(bets_on: Callable[[Means], _Bets], start: Means, fewest: int, want
         spare = best.moved & ~needed
         gains = jnp.where(spare, best.gains, jnp.inf)
         least = positions(gains.size).reshape(gains.shape) == jnp.argmin(gains)
-        lesser = (dropped.sum() < 2) & (gains * spare.sum() < jnp.where(spare, best.gains, 0).sum())
+        lesser = (dropped.sum() < 2) & (gains < jnp.minimum(best.gains.mean(where=spare), LEAST_PRICE))
         dropped = jnp.where(counts, spare & (least | lesser), dropped)
         going = (~counts | spare.any() & (best.moved.sum() > fewest)) & (tries < MOST_TRIES)
         return _Search(tries + 1, best, jnp.where(counts, best.moved & ~dropped, new.moved), dropped, needed, going)
