@@ -32,6 +32,7 @@ nav:
       - tutorial-experiment.md
   - How to:
       - problems.md
+      - shapes.md
       - rules.md
       - stopping.md
       - results.md

@@ -74,7 +74,7 @@ def positive_per_cell(
         return positive_per_arm(field, given.ravel(), given.size, or_zero=or_zero).reshape(rows, -1) * np.ones(
             shape, given.dtype
         )
-    size = len(value) if np.iterable(value) else across
+    size = len(list(value)) if np.iterable(value) else across
     by_column = across > 1 and (size == across or size not in (rows * across, rows))
     lies = (1, across) if by_column else shape if size == rows * across else (rows, 1)
     given = positive_per_arm(field, value, math.prod(lies), columns if across > 1 else "arms", or_zero)

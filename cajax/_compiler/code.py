@@ -17,8 +17,8 @@ Index: TypeAlias = tuple[Position, ...]
 UNROLLED_SIZE = 80  # instructions. Larger loop bodies gain nothing, and crowd the processor's cache of decoded ones
 _FREE = "getelementptr", "bitcast", "insertelement", "shufflevector", "add i64", "mul i64"  # folded into others
 _NAMES = re.compile(r"%v\d+")
-_WORDS = re.compile(r"%v\d+|\b(?:loop|then|on|after)\d+")  # values and labels
-_DEFINED = re.compile(rf"^(?:{_WORDS.pattern})", re.MULTILINE)
+_WORDS = r"%v\d+|\b(?:loop|then|on|after)\d+"  # values and labels
+_DEFINED = re.compile(rf"^(?:{_WORDS})", re.MULTILINE)
 
 
 @dataclasses.dataclass
@@ -213,10 +213,11 @@ class Code:
         body = self._scopes[-1]
         text, last, label = "\n".join(body.lines), body.label, top
         defined, body.lines, body.size, body.known = _DEFINED.findall(text), [], body.size * copies, {}
+        pieces = re.split(f"({_WORDS})", text)
         for _ in range(copies):
             names = {old: self.name(old.rstrip("0123456789")) for old in defined} | {top: label}
             names |= {old.name: new.name for old, new in zip(read, given, strict=True)}
-            body.lines.append(_WORDS.sub(lambda word, names=names: names.get(word[0], word[0]), text))
+            body.lines.append("".join(names.get(piece, piece) for piece in pieces))
             body.names.update(names[old] for old in defined)
             given, label = [Value(self, names.get(x.name, x.name), x.dtype, x.varying) for x in made], names[last]
         body.label = label

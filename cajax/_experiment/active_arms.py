@@ -66,7 +66,7 @@ def _among(problem: Problem, arms: np.ndarray) -> Problem:
     table, query, each = problem_table(problem), problem.query, len(problem.fidelities or [None])
     named = arms[::each] // each
     by_arm = {"features", "positions", "costs", "cost_variances"} | (
-        {"variances"} if not problem.model.reward_shape or np.ndim(table.get("variances")) == 2 else set()
+        {"variances"} if not problem.model.reward_shape or np.ndim(table.get("variances", 0)) == 2 else set()
     )
     table |= {key: np.asarray(table[key])[arms] for key in by_arm & set(table)}
     table["names"] = [table["names"][i] for i in named]

@@ -33,10 +33,12 @@ def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:
     column = sheet.find("fidelity") if problem.fidelities else None
     labels = zip(names, questions, sheet.names(column) if column else [""] * len(trials), strict=True)
     vector, results = bool(problem.model.reward_shape), []
-    for number_, row, price, own, cancelled in zip(trials, values, costs, labels, failed, strict=True):
+    for number_, row, price, (arm, question, fidelity), cancelled in zip(
+        trials, values, costs, labels, failed, strict=True
+    ):
         if cancelled or not np.isnan(row).all():
             reward, price = None if cancelled else row if vector else row[0], None if np.isnan(price) else price
-            results.append(Result(int(number_), reward, price, *(label or None for label in own)))
+            results.append(Result(int(number_), reward, price, arm or None, question or None, fidelity or None))
     return results, len(trials) - len(results)
 
 

@@ -37,7 +37,7 @@ def by_option(table: Record, sheet: Sheet, name: str, arms: pd.Series) -> Record
             f"{hole}; every option needs every fidelity{likeness(places.index) or likeness(places.columns)}"
         )
     cells = {
-        key: table[key][places.to_numpy(int)] for key in ("means", "costs", "variances") if np.ndim(table.get(key))
+        key: table[key][places.to_numpy(int)] for key in ("means", "costs", "variances") if np.ndim(table.get(key, 0))
     }
     return (
         table

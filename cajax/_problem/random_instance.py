@@ -68,7 +68,7 @@ class RandomInstance:
         if self.costs is not None and self.problem.price_function is not None:
             raise InputError("costs cannot be both random and a function of theta")
         query, own_costs = self.problem.query, item_costs(self.problem)
-        if self.costs is not None and isinstance(query, PricedQuery) and np.array_equal(query.prices, own_costs):
+        if self.costs is not None and isinstance(query, PricedQuery) and np.all(query.prices == own_costs):
             raise InputError(f"with random costs, query {query.name} needs other prices of its own")
         if self.problem.questions is not None:
             raise InputError("a pool of questions is simulated from its recorded scores, so it cannot be random")

@@ -164,8 +164,8 @@ def test_the_test_for_any_family_is_under_its_mixture_over_kls(counts, sums):
             np.log(factors - 1 - np.log(factors)),
             total / truth * (1 - 1 / factors) - count * np.log(factors),
         )
-        masses = np.diff(stats.cauchy.cdf(log_kls, independent.KL_CENTRE, independent.KL_SPREAD), prepend=0)
-        return np.log(independent.NO_BET + (1 - independent.NO_BET) * masses @ np.exp(ratios))
+        masses = np.diff(stats.cauchy.cdf(log_kls, tilts.KL_CENTRE, tilts.KL_SPREAD), prepend=0)
+        return np.log(tilts.NO_BET + (1 - tilts.NO_BET) * masses @ np.exp(ratios))
 
     truths = np.linspace(*np.divide(sums, counts), 200)
     least = min(mixed(counts[0], sums[0], truth, 1) + mixed(counts[1], sums[1], truth, -1) for truth in truths)
@@ -224,7 +224,7 @@ def test_the_test_for_steady_scores_is_under_the_wealth_of_a_mixture_of_bets(mea
 
     least = min(sum(wealth(x, truth) for x in scores) for truth in np.linspace(*means, 60))
     found = evidence(cx.Problem("bounded", arms=2), [size] * 2, [[x.sum(), x @ x] for x in scores])
-    assert 0.2 * least < found - np.log(independent.STEADY_SHARE) < least
+    assert 0.2 * least < found - np.log(tilts.STEADY_SHARE) < least
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from jaxtyping import Array, Int
 
 from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
-from cajax._base.types import Index, PerArm, Scalar
+from cajax._base.types import Index, Numbers, PerArm, Scalar
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.elimination import Contenders, Elimination, one_left
 from cajax._learning.rules.requirements import require_fidelities
@@ -134,7 +134,7 @@ class IISE(Elimination[Ladder]):
         return following if self.ends_run else where_tree(one_left(survivors), again, following)
 
 
-def _at(view: Snapshot, per_arm: Array, fidelity: Index) -> Array:
+def _at(view: Snapshot, per_arm: Numbers, fidelity: Index) -> Array:
     """Each option's entry at one fidelity."""
     return take(per_arm.reshape(view.problem.model.rank, -1).T, fidelity)
 

@@ -21,7 +21,7 @@ from cajax._problem.models.base import Belief, Model, Projection, never_quite_ze
 from cajax._problem.models.entangled import cheapest_move, has_plain_groups
 from cajax._problem.models.mixtures.subsets import shaped_margins
 from cajax._problem.models.pushes import Push, cheapest_level
-from cajax._problem.models.shapes import Bounds
+from cajax._problem.models.shapes import Biases, Bounds
 from cajax._problem.models.transport import Transport
 from cajax._problem.pitfalls import Cross, Overtake, Pitfalls
 from cajax._problem.tally import Tally
@@ -47,7 +47,7 @@ class Shaped(Model[PerArm]):
     @property
     def group(self) -> int:
         """How many arms bound one another."""
-        return len(self.bounds.bias_bounds) if self.has_items else self.arms
+        return len(self.bounds.bias_bounds) if isinstance(self.bounds, Biases) else self.arms
 
     @property
     def has_items(self) -> bool:
@@ -64,7 +64,8 @@ class Shaped(Model[PerArm]):
     @property
     def item_arms(self) -> np.ndarray:
         """The arms whose means the query is about."""
-        return self.values(np.arange(self.arms, dtype=np.int32))
+        step = self.group if self.has_items else 1
+        return np.arange(step - 1, self.arms, step, dtype=np.int32)
 
     def values(self, theta: Theta) -> Values:
         return theta.reshape(-1, self.group)[:, -1] if self.has_items else theta
@@ -121,7 +122,8 @@ class Shaped(Model[PerArm]):
 
             return lax.map(distance, positions(math.prod(pitfalls.shape))).reshape(pitfalls.shape)
         pushes, level, verdict = self._solved(belief, weights, pitfalls)
-        return sum(self._costs(push.means, push.precisions, push.targets(level)).sum(-1) for push in pushes) + verdict
+        costs = (self._costs(push.means, push.precisions, push.targets(level)).sum(-1) for push in pushes)
+        return functools.reduce(jnp.add, costs) + verdict
 
     def project(self, belief: Estimate, weights: PerArm, pitfall: Pitfalls) -> Projection:
         targets, verdict = self._hardest(belief, weights, pitfall)

@@ -112,7 +112,7 @@ def second_peak(lows: np.ndarray, highs: np.ndarray, names: Sequence[str]) -> st
     """Where means that lie between these ends must fall and then rise again, if anywhere."""
     lows, highs = np.nan_to_num(lows, nan=-np.inf), np.nan_to_num(highs, nan=np.inf)
     rims = np.minimum(np.maximum.accumulate(lows), np.maximum.accumulate(lows[::-1])[::-1])
-    dip = np.where(rims > highs, rims - highs, 0).argmax()
+    dip = int(np.where(rims > highs, rims - highs, 0).argmax())
     if not rims[dip] > highs[dip] + ROUNDING * abs(highs[dip]):
         return None
     before, after = names[lows[:dip].argmax()], names[dip + lows[dip:].argmax()]

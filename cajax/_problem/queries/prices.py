@@ -100,7 +100,7 @@ class PriceFront(PricedQuery):
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         scores = means * self.sign
-        return (~self._cheaper | (scores[:, None] > scores)).all(1)
+        return ((scores[:, None] > scores) | ~self._cheaper).all(1)
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         arms = every(len(means))
