@@ -4,6 +4,7 @@ from ._experiment.experiment import Experiment
 from ._experiment.results import Trial
 from ._experiment.status import Status
 from ._files.loading import load_instance, load_problem
+from ._files.scores import read_scores
 from ._learning.learner import Learner, LearnerState
 from ._learning.rules import (
     CTAS,
@@ -29,6 +30,7 @@ from ._learning.rules import (
     ODLinBAI,
     ODLinBAIFixed,
     Oracle,
+    Race,
     Recommended,
     Rule,
     SequentialHalving,
@@ -141,6 +143,7 @@ __all__ = [
     "Problem",
     "Projection",
     "Query",
+    "Race",
     "RandomInstance",
     "Ranking",
     "Recommended",
@@ -181,5 +184,6 @@ __all__ = [
     "optimal_allocation",
     "plan",
     "plot",
+    "read_scores",
     "simulate",
 ]

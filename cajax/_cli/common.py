@@ -16,7 +16,10 @@ from cajax.instances import BY_NAME
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help=f"A TOML file, a table, or: {', '.join(BY_NAME)}.")]
+ProblemName = Annotated[
+    list[str],
+    typer.Argument(metavar="PROBLEM", help=f"A TOML file, a table, evaluation logs, or: {', '.join(BY_NAME)}."),
+]
 Delta = Annotated[float, typer.Option(help="The error level.")]
 OneRule = Annotated[str, typer.Option(help="The sampling rule, as in simulate.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]

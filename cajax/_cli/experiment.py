@@ -7,7 +7,7 @@ from cajax._base.errors import InputError, note
 from cajax._base.types import Record
 from cajax._base.writing import as_csv, atomically
 from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, as_json
-from cajax._cli.tables import with_table_options
+from cajax._cli.tables import with_record_options, with_table_options
 from cajax._experiment.experiment import Experiment
 from cajax._experiment.results import FAILURES, detail_columns, reward_columns
 from cajax._files.parts import configure
@@ -34,10 +34,8 @@ def new(
     json: AsJson = False,
 ) -> None:
     """Start an experiment. The problem's means, if it has any, are not used."""
-    from cajax._files.loading import load_problem  # it needs pandas, which the other commands need not wait for
-
     sampling, stopping = configure("rule", RULES, rule, delta=delta), configure("stop", STOPS, stop, delta=delta)
-    with Experiment(load_problem(problem, **table), budget, file, rule=sampling, stop=stopping, seed=seed) as created:
+    with Experiment(problem, budget, file, rule=sampling, stop=stopping, seed=seed, **table) as created:
         names = created.problem.names
     print(as_json({"names": names}) if json else f"{file} holds a new experiment on {len(names):,} arms.")
 
@@ -110,15 +108,34 @@ def amend(
 
 
 @experiment.command()
+@with_record_options
 def record(
     file: File,
-    table: Annotated[Path, Argument(help="A table with name and reward, and for a pool question.")],
+    results: Annotated[
+        list[Path], Argument(help="A table with name and reward, or with counts; for a pool, also logs.")
+    ],
+    table: Record,
     new: Annotated[bool, Option("--new", help="Count every row, though they look like earlier ones.")] = False,
     json: AsJson = False,
 ) -> None:
     """Count results that were paid for elsewhere. The budget is not charged."""
     with Experiment.open(file) as opened:
-        _acknowledge(opened, opened.record(table, new=new), json)
+        _acknowledge(opened, opened.record(results if len(results) > 1 else results[0], new=new, **table), json)
+
+
+@experiment.command()
+def add(
+    file: File,
+    name: str,
+    cost: Annotated[float | None, Option(help="The price of one trial, unless all arms have the same.")] = None,
+    variance: Annotated[float | None, Option(help="That of its gaussian rewards; likewise.")] = None,
+    price: Annotated[float | None, Option(help="Its price, for a query that has prices of its own.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Bring in another arm. All results are kept, and the decision is made again."""
+    with Experiment.open(file) as opened:
+        opened.add(name, cost, variance=variance, price=price)
+        _report(opened, {"added": name}, f"{name} is added", json)
 
 
 @experiment.command()
@@ -142,6 +159,16 @@ def status(file: File, json: AsJson = False) -> None:
     """Show the verdict, the answer so far, each arm's interval and the spend."""
     with Experiment.open(file) as opened:
         print(as_json(opened.status().to_dict()) if json else opened.status())
+
+
+@experiment.command()
+def report(
+    file: File, out: Annotated[Path, Option(help="The page's file.")] = Path("report.html"), json: AsJson = False
+) -> None:
+    """Write one web page to send, with the decision and its scope, plots, the spend and any warnings."""
+    with Experiment.open(file) as opened:
+        opened.report(out)
+        _report(opened, {"report": str(out)}, f"the report is {out}", json)
 
 
 @experiment.command()

@@ -58,6 +58,7 @@ def simulate(
     json: AsJson = False,
 ) -> None:
     instance, delta = load_instance(problem, **table), Mixture(delta).delta
+    title = problem if isinstance(problem, str) else " ".join(problem)
     rules = [configure("rule", RULES, text, delta=delta) for text in rule]
     refuse_repeats("--rule", [label(each) for each in rules])
     stopping = configure("stop", STOPS, stop, delta=delta)
@@ -75,13 +76,13 @@ def simulate(
     ]
     rows = [summary.to_dict() | {"rule": text} for text, summary in zip(ran, summaries, strict=True)]
     report = {
-        "problem": problem,
+        "problem": title,
         "stop": (decider := results[0].settings["stop"]["name"]),
         "delta": delta,
         "names": instance.problem.names,
         "results": rows,
     }
-    heading = f"{problem}, stopping by {decider}" + (f" at delta {delta:g}" if stopping.error_level else "")
+    heading = f"{title}, stopping by {decider}" + (f" at delta {delta:g}" if stopping.error_level else "")
     lines = [heading, side_by_side(summaries)]
     if instance.recorded is not None:
         report["full_cost"] = full = float(instance.recorded.costs.sum())

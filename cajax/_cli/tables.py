@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, cast
 
 from typer import Option
@@ -27,31 +27,50 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "repeats": (str, "number: tell repeated names apart by their rows."),
     "shape": (str, "increasing, decreasing or unimodal: how the means are known to run down the table."),
     "lipschitz": (float, "The most that the mean changes for each unit of the column position."),
-    "pool": (bool, "The table has every arm's score on every question of one finite pool."),
-    "prices": (str, "With --pool and a matrix of scores: a table with the columns name and cost."),
+    "pool": (bool, "PROBLEM holds arms' scores on shared questions: tables, logs, or folders of them."),
+    "prices": (str, "With --pool: a table with the columns name and cost."),
     "questions": (str, "For an experiment on a pool: the number of questions, or a table with a column of them."),
     "question_column": (str, "The heading of the questions."),
+    "scope": (str, "What a pool's answer is about: pool, for these questions; or population, for any like them."),
+    "metric": (str, "Which of the logs' metrics or scorers is the score."),
+    "filter": (str, "Which of a harness's filters to read."),
 }
+_FOR_RECORD = (
+    "name_column",
+    "question_column",
+    "reward_column",
+    "successes_column",
+    "trials_column",
+    "percent",
+    "metric",
+    "filter",
+)
 
 
-def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_table_options(command: Callable[..., None], names: Collection[str] = _OPTIONS) -> Callable[..., None]:
     """The command with those options in place of its parameter `table`, which gets the ones that are given."""
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "table"]
-    for name, (kind, text) in _OPTIONS.items():
+    for name in names:
+        kind, text = _OPTIONS[name]
         option = Option(f"--{name.replace('_', '-')}", help=f"[table] {text}")
         annotation = cast(Any, Annotated)[kind | None, option]  # a type that is made while running
         parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        table = {name: value for name in _OPTIONS if (value := arguments.pop(name)) is not None}
+        table = {name: value for name in names if (value := arguments.pop(name)) is not None}
         for name in {"cost_per", "unpriced"} & set(table):
             with contextlib.suppress(ValueError):
                 table[name] = float(table[name])
         if table.get("questions", "").isdecimal():
             table["questions"] = int(table["questions"])
+        if len(arguments.get("problem", ())) == 1:  # only logs come several at a time
+            (arguments["problem"],) = arguments["problem"]
         command(**arguments, table=table)
 
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+with_record_options = functools.partial(with_table_options, names=_FOR_RECORD)

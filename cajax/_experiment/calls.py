@@ -1,11 +1,71 @@
-"""What an executor's worker runs. It imports nothing else of cajax, so a worker does not wait for JAX."""
+"""One call of a user's function, as a worker makes it. It imports nothing else of cajax, so none waits for JAX."""
 
-from collections.abc import Callable
-from typing import TypeVar
+import asyncio
+import functools
+import inspect
+import os
+import socket
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
-T = TypeVar("T")
+import tenacity
+
+PASSING = ConnectionError, TimeoutError, socket.gaierror
+FIRST_PAUSE, GROWTH, LONGEST_PAUSE = 0.05, 1.4, 20.0  # seconds. Slow growth notices soon that an outage is over
+LEAST_SECONDS, LEAST_ATTEMPTS = 120.0, 5  # before giving up
+LONGEST_CHAIN = 20
+
+_starting = threading.Lock()
 
 
-def call_once(token: str, measure: Callable[..., T], *arguments: object) -> T:
+class Patience(NamedTuple):
+    """Which errors to wait out, beside those of the network; and an event that ends the waiting."""
+
+    retry_on: tuple[type[BaseException], ...]
+    ending: threading.Event | None
+
+    def covers(self, error: BaseException | None) -> bool:
+        """Clients wrap the network's errors in their own, so the causes count too."""
+        if not isinstance(error, Exception):
+            return False
+        for _ in range(LONGEST_CHAIN):
+            if error is None or isinstance(error, (*PASSING, *self.retry_on)):
+                return error is not None
+            error = error.__cause__ or error.__context__
+        return False
+
+
+def call(token: str, patience: Patience, measure: Callable[..., Any], *arguments: object) -> Any:
     """Some executors, such as Dask's, merge equal calls. A token for each makes them all different."""
-    return measure(*arguments)
+    stop: Any = tenacity.stop_after_delay(LEAST_SECONDS) & tenacity.stop_after_attempt(LEAST_ATTEMPTS)
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(patience.covers),
+        wait=tenacity.wait_exponential(FIRST_PAUSE, LONGEST_PAUSE, GROWTH) + tenacity.wait_random(0, FIRST_PAUSE),
+        stop=stop if patience.ending is None else stop | tenacity.stop_when_event_set(patience.ending),
+        sleep=time.sleep if patience.ending is None else tenacity.sleep_using_event(patience.ending),
+        reraise=True,
+    )
+    return retrying(_attempt, measure, arguments)
+
+
+def _attempt(measure: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+    outcome = measure(*arguments)
+    if not inspect.isawaitable(outcome):
+        return outcome
+    with _starting:
+        loop = _event_loop(os.getpid())
+    return asyncio.run_coroutine_threadsafe(_awaited(outcome), loop).result()
+
+
+async def _awaited(outcome: Awaitable) -> Any:
+    return await outcome
+
+
+@functools.cache
+def _event_loop(process: int) -> asyncio.AbstractEventLoop:
+    """One for all calls and all runs, since an async client works only in the loop that first used it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop

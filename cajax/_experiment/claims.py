@@ -1,13 +1,15 @@
-"""Which pending trials a call of `run` is at work on, so that another can take them up once it has been killed.
+"""Which pending trials a call of `run` is at work on, and which of its results have come ahead of those.
 
-A run holds the lock of a file of its own. The system releases that when the process ends, however it ends.
+A run holds the lock of a file of its own. The system releases that when the process ends, however it ends, and another
+run can then take up its trials.
 """
 
 import contextlib
 import dataclasses
+import math
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from cajax._base.types import Record
@@ -26,14 +28,35 @@ class Claims:
             yield run
 
     def claim(self, memory: Record, run: str, trials: Iterable[int]) -> None:
-        memory.setdefault("runs", {})[run] = {"trials": list(trials)}
+        memory["runs"][run]["trials"] += trials
 
-    def release_ended(self, memory: Record) -> tuple[set[int], set[int]]:
-        """Forget the runs that have ended. Give the last trials of those, and of the ones that are still at work."""
+    def succeed(self, memory: Record, run: str) -> tuple[set[int], set[int]]:
+        """Put a new run in the place of those that have ended. Give their trials, and those of the ones at work."""
         runs = memory.get("runs", {})
-        memory["runs"] = live = {run: held for run, held in runs.items() if self._is_live(run)}
+        live = {name: held for name, held in runs.items() if self._is_live(name)}
+        early = [trial for name, held in runs.items() if name not in live for trial in held.get("early", ())]
+        memory["runs"] = live | {run: {"trials": [], "early": early}}
         at_work = {trial for held in live.values() for trial in held["trials"]}
         return {trial for held in runs.values() for trial in held["trials"]} - at_work, at_work
+
+    def settle(self, memory: Record, settled: Collection[int], done: Collection[int]) -> tuple[list[int], list[int]]:
+        """Strike trials off. Give those `done` that wait for an earlier one of their run, and any that cease to."""
+        early, released = list[int](), list[int]()
+        for held in (held for held in memory.get("runs", {}).values() if "early" in held):  # format 2 has none
+            first = min((trial for trial in held["trials"] if trial not in settled), default=math.inf)
+            new = [trial for trial in held["trials"] if trial in done and trial > first]
+            early, released = early + new, released + [trial for trial in held["early"] if trial < first]
+            held["trials"] = [trial for trial in held["trials"] if trial not in settled]
+            held["early"] = [trial for trial in held["early"] if trial > first] + new
+        return early, released
+
+    def release(self, memory: Record, trial: int) -> bool:
+        """Let one result count at once. Give whether it was waiting."""
+        for held in memory.get("runs", {}).values():
+            if trial in held.get("early", ()):
+                held["early"].remove(trial)
+                return True
+        return False
 
     def _is_live(self, run: str) -> bool:
         try:

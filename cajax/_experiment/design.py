@@ -1,8 +1,9 @@
 """An experiment's design, and what its procedure makes of the accounts."""
 
+import functools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple, Self, cast
 
@@ -16,25 +17,34 @@ from cajax._base.types import Record
 from cajax._experiment import advice, backoff
 from cajax._experiment.active_arms import ActiveArms, as_lists, stored
 from cajax._experiment.ledger import Row, Totals, money
-from cajax._experiment.questions import Questions, questions_of
+from cajax._experiment.lineup import with_arm
+from cajax._experiment.questions import Questions
+from cajax._experiment.round_log import RoundLog
+from cajax._experiment.score_table import ScoreTable
 from cajax._files.former import in_present_names
 from cajax._files.parts import configure, table_of
 from cajax._files.problems import parse_problem, problem_table
 from cajax._learning.procedures import review_due
+from cajax._learning.procedures.round_race import RoundRace
 from cajax._learning.rules import RULES, Rule
 from cajax._learning.stops import STOPS, Stop
 from cajax._numerics.randomness import Dice, replicate_keys
+from cajax._problem.pool import question_orders
 from cajax._problem.problem import Problem
 from cajax._problem.queries import named
 from cajax._problem.ranges import scores_to_unit
 
 
 class Accounts(NamedTuple):
-    """Where an experiment stands, within one transaction. `memory` also holds any new budget, and the retired arms."""
+    """Where an experiment stands, within one transaction. `touched` has the arms whose totals it has changed.
+
+    `memory` also holds any new budget, and the arms that were added or retired.
+    """
 
     totals: list[Totals]
     memory: Record
     questions: Questions
+    touched: set[int]
 
     @property
     def trials(self) -> int:
@@ -42,7 +52,8 @@ class Accounts(NamedTuple):
 
     @property
     def results(self) -> int:
-        return sum(arm.done for arm in self.totals)
+        """Those that count yet."""
+        return sum(arm.done - arm.early for arm in self.totals)
 
     @property
     def committed(self) -> Fraction:
@@ -55,14 +66,17 @@ class Accounts(NamedTuple):
 class Design:
     """Its methods read or change the accounts that they are given, and touch no file."""
 
-    def __init__(self, problem: Problem, rule: Rule, stop: Stop, budget: float, seed: int) -> None:
+    def __init__(
+        self, problem: Problem, rule: Rule, stop: Stop, budget: float, seed: int, added: Sequence[Record] = ()
+    ) -> None:
         if problem.prices is None:
             raise InputError("costs must be numbers here, not a function; tell each trial's actual cost instead")
         self.problem, self.prices, self.rule, self.stop = problem, np.asarray(problem.prices), rule, stop
         self._budget, self.seed = number("budget", budget, 0), integer("seed", seed, 0, 2**64 - 1)
         self._key_data = cast(Array, replicate_keys(self.seed, np.zeros(1))[:, 0])
         self._everyone = ActiveArms(problem, rule, stop, retired=())
-        self._active: dict[tuple[int, ...], ActiveArms] = {(): self._everyone}
+        self._active: dict[tuple[tuple[int, ...], ...], ActiveArms] = {((), ()): self._everyone}
+        self.added = list(added)
         self._statistics = self._everyone.procedure.problem.model.statistics  # Equinox is slow to bind a method
 
     @classmethod
@@ -77,42 +91,71 @@ class Design:
         parts["stop"] = table_of(self.stop, STOPS)
         return json.loads(json.dumps(parts | {"budget": self._budget, "seed": self.seed}))
 
+    def with_arms(self, added: Sequence[Record]) -> "Design":
+        problem = functools.reduce(lambda problem, arm: with_arm(problem, **arm), added, self.problem)
+        return Design(problem, self.rule, self.stop, self._budget, self.seed, added)
+
     def blank_accounts(self) -> Accounts:
         zero, memory = Fraction(0), stored(self._everyone.first_state) | {"decision": None}
         sums = (zero,) * self._everyone.first_state.tally.sums[0].size
         totals = [Totals(0, 0, 0, zero, zero, zero, sums) for _ in self.prices]
-        return Accounts(totals, memory, questions_of(self.problem, self.seed))
+        return Accounts(totals, memory, self.blank_questions(), set())
+
+    def blank_questions(self) -> Questions:
+        """A pool has a new order for each arm that is added, which may have been tuned on the questions so far."""
+        if self.problem.questions is not None:
+            return ScoreTable(
+                self.problem, question_orders(self.seed, np.array([len(self.added)]), len(self.problem.questions))[:, 0]
+            )
+        return RoundLog(self.problem) if isinstance(self._everyone.procedure, RoundRace) else Questions()
 
     def budget(self, accounts: Accounts) -> Fraction:
         return money(accounts.memory.get("budget", self._budget))
 
     def active(self, accounts: Accounts) -> ActiveArms:
-        if (retired := tuple(accounts.memory.get("retired", ()))) not in self._active:
-            self._active[retired] = ActiveArms(self.problem, self.rule, self.stop, retired)
-        return self._active[retired]
+        key = tuple(accounts.memory.get("retired", ())), tuple(accounts.memory.get("standings", ()))
+        if key not in self._active:
+            self._active[key] = ActiveArms(self.problem, self.rule, self.stop, *key)
+        return self._active[key]
 
     # Counting
 
     def enter(self, accounts: Accounts, row: Row, old: Row | None = None, begun: bool = True) -> None:
-        """Count a new trial, or one that has changed from `old`. One that was never `begun` has not failed."""
+        """Take in a new trial, or one that has changed from `old`. One that was never `begun` has not failed."""
         arm = accounts.totals[row.arm]
-        for each, sign in ((old, -1), (row, 1)) if old else ((row, 1),):
-            cost = sign * money(each.cost)
-            if each.status == "pending":
-                arm.pending, arm.reserved = arm.pending + sign, arm.reserved + cost
-            elif each.status == "cancelled":
-                arm.cancelled, arm.wasted = arm.cancelled + sign, arm.wasted + cost
-            else:
-                reward = scores_to_unit(np.asarray(each.reward), self.problem.reward_range)
-                statistics = np.ravel(self._statistics(np.asarray(reward))).tolist()
-                arm.sums = tuple(total + sign * Fraction(new) for total, new in zip(arm.sums, statistics, strict=True))
-                arm.done, arm.paid, arm.recorded = arm.done + sign, arm.paid + cost, arm.recorded + sign * each.recorded
+        if old:
+            self.count(accounts, old, -1)
+        self.count(accounts, row, 1)
         if not begun:
             arm.unbegun += 1
         elif old and old.status == "pending":
             arm.failing = arm.failing + 1 if row.status == "cancelled" else 0
             arm.failed_at = accounts.trials if arm.failing else 0
         accounts.questions.enter(row)
+
+    def count(self, accounts: Accounts, row: Row, times: int) -> None:
+        """Add a trial to its arm's totals."""
+        arm, cost = accounts.totals[row.arm], times * money(row.cost)
+        if row.status == "pending":
+            arm.pending, arm.reserved = arm.pending + times, arm.reserved + cost
+        elif row.status == "cancelled":
+            arm.cancelled, arm.wasted = arm.cancelled + times, arm.wasted + cost
+        else:
+            arm.sums, arm.paid = self._summed(arm.sums, row, times), arm.paid + cost
+            arm.done, arm.recorded = arm.done + times, arm.recorded + times * row.recorded
+        accounts.touched.add(row.arm)
+
+    def hold(self, accounts: Accounts, row: Row, sign: int) -> None:
+        """Keep a result from counting yet; or with the sign -1, let it count."""
+        arm = accounts.totals[row.arm]
+        arm.early_sums = self._summed(arm.early_sums or (Fraction(0),) * len(arm.sums), row, sign)
+        arm.early += sign
+        accounts.touched.add(row.arm)
+
+    def _summed(self, sums: tuple[Fraction, ...], row: Row, times: int) -> tuple[Fraction, ...]:
+        reward = scores_to_unit(np.asarray(row.reward), self.problem.reward_range)
+        statistics = np.ravel(self._statistics(np.asarray(reward))).tolist()
+        return tuple(total + times * Fraction(new) for total, new in zip(sums, statistics, strict=True))
 
     # Asking
 
@@ -141,12 +184,19 @@ class Design:
         own = accounts.totals[arm]
         return max(float(self.prices[arm]), float(own.spent / max(own.done - own.recorded + own.cancelled, 1)))
 
+    def usual_cost(self, accounts: Accounts, arm: int) -> float:
+        """The mean of what its results have cost, or with none its price."""
+        own = accounts.totals[arm]
+        return float(own.paid / (own.done - own.recorded) if own.done > own.recorded else self.prices[arm])
+
     # Deciding
 
     def judge(self, accounts: Accounts, results_before: int) -> None:
         """Decide, if new results allow it. A proven bound holds at all times at once, so a decision stands."""
         memory, active = accounts.memory, self.active(accounts)
-        if memory["decision"] is not None or accounts.results == results_before:
+        if memory["decision"] is not None or (
+            accounts.results == results_before and not accounts.questions.are_awaited
+        ):
             return
         situation = self.situation(accounts)
         state, opening = situation.unfitted, len(cast(Array, active.first_state.opening))
@@ -154,21 +204,28 @@ class Design:
             situation = situation._replace(unfitted=advice.review(situation).unfitted)
         verdict, answer, state = advice.judge(situation)
         memory |= stored(state)
-        if verdict.ends:
-            by_rule = {} if verdict.by_stop else {"by_rule": True}
-            memory["decision"] = {"answer": named(answer, active.problem.item_names)} | by_rule
+        certain = None if verdict.ends else accounts.questions.certain_answer(active, state)
+        if verdict.ends or certain is not None:
+            by_rule = {} if (verdict.by_stop if certain is None else active.procedure.proven) else {"by_rule": True}
+            memory["decision"] = {
+                "answer": named(answer if certain is None else certain, active.problem.item_names)
+            } | by_rule
 
-    def judge_afresh(self, accounts: Accounts) -> None:
-        """Forget any decision and all that the rules remember, since the results have changed; and decide again."""
+    def judge_afresh(self, accounts: Accounts, standings: Sequence[int] = ()) -> None:
+        """Forget any decision and all that the rules remember, but for these standings of a race; and decide again."""
+        races = accounts.memory.get("races", 1) + 1 if any(standings) else 1
+        accounts.memory.update(standings=list(standings) if any(standings) else [], races=races)
         accounts.memory.update(stored(self.active(accounts).first_state), decision=None)
         self.judge(accounts, 0)
 
     def situation(self, accounts: Accounts) -> advice.Situation:
         active, trials = self.active(accounts), accounts.trials
         totals, state = [accounts.totals[arm] for arm in active.arms], active.recalled(accounts.memory)
-        columns = [(arm.done, arm.pending, arm.cancelled, arm.done - arm.recorded) for arm in totals]
+        columns = [
+            (arm.done - arm.early, arm.pending + arm.early, arm.cancelled, arm.done - arm.recorded) for arm in totals
+        ]
         done, pending, cancelled, bought = np.array(columns, np.int32).T
-        sums = np.array([arm.sums for arm in totals], float).reshape(state.tally.sums.shape)
+        sums = np.array([arm.counted_sums for arm in totals], float).reshape(state.tally.sums.shape)
         # A result that was paid for elsewhere is taken to have cost what the others did.
         paid = np.array([arm.paid for arm in totals], float) * (done / np.maximum(bought, 1))
         paid = np.where(bought > 0, paid, done * self.prices[active.arms])

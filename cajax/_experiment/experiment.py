@@ -8,6 +8,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -16,12 +17,13 @@ from cajax._base.checks import integer, number
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.labels import position_of
 from cajax._base.types import ArrayInput, FilePath, Record
+from cajax._base.writing import atomically
 from cajax._experiment import advice
+from cajax._experiment.cautions import History
 from cajax._experiment.design import Design
-from cajax._experiment.ledger import Ledger, Row, money
+from cajax._experiment.ledger import Ledger, money
 from cajax._experiment.reporting import status_of, verdict_of
 from cajax._experiment.results import Result, Trial, arm_labels, detail_columns, reward_columns
-from cajax._experiment.running import Failures, Measure, Runner
 from cajax._experiment.status import Status
 from cajax._experiment.transactions import Transactions, with_result
 from cajax._learning.procedures import MAX_BATCH, with_defaults
@@ -34,9 +36,9 @@ from cajax._problem.problem import Problem
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cajax._experiment.running import Errors, Measure
+    from cajax._files.scores import Sources
     from cajax._files.sheets import Source
-
-PARALLEL_BATCH = 16
 
 
 class Experiment:
@@ -51,6 +53,7 @@ class Experiment:
         stop: any stopping rule that does not read the truth; likewise.
         seed: it decides the rule's draws, and the order of a pool's questions. If left out, a pool gets a fresh one,
             since its guarantee needs an order that nothing was tuned on; any other problem gets 0.
+        **options: how to read `problem`, if it is a table. `record` then reads its tables in the same way.
 
     Examples:
         >>> test = Experiment(Problem("bounded", arms=2, names=["a", "b"], costs=[0.1, 0.5]), budget=100)
@@ -60,7 +63,7 @@ class Experiment:
 
     def __init__(
         self,
-        problem: Problem | Instance | Source,
+        problem: Problem | Instance | Sources,
         budget: float,
         path: FilePath | None = None,
         *,
@@ -68,39 +71,49 @@ class Experiment:
         rule: Rule | None = None,
         stop: Stop | None = None,
         seed: int | None = None,
+        **options: object,
     ) -> None:
+        from cajax._experiment.earlier import READING
         from cajax._files.loading import load_problem
 
+        if options and isinstance(problem, Problem | Instance):
+            raise InputError(f"{next(iter(options))} is no argument of Experiment, and the problem is no table")
         problem = problem.problem if isinstance(problem, Instance) else problem
-        problem = problem if isinstance(problem, Problem) else load_problem(problem)
+        problem = problem if isinstance(problem, Problem) else load_problem(problem, **options)
         if seed is None:
             seed = 0 if problem.questions is None else secrets.randbits(53)  # which JSON holds exactly
-        self._design, definition = Design(problem, *with_defaults(rule, stop, delta), budget, seed), {}
+        design, definition = Design(problem, *with_defaults(rule, stop, delta), budget, seed), {}
         if path is not None:  # run what the file will hold, so that a part which cannot be read back is refused now
-            definition = self._design.definition()
-            self._design = Design.from_definition(definition)
-        accounts = self._design.blank_accounts()
-        if not self._design.stop.proven and self._design.stop.defines("reached", "decide"):
-            advice.judge(self._design.situation(accounts))  # to find out before any result if it needs the truth
-        self._ledger = Ledger(path, create=True)
-        self._transactions = Transactions(self._design, self._ledger)
+            definition = design.definition()
+            design = Design.from_definition(definition)
+        accounts = design.blank_accounts()
+        accounts.memory["reading"] = {key: value for key, value in options.items() if key in READING}
+        if not design.stop.proven and design.stop.defines("reached", "decide"):
+            advice.judge(design.situation(accounts))  # to find out before any result if it needs the truth
+        self._attach(design, Ledger(path, create=True))
         with self._ledger.transaction():
             self._ledger.create(definition, problem.names, accounts.memory, accounts.totals[0])
 
     @classmethod
     def open(cls, path: FilePath) -> Self:
         """The experiment in a file, where it was left."""
-        self = cls.__new__(cls)
-        self._ledger = Ledger(path, create=False)
-        with self._ledger.transaction(writes=False):
-            definition = self._ledger.definition()
-        self._design = Design.from_definition(definition)
-        self._transactions = Transactions(self._design, self._ledger)
+        self, ledger = cls.__new__(cls), Ledger(path, create=False)
+        with ledger.transaction(writes=False):
+            definition = ledger.definition()
+        self._attach(Design.from_definition(definition), ledger)
         return self
+
+    def _attach(self, design: Design, ledger: Ledger) -> None:
+        self._ledger, self._transactions, self._history = ledger, Transactions(design, ledger), History(ledger)
+
+    @property
+    def _design(self) -> Design:
+        return self._transactions.design
 
     @property
     def problem(self) -> Problem:
-        """The problem that it was started with."""
+        """The problem that it was started with, and any arms that were added."""
+        self._transactions.catch_up()
         return self._design.problem
 
     @property
@@ -152,50 +165,50 @@ class Experiment:
         measure: Measure,
         batch: int | None = None,
         *,
+        concurrency: int | None = None,
+        retry_on: Errors = (),
         executor: Executor | None = None,
         progress: bool = True,
         resume: bool | None = None,
     ) -> Status:
         """Call `measure(name)`, or in a pool `measure(name, question)`, for each trial until no more can be asked for.
 
-        If it raises, that trial is cancelled and charged, and those of its batch that were not begun are cancelled for
-        nothing. An arm that fails 20 times running, or 8 times on one question, ends the run with an error, rather
-        than take the whole budget.
+        Results count in the order in which they were asked, so slow ones cannot bias the test. A call that meets a
+        connection error or a timeout is tried again, with growing pauses, for at least two minutes and five attempts.
+        Any other error cancels and charges its trial, and ends the run once the calls under way are recorded. So does
+        an arm that fails 20 times running, or 8 times on one question, rather than take the whole budget.
 
         Args:
-            measure: it gives the reward, or a dictionary with `reward` and `cost`. A reward of None cancels the trial.
-            batch: the trials to ask for at a time: by default 1, or with an executor 16.
-            executor: a `concurrent.futures` executor, on which to make a batch's calls in parallel. Its workers need
-                cajax installed. After an error, any but Python's own two pools finishes the batch.
+            measure: a plain or async function. It gives the reward, or a dictionary with `reward` and `cost`. A reward
+                of None cancels the trial.
+            batch: ask for this many trials at a time, and wait for them all. Without it, no call waits for another.
+            concurrency: the calls to keep in flight. By default 1; or with an executor, the batch or its workers.
+            retry_on: more classes of exception to try again after, such as your client's error for a rate limit.
+            executor: a `concurrent.futures` executor to make the calls on, in place of threads of its own. Its
+                workers need cajax installed.
             progress: show the spend, if standard error is a terminal.
             resume: whether to begin with the pending trials that no other run is at work on. By default it takes up
-                those of a run that was killed; and in a pool, whose race waits for them, all.
+                those of a run that was killed; and in a race, which waits for them, all.
 
         Returns:
             The status at the end.
         """
         from tqdm import tqdm
 
-        batch = integer("batch", (PARALLEL_BATCH if executor else 1) if batch is None else batch, 1, MAX_BATCH)
+        from cajax._experiment.running import Runner
+
+        runner = Runner(self.problem, measure, batch, executor, concurrency, retry_on)
         with self._transactions.begin(writes=False) as accounts:
             budget, spent = float(self._design.budget(accounts)), float(sum(arm.spent for arm in accounts.totals))
-        bar, failures = (
-            tqdm(total=budget, initial=spent, desc="spent", unit="", disable=not progress or None),
-            Failures(),
-        )
+        bar = tqdm(total=budget, initial=spent, desc="spent", unit="", disable=not progress or None)
 
-        def keep(results: Sequence[Result], judged: bool) -> None:
-            for row in self._transactions.settle(results, judged, strict=False):
-                bar.update(row.cost)
-                if all(result.begun for result in results):
-                    failures.count(self._transactions.trial(row), row.status == "cancelled")
+        def exchange(results: Sequence[Result], size: int) -> list[Trial]:
+            settled, trials = self._transactions.exchange(run, results, size)
+            bar.update(sum(row.cost for row in settled))
+            return trials
 
-        runner = Runner(self.problem, measure, keep)
         with bar, self._transactions.claims.new_run() as run:
-            trials = self._transactions.take_up(run, resume)
-            while trials := trials or self._transactions.ask(batch, run):
-                runner.in_turn(trials) if executor is None else runner.together(trials, executor)
-                trials = []
+            runner.run(self._transactions.take_up(run, resume), exchange)
         return self.status()
 
     def set_budget(self, budget: float) -> None:
@@ -210,45 +223,58 @@ class Experiment:
             accounts.memory["budget"] = budget
             self._transactions.write(accounts, [])
 
-    def record(self, results: Source, *, new: bool = False) -> int:
+    def record(self, results: Sources, *, new: bool = False, **options: object) -> int:
         """Count results that were paid for elsewhere, such as a pilot's. The budget is not charged.
 
         The guarantee holds if they are all of those results, and did not help to choose the arms, the query's
         settings, the listed costs or the variances.
 
         Args:
-            results: a table with the columns `name` and `reward`, and for a pool `question`. It is taken whole or not
-                at all. A score that a pool already has adds nothing.
+            results: a table with the columns `name` and `reward`, or with counts of successes; or for a pool, whatever
+                `read_scores` takes. It is taken whole or not at all. A score that a pool already has adds nothing.
             new: count every row, though they look like earlier ones. Otherwise, of a table that was recorded before
                 and has grown at its end, only the new rows count; and one that seems to have been edited is refused.
+            **options: how to read it, where that differs from the table that the experiment began with.
 
         Returns:
             The number of new results.
         """
-        from cajax._experiment import repeats
-        from cajax._experiment.result_tables import read_earlier
+        from cajax._experiment.earlier import read_earlier
+        from cajax._experiment.recording import record
 
-        table, rows = read_earlier(results, self.problem), dict[int, Row]()
+        with self._transactions.begin(writes=False) as accounts:
+            usual = accounts.memory.get("reading", {})
+        table = read_earlier(results, self._design.problem, usual, options)
         with self._transactions.begin() as accounts:
-            fresh: Sequence = table
-            if not new and all(row.question is None for row in table):  # so only their values can tell
-                records = [change for change in self._ledger.changes() if change["change"] == "record"]
-                fresh = repeats.new_rows(table, records, self._ledger.rows("recorded"))
-            before, first = accounts.results, accounts.trials + 1
-            for arm, reward, question in fresh:
-                row = Row(first + len(rows), arm, "done", reward, 0.0, question, recorded=True)
-                if (holder := accounts.questions.holder(row)) is None:
-                    self._design.enter(accounts, row)
-                    rows[row.trial] = row
-                elif (rows.get(holder) or self._transactions.row(holder)).reward != reward:
-                    raise InputError(
-                        f"{self._transactions.title(row)} is trial {holder}, which conflicts; nothing was recorded"
-                    )
-            if rows:
-                self._ledger.log({"change": "record", "results": len(rows)} | repeats.fingerprint(table))
-                self._design.judge(accounts, before)
-                self._transactions.write(accounts, list(rows.values()))
-        return len(rows)
+            return record(self._transactions, accounts, table, new)
+
+    def add(
+        self, name: str, cost: float | None = None, *, variance: float | None = None, price: float | None = None
+    ) -> None:
+        """Bring in another arm. All results are kept, and any decision is withdrawn and made again.
+
+        Each decision has a chance of delta of being wrong. A pool's questions get a fresh order, in case the new arm
+        was tuned on those asked so far. Arms that its race has dropped stay out, at one more delta, as `status` says.
+
+        Args:
+            name: one that no arm has had.
+            cost: the price of one trial. It may be left out if all the other arms have the same one.
+            variance: that of its Gaussian rewards; likewise.
+            price: for a query with prices of its own, the arm's.
+        """
+        given = {"cost": cost, "variance": variance, "price": price}
+        arm = {"name": name} | {key: None if value is None else number(key, value) for key, value in given.items()}
+        with self._transactions.begin() as accounts, blaming(f"{name!r:.80} cannot be added"):
+            standings = accounts.questions.lasting(
+                self._design.active(accounts), self._design.situation(accounts).unfitted
+            )
+            self._ledger.add_arms(
+                [(len(accounts.totals), name)] if isinstance(name, str) else [], self._design.blank_accounts().totals[0]
+            )
+            accounts = self._transactions.accounts(accounts.memory | {"added": [*self._design.added, arm]})
+            self._ledger.log({"change": "add", "name": name, "cost": float(self._design.prices[-1])})
+            self._design.judge_afresh(accounts, [*standings, 0])
+            self._transactions.write(accounts, [])
 
     def retire(self, name: str) -> None:
         """Leave an arm out from now on. Its trials stay on record, and any decision is made again without it.
@@ -287,6 +313,8 @@ class Experiment:
                     f"{self._transactions.title(row)} has been handed out again, as trial {holder}; tell or amend that"
                 )
             if row != old:
+                if self._transactions.claims.release(accounts.memory, old.trial):
+                    self._design.hold(accounts, old, -1)
                 self._design.enter(accounts, row, old)
                 values = {key: {"reward": each.reward, "cost": each.cost} for key, each in (("from", old), ("to", row))}
                 self._ledger.log({"change": "amend", "trial": row.trial} | values)
@@ -294,19 +322,32 @@ class Experiment:
                 self._transactions.write(accounts, [row])
 
     def changes(self) -> list[Record]:
-        """Each new budget, table recorded, arm retired and result amended, oldest first, with any old value."""
+        """Each new budget, table recorded, arm added or retired, and result amended, oldest first, with old values."""
         with self._ledger.transaction(writes=False):
             return self._ledger.changes()
 
     def pending(self) -> list[Trial]:
         """The trials that have no result yet."""
-        with self._ledger.transaction(writes=False):
+        with self._transactions.begin(writes=False):
             return list(map(self._transactions.trial, self._ledger.rows("status = 'pending'")))
 
     def status(self) -> Status:
         """The verdict, the answer so far, and the accounts."""
         with self._transactions.begin(writes=False) as accounts:
-            return status_of(self._design, accounts)
+            return status_of(self._design, accounts, self._history)
+
+    def report(self, path: FilePath) -> None:
+        """Write one self-contained web page: the decision and its scope, plots, the spend, warnings and changes."""
+        from cajax._experiment.report import page_of
+
+        with self._transactions.begin(writes=False) as accounts:
+            status, changes = status_of(self._design, accounts, self._history), self._ledger.changes()
+            costs = [self._design.usual_cost(accounts, arm) for arm in range(len(accounts.totals))]
+        if self._ledger.file is not None and Path(path).exists() and self._ledger.file.samefile(path):
+            raise InputError(f"{path} is the experiment itself; choose another file")
+        page = page_of(self._design.problem, status, costs, changes)
+        with atomically(path) as file:
+            file.write(page.encode())
 
     @property
     def verdict(self) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import operator
 import os
 import sqlite3
 import threading
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 from cajax._base.errors import InputError
 from cajax._base.types import ArrayInput, FilePath, Record
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION = int.from_bytes(b"cajx")
 PATIENCE = 120.0  # seconds to wait for another process
 _SCHEMA = (
@@ -33,8 +34,9 @@ _TO_FORMAT_2 = (
     "ALTER TABLE trials ADD COLUMN revision INTEGER",
     "CREATE INDEX revised ON trials (revision) WHERE revision IS NOT NULL",
     "CREATE TABLE changes (number INTEGER PRIMARY KEY, change TEXT NOT NULL)",
-    "PRAGMA user_version = 2",
 )
+_TO_FORMAT_3 = ("PRAGMA user_version = 3",)  # its JSON may have keys that 0.2 would overlook
+_MIGRATIONS = {1: _TO_FORMAT_2 + _TO_FORMAT_3, 2: _TO_FORMAT_3}
 
 
 @functools.lru_cache(maxsize=4096)  # most trials cost their arm's price
@@ -58,6 +60,8 @@ class Totals:
     unbegun: int = 0  # of those cancelled, the ones that were never tried
     failing: int = 0  # the trials cancelled since its last result
     failed_at: int = 0  # how many trials there were, of all arms, at its last cancellation
+    early: int = 0  # of those done, the ones that a run got ahead of an earlier trial's result, and that wait for it
+    early_sums: tuple[Fraction, ...] = ()
 
     @property
     def trials(self) -> int:
@@ -66,6 +70,10 @@ class Totals:
     @property
     def spent(self) -> Fraction:
         return self.paid + self.wasted
+
+    @property
+    def counted_sums(self) -> tuple[Fraction, ...]:
+        return tuple(map(operator.sub, self.sums, self.early_sums)) if self.early else self.sums
 
     def to_text(self) -> str:
         return json.dumps(vars(self), default=str)
@@ -79,7 +87,7 @@ class Totals:
 def _fields(text: str) -> Record:
     fields = json.loads(text)
     exact = {key: Fraction(fields[key]) for key in ("reserved", "paid", "wasted")}
-    return fields | exact | {"sums": tuple(map(Fraction, fields["sums"]))}
+    return fields | exact | {key: tuple(map(Fraction, fields.get(key, ()))) for key in ("sums", "early_sums")}
 
 
 class Row(NamedTuple):
@@ -99,6 +107,7 @@ class Ledger:
         self.title, self.lock = "the experiment" if path is None else str(path), threading.RLock()
         if path is not None and not create and not os.path.isfile(path):
             raise InputError(f"there is no experiment at {path}; start one with cajax experiment new")
+        self.is_open = True
         self.file = None if path is None else Path(path).resolve()
         with self._explained():
             place = self.file or ":memory:"
@@ -111,17 +120,19 @@ class Ledger:
         """All or nothing, and on disk once it ends. A writer takes the lock before it reads."""
         with self.lock, self._explained(), self._db:
             self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-            if writes and self._one("PRAGMA user_version") == 1 and self._one("PRAGMA application_id") == APPLICATION:
-                self._execute(_TO_FORMAT_2)
+            if writes and (steps := _MIGRATIONS.get(self._one("PRAGMA user_version"))):
+                self._execute(steps if self._one("PRAGMA application_id") == APPLICATION else ())
             yield
 
     def create(self, definition: Record, names: Iterable[str], memory: Record, totals: Totals) -> None:
         if self._one("SELECT count(*) FROM sqlite_master"):
             raise InputError(f"{self.title} already holds data; open it, or choose another file")
-        self._execute(_SCHEMA + _TO_FORMAT_2)
+        self._execute(_SCHEMA + _MIGRATIONS[1])
         self._db.execute("INSERT INTO experiment VALUES (?, ?)", (json.dumps(definition), json.dumps(memory)))
-        arms = [(arm, name, totals.to_text()) for arm, name in enumerate(names)]
-        self._db.executemany("INSERT INTO arms VALUES (?, ?, ?)", arms)
+        self.add_arms(enumerate(names), totals)
+
+    def add_arms(self, arms: Iterable[tuple[int, str]], totals: Totals) -> None:
+        self._db.executemany("INSERT INTO arms VALUES (?, ?, ?)", [(*arm, totals.to_text()) for arm in arms])
 
     def definition(self) -> Record:
         if self._one("PRAGMA application_id") != APPLICATION:
@@ -151,16 +162,17 @@ class Ledger:
     def log(self, change: Record) -> None:
         self._db.execute("INSERT INTO changes (change) VALUES (?)", (json.dumps(change),))
 
-    def write(self, rows: Collection[Row], totals: list[Totals], memory: Record) -> None:
-        """Store new or changed trials, the totals of their arms, and the learner's memory."""
-        revision = memory.get("revision")  # a pool's, by which another process finds what it has yet to read
+    def write(self, rows: Collection[Row], totals: list[Totals], memory: Record, arms: Collection[int]) -> None:
+        """Store new or changed trials, the totals of these arms, and the learner's memory."""
+        revision = memory.get("revision")  # a race's, by which another process finds what it has yet to read
         stored = [(*r[:3], None if r.reward is None else json.dumps(r.reward), *r[4:], revision) for r in rows]
         self._db.executemany("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?)", stored)
-        changed = [(totals[arm].to_text(), arm) for arm in {row.arm for row in rows}]
+        changed = [(totals[arm].to_text(), arm) for arm in arms]
         self._db.executemany("UPDATE arms SET totals = ? WHERE arm = ?", changed)
         self._db.execute("UPDATE experiment SET memory = ?", (json.dumps(memory),))
 
     def close(self) -> None:
+        self.is_open = False
         self._db.close()
 
     def _execute(self, statements: Iterable[str]) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from cajax._base.errors import InputError, note
 from cajax._base.types import Record
+from cajax._experiment.earlier import Earlier
 from cajax._experiment.ledger import Row
-from cajax._experiment.result_tables import Earlier
 
 FEWEST_ROWS, ALIKE = 10, 0.9  # a table is suspected of being an earlier one if it has this share of that one's rows
 IF_ALL_NEW = "if they are all new results, give new=True, or --new"

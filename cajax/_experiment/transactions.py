@@ -1,23 +1,23 @@
 """The transactions of an experiment: each reads the accounts from the ledger, changes them, and writes them back."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from cajax._base.errors import InputError, note
 from cajax._base.labels import respaced
+from cajax._base.types import Record
 from cajax._experiment.claims import Claims
 from cajax._experiment.design import Accounts, Design
 from cajax._experiment.ledger import Ledger, Row
-from cajax._experiment.questions import questions_of
 from cajax._experiment.results import Result, Trial, arm_labels, checked_results
 
 
 class Transactions:
-    """It joins a design to a ledger."""
+    """It joins a design to a ledger. `design` has the arms that had been added by the last transaction."""
 
     def __init__(self, design: Design, ledger: Ledger) -> None:
-        self.design, self.ledger, self.claims = design, ledger, Claims(ledger.file)
-        self._questions = questions_of(design.problem, design.seed)
+        self._first, self.design, self.ledger, self.claims = design, design, ledger, Claims(ledger.file)
+        self._questions = design.blank_questions()
 
     @contextlib.contextmanager
     def begin(self, writes: bool = True) -> Iterator[Accounts]:
@@ -25,42 +25,61 @@ class Transactions:
         with self.ledger.lock:
             try:
                 with self.ledger.transaction(writes):
-                    memory = self.ledger.memory()
-                    self._questions.read(self.ledger, memory)
-                    yield Accounts(self.ledger.totals(), memory, self._questions)
+                    yield self.accounts(self.ledger.memory())
             except BaseException:
-                self._questions = questions_of(self.design.problem, self.design.seed)  # it may hold what was undone
+                self._questions = self.design.blank_questions()  # it may hold what was undone
                 raise
 
-    def ask(self, size: int, run: str | None = None) -> list[Trial]:
-        rows = []
+    def catch_up(self) -> None:
+        """With any arm that another process has added. A ledger that is closed leaves the design as it was."""
+        if self.ledger.is_open:
+            with self.ledger.transaction(writes=False):
+                self._follow(self.ledger.memory())
+
+    def accounts(self, memory: Record) -> Accounts:
+        self._follow(memory)
+        self._questions.read(self.ledger, memory)
+        return Accounts(self.ledger.totals(), memory, self._questions, set())
+
+    def ask(self, size: int) -> list[Trial]:
         with self.begin() as accounts:
-            for row in self.design.choose(accounts, size):
-                self.design.enter(accounts, row)
-                rows.append(row)
-            if run is not None:
-                self.claims.claim(accounts.memory, run, (row.trial for row in rows))
-            if rows:
+            if rows := self._ask(accounts, size):
                 self.write(accounts, rows)
         return list(map(self.trial, rows))
+
+    def settle(self, results: Sequence[Result]) -> list[Row]:
+        """The trials that these results settle."""
+        with self.begin() as accounts:
+            if rows := self._settle(accounts, checked_results(self.design.problem, results), strict=True):
+                self.write(accounts, rows)
+        return rows
+
+    def exchange(self, run: str, results: Sequence[Result], size: int) -> tuple[list[Row], list[Trial]]:
+        """For a run, `settle` and `ask` with one wait for the disk. A trial that others have settled is passed over."""
+        with self.begin() as accounts:
+            settled, asked = self._settle(accounts, results, strict=False), self._ask(accounts, size)
+            self.claims.claim(accounts.memory, run, [row.trial for row in asked])
+            if settled or asked:
+                self.write(accounts, settled + asked)
+        return settled, list(map(self.trial, asked))
 
     def take_up(self, run: str, resume: bool | None) -> list[Trial]:
         """The pending trials that this run is to make."""
         with self.begin() as accounts:
-            abandoned, at_work = self.claims.release_ended(accounts.memory)
+            abandoned, at_work = self.claims.succeed(accounts.memory, run)
             pending = [] if accounts.memory["decision"] else self.ledger.rows("status = 'pending'")
-            pending = [
-                row for row in pending if row.arm in self.design.active(accounts).arms and row.trial not in at_work
-            ]
+            arms = self.design.active(accounts).arms
+            pending = [row for row in pending if row.arm in arms and row.trial not in at_work]
             everything = accounts.questions.are_awaited if resume is None else resume
             rows = [row for row in pending if everything or (resume is None and row.trial in abandoned)]
-            self.claims.claim(accounts.memory, run, (row.trial for row in rows))
+            self.claims.claim(accounts.memory, run, [row.trial for row in rows])
+            self._count_in_order(accounts, {}, accounts.results)
             self.write(accounts, [])
         return list(map(self.trial, rows))
 
     def write(self, accounts: Accounts, rows: Sequence[Row]) -> None:
         accounts.questions.stamp(accounts.memory)
-        self.ledger.write(rows, accounts.totals, accounts.memory)
+        self.ledger.write(rows, accounts.totals, accounts.memory, accounts.touched)
 
     def row(self, trial: int) -> Row:
         if not (found := self.ledger.rows("trial = ?", trial)):
@@ -76,29 +95,43 @@ class Transactions:
     def title(self, row: Row) -> str:
         return f"{self.trial(row).name!r} on question {self.trial(row).question!r}"
 
-    def settle(self, results: Sequence[Result], judged: bool = True, strict: bool = True) -> list[Row]:
-        """The trials that these results settle. Unless `strict`, one that others have settled is passed over."""
-        results = checked_results(self.design.problem, results)
-        with self.begin() as accounts:
-            settled: dict[int, Row] = {}
-            unjudged = accounts.memory.pop("unjudged", 0)
-            before = accounts.results - unjudged
-            for result in results:
-                old = settled.get(result.trial) or self.row(result.trial)
-                if strict:
-                    _check_told(old, self.trial(old), result)
-                elif old.status != "pending" and result.begun and old.reward != result.reward:
-                    note(f"trial {old.trial} was settled elsewhere meanwhile, so this run's result for it is left out")
-                if old.status == "pending":
-                    settled[old.trial] = with_result(old, result, float(self.design.prices[old.arm]))
-                    self.design.enter(accounts, settled[old.trial], old, result.begun)
-            if judged:
-                self.design.judge(accounts, before)
-            else:
-                accounts.memory["unjudged"] = accounts.results - before
-            if settled or unjudged:
-                self.write(accounts, list(settled.values()))
+    def _follow(self, memory: Record) -> None:
+        if (added := memory.get("added", [])) != self.design.added:
+            self.design = self._first.with_arms(added)
+            self._questions = self.design.blank_questions()
+
+    def _ask(self, accounts: Accounts, size: int) -> list[Row]:
+        rows = []
+        for row in self.design.choose(accounts, size):
+            self.design.enter(accounts, row)
+            rows.append(row)
+        return rows
+
+    def _settle(self, accounts: Accounts, results: Sequence[Result], strict: bool) -> list[Row]:
+        settled: dict[int, Row] = {}
+        before = accounts.results
+        for result in results:
+            old = settled.get(result.trial) or self.row(result.trial)
+            if strict:
+                _check_told(old, self.trial(old), result)
+            elif old.status != "pending" and result.begun and old.reward != result.reward:
+                note(f"trial {old.trial} was settled elsewhere meanwhile, so this run's result for it is left out")
+            if old.status == "pending":
+                settled[old.trial] = with_result(old, result, float(self.design.prices[old.arm]))
+                self.design.enter(accounts, settled[old.trial], old, result.begun)
+        if settled:
+            self._count_in_order(accounts, settled, before)
         return list(settled.values())
+
+    def _count_in_order(self, accounts: Accounts, settled: Mapping[int, Row], results_before: int) -> None:
+        """Judge, with a run's results only as far as they go with no gap, in case good ones come sooner than bad."""
+        done = {trial for trial, row in settled.items() if row.status == "done" and not accounts.questions.are_awaited}
+        early, released = self.claims.settle(accounts.memory, settled, done)
+        for trial in early:
+            self.design.hold(accounts, settled[trial], 1)
+        for trial in released:
+            self.design.hold(accounts, self.row(trial), -1)
+        self.design.judge(accounts, results_before)
 
 
 def with_result(row: Row, result: Result, usual_cost: float) -> Row:

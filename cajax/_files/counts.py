@@ -1,5 +1,6 @@
 """Counts of trials and successes, which stand for a column of means."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,15 @@ class CountColumns(NamedTuple):
     trials: str
 
     @classmethod
-    def find(cls, columns: Columns, needs_means: bool) -> "CountColumns | None":
+    def find(
+        cls, columns: Columns, needs_means: bool, instead: Sequence[str] = ("mean", "reward")
+    ) -> "CountColumns | None":
         """Those that are asked for; or else, where nothing else gives the means, those so called or that look so."""
         sheet = columns.sheet
         if not any(columns.asked.get(role) for role in ROLES):
-            if any(columns.asked.get(role) or sheet.find(role) for role in ("mean", "reward")):
+            if any(columns.asked.get(role) or sheet.find(role) for role in instead):
                 return None
-            alike = needs_means and not columns.lookalike("mean") and all(map(columns.lookalike, ROLES))
+            alike = needs_means and not columns.lookalike(instead[0]) and all(map(columns.lookalike, ROLES))
             if not alike and not all(map(sheet.find, ROLES)):
                 return None
         return cls(*map(columns.required, ROLES))

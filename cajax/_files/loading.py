@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,7 +13,8 @@ from cajax._base.errors import InputError, blaming
 from cajax._base.types import FilePath, Record
 from cajax._files.grids import TABLE_SUFFIXES
 from cajax._files.pools import read_pool, read_questions
-from cajax._files.problems import parse_instance, parse_problem
+from cajax._files.problems import parse_instance, parse_problem, problem_table
+from cajax._files.scores import Sources, holds_logs
 from cajax._files.sheets import Source
 from cajax._files.tables import read_table
 from cajax._files.text import read_text
@@ -29,12 +31,12 @@ def read_toml(path: FilePath) -> Record:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
-def load_instance(source: Source, **options: object) -> Instance:
+def load_instance(source: Sources, **options: object) -> Instance:
     """Read a problem and its truth.
 
     Args:
         source: a TOML problem file, a table (CSV, .xlsx or JSON Lines), a DataFrame,
-            or a built-in name such as "paper-hard".
+            or a built-in name such as "paper-hard". For a pool, it is whatever `read_scores` takes.
         **options: how to read a table; see [Tables](../problems.md#tables).
 
     Returns:
@@ -48,7 +50,7 @@ def load_instance(source: Source, **options: object) -> Instance:
         return table if isinstance(table, Instance) else parse_instance(table)
 
 
-def load_problem(source: Source, **options: object) -> Problem:
+def load_problem(source: Sources, **options: object) -> Problem:
     """Read a problem for a real experiment: means are not needed, and not used.
 
     Args:
@@ -63,13 +65,19 @@ def load_problem(source: Source, **options: object) -> Problem:
         return table.problem if isinstance(table, Instance) else parse_problem(table)
 
 
-def _read(source: Source, needs_means: bool, options: Record) -> Record | Instance:
+def _read(source: Any, needs_means: bool, options: Record) -> Record | Instance:
+    if (
+        flag("pool", options.pop("pool", False)) and not (isinstance(source, str) and source == "made-up-pool")
+    ) or holds_logs(source):
+        return _from_scores(source, needs_means, **options)
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise InputError(f"a problem must be a file's path, a DataFrame or a built-in name, got {source!r:.60}")
     if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in TABLE_SUFFIXES:
         return _from_table(source, needs_means, **options)
-    if options.get("pool") and source == "made-up-pool":
-        options = {name: value for name, value in options.items() if name != "pool"}
+    if os.path.isdir(source) and str(source) not in BY_NAME:
+        raise InputError(f"{source} is a folder; if it holds logs or tables of scores, add --pool")
+    if list(options) == ["scope"] and source in BY_NAME and (recorded := BY_NAME[source]().recorded):
+        return problem_table(BY_NAME[source]().problem) | recorded._asdict() | options
     if options:
         raise InputError(f"{next(iter(options))} is an option for tables; {source} says that itself")
     if os.path.isfile(source) or Path(source).suffix or len(Path(source).parts) > 1:
@@ -77,30 +85,41 @@ def _read(source: Source, needs_means: bool, options: Record) -> Record | Instan
     return choice("problem (neither a file nor a built-in name)", source, BY_NAME)()
 
 
+def _from_scores(
+    sources: Sources, to_replay: bool, prices: Source | None = None, scope: str | None = None, **options: object
+) -> Record:
+    if options.pop("questions", None) is not None:
+        raise InputError("with --pool the table names its own questions, so leave out --questions")
+    if isinstance(sources, str | os.PathLike) and (sources in BY_NAME or Path(sources).suffix.lower() == ".toml"):
+        raise InputError(f"pool is an option for tables; {sources} says that itself")
+    return read_pool(sources, _title(sources), prices, to_replay, options) | {"scope": scope}
+
+
 def _from_table(
     source: Source,
     needs_means: bool,
-    pool: bool = False,
-    prices: Source | None = None,
     questions: int | Sequence[Question] | Source | None = None,
-    question_column: str | None = None,
+    scope: str | None = None,
     **options: object,
 ) -> Record:
-    if flag("pool", pool):
-        if questions is not None:
-            raise InputError("with --pool the table names its own questions, so leave out --questions")
-        return read_pool(source, prices, question_column, options)
-    if prices is not None:
+    if options.pop("prices", None) is not None:
         raise InputError("--prices is for a matrix of scores, with --pool")
+    reading: Record = {key: options.pop(key) for key in ("question_column", "metric", "filter") if key in options}
     if questions is None:
+        if scope is not None:
+            raise InputError("--scope is for shared questions; add --pool or --questions")
         return read_table(source, needs_means, options)
-    ids = (
-        read_questions(questions, question_column)
-        if isinstance(questions, str | os.PathLike | pd.DataFrame)
-        else questions
+    pool: Record = {"questions": questions}
+    if isinstance(questions, str | os.PathLike | pd.DataFrame):
+        pool = read_questions(questions, reading)
+    return read_table(source, needs_means, {"family": "bounded"} | options, pooled=True) | pool | {"scope": scope}
+
+
+def _title(source: Sources) -> str:
+    return (
+        str(source)
+        if isinstance(source, str | os.PathLike)
+        else "the table"
+        if isinstance(source, pd.DataFrame)
+        else "the scores"
     )
-    return read_table(source, needs_means, {"family": "bounded"} | options, pooled=True) | {"questions": ids}
-
-
-def _title(source: Source) -> object:
-    return "the table" if isinstance(source, pd.DataFrame) else source

@@ -53,6 +53,9 @@ class Sheet:
             raise InputError(f"{self.title} has {len(found)} columns called {heading!r}; rename all but one")
         return found[0] if found else None
 
+    def first_of(self, headings: Iterable[str]) -> str | None:
+        return next(filter(None, map(self.find, headings)), None)
+
     def require(self, heading: str, advice: str = "") -> str:
         if (found := self.find(heading)) is None:
             raise InputError(f"{self.title} has no column {heading!r}, only: {', '.join(self.cells):.400}{advice}")

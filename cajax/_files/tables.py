@@ -77,7 +77,7 @@ class _Reader:
         self.range = checked_range(options.reward_range, family_of(options.family or "bounded"))
         asked = {name.removesuffix("_column"): value for name, value in vars(options).items() if "_column" in name}
         self.columns = columns = Columns(sheet, asked)
-        self.name, self.cost = columns.required("name"), columns.required("cost")
+        self.name, self.cost = columns.required("name"), columns.find("cost", bool(columns.lookalike("cost")))
         self.counts = CountColumns.find(columns, needs_means)
         self._refuse_conflicts()
         self.reward = self.value = None
@@ -98,6 +98,8 @@ class _Reader:
         self.columns.raise_complaints()
         if self.reward and self.sheet.find("question") and not self.pooled:
             self.notes.append("the column of questions is not used; if all arms answer the same ones, add --pool")
+        if self.reward and (extra := self.sheet.first_of(("epoch", "weight"))) and not self.pooled:
+            self.notes.append(f"the column {extra!r} is not used, so each row counts as a fresh result; see --pool")
         for text in self.notes:
             note(f"{self.sheet.title}: {text}")
         arms = rows.groupby("name", sort=False).mean()
@@ -131,7 +133,9 @@ class _Reader:
 
     def _names(self) -> pd.Series:
         names = self.sheet.names(self.name)
-        self.sheet.complain(names == "", f"{self.name} is blank; name the arm or delete the row", self.cost)
+        self.sheet.complain(
+            names == "", f"{self.name} is blank; name the arm or delete the row", self.cost or self.name
+        )
         self.sheet.complain(names.str.contains("\n"), f"{self.name} spans lines; look for a stray quote", self.name)
         last = pd.Series(names.index == names.index[-1], names.index)
         summary = last & names.map(key).str.rstrip(":").isin(_SUMMARIES)
@@ -146,9 +150,13 @@ class _Reader:
 
     def _costs(self) -> pd.Series:
         sheet, unpriced = self.sheet, self.options.unpriced
+        if self.cost is None:
+            self.notes.append("there is no column of costs, so each pull is taken to cost 1; see --cost-column")
+            return pd.Series(1.0, sheet.cells.index)
         costs = sheet.numbers(self.cost).mask(sheet.is_blank(self.cost), 0)
         sheet.complain(costs < 0, f"{self.cost} is negative; correct it", self.name)
-        free, blank = costs == 0, sheet.is_blank(self.cost)
+        blank = sheet.is_blank(self.cost)
+        free = blank if self.pooled and unpriced is None else costs == 0  # a pool has an end, so an arm may be free
         if unpriced is None and free.any():
             advice = "price it, leave it out with --unpriced skip, or give all such one price with --unpriced PRICE"
             sheet.complain(free & ~blank, f"{self.cost} is zero, and a free arm would be pulled without end", self.name)
@@ -235,6 +243,8 @@ class _Reader:
             self.notes.append("rewards are taken to lie from 0 to 1; if they may not, give --family")
         elif self.reward:
             family = Gaussian()
+            advice = "give the lowest and highest that there can be with --reward-range LOW,HIGH"
+            self.notes.append(f"heavy tails, as where a rare reward is very large, void a gaussian guarantee; {advice}")
             if _usual_range(values):
                 self.notes.append("if the rewards are scores on a fixed scale, give it with --reward-range LOW,HIGH")
         else:

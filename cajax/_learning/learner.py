@@ -96,7 +96,8 @@ class Learner:
             return _init(self._procedure)
         if key is None:
             raise InputError("init needs a key here, since a pool's guarantee rests on a random order of its questions")
-        return _init(self._procedure)._replace(order=jax.random.permutation(key, len(questions)))
+        state, order = _init(self._procedure), jax.random.permutation(key, len(questions))
+        return state._replace(known=self._procedure.in_order(state.known, order), order=order)
 
     def question(self, state: LearnerState, arm: ArrayLike) -> Index:
         """In a pool, the index of the question for the pull of `arm` that was last asked for.
@@ -117,7 +118,8 @@ class Learner:
             key: a fresh JAX key, or `Dice`, for the rule's draws and for ties.
 
         Returns:
-            The arm, and the next state. The arm is out of range if the rule could not choose, as after a NaN reward.
+            The arm, and the next state. The arm is out of range if the rule could not choose, as after a NaN reward;
+            or if a pool has no question left, in which case the scope "population" may never have `stopped`.
         """
         return _ask(self._procedure, state, key)
 

@@ -92,7 +92,7 @@ class Instance(eqx.Module):
         if problem.questions is not None:
             paid = np.asarray(problem.prices) if costs is None else costs
             self.recorded = Recorded.checked(problem.model, len(problem.questions), theta, paid)
-            self.theta = self.recorded.scores.mean(1)
+            self.theta = np.average(self.recorded.scores, 1, problem.weights)
         elif costs is not None:
             raise InputError("an instance takes costs only for a pool of questions; give prices to the problem")
         else:

@@ -30,6 +30,7 @@ from cajax._problem.queries import BeatsControl, BestArm, Pareto, PricedQuery, Q
 from cajax._problem.ranges import Range, checked_range
 
 SHAPES = "increasing", "decreasing", "unimodal"
+SCOPES = "pool", "population"
 
 
 class Problem(eqx.Module):
@@ -58,7 +59,10 @@ class Problem(eqx.Module):
         items: with features, the rows that the query is about, if they are not the arms.
         item_names: one for each item.
         questions: a number of questions, or a list of their ids, if all arms answer that same finite pool. The answer
-            is then about the mean scores over the whole pool; see [Pools](../pools.md).
+            is then about the mean scores over the whole pool; see [Pools](../pools.md). Costs may then be 0.
+        scope: with `questions`, what the answer is about: "pool", the default, for just these questions; or
+            "population", for the endless supply of questions like them, and for each arm's own randomness.
+        weights: with `questions`, how much each counts in an arm's mean, if they do not count alike.
         reward_range: for bounded rewards, the lowest and highest score as people give and read them. Means,
             variances and the query's settings are still on the learner's scale, from 0 to 1.
         bias_bounds: for each fidelity at which an option can be measured, the most that its mean is off; the last is
@@ -92,6 +96,8 @@ class Problem(eqx.Module):
     reward_range: Range | None = eqx.field(static=True, metadata=ADDED)
     fidelities: tuple[int | str, ...] | None = eqx.field(static=True, metadata=ADDED)
     unimodal: bool | None = eqx.field(static=True, metadata=ADDED)
+    population: bool | None = eqx.field(static=True, metadata=ADDED)
+    weights: Numbers | None = eqx.field(metadata=ADDED)
     _listed: Numbers | None = eqx.field(metadata=ADDED)  # the prices at the start, once `prices` follow the data
 
     def __init__(
@@ -118,6 +124,8 @@ class Problem(eqx.Module):
         positions: ArrayInput | None = None,
         lipschitz: float | None = None,
         shape: str | None = None,
+        scope: str | None = None,
+        weights: ArrayInput | None = None,
     ) -> None:
         of_features = {"link": link, "ridge": ridge, "items": items}
         of_arms = {"objectives": objectives, "estimate_variances": estimate_variances or None}
@@ -143,14 +151,19 @@ class Problem(eqx.Module):
             self.model = featured_model(family_of(family), features, items, variances, link, ridge)
         self._name(names, item_names, fidelities, bias_bounds is not None)
         self.price_function = costs if callable(costs) else None
-        self.prices = None if callable(costs) else self._for_arms("costs", costs)
+        self.prices = None if callable(costs) else self._for_arms("costs", costs, questions is not None)
         self.cost_variances = None if cost_variances is None else self._for_arms("cost_variances", cost_variances, True)
         self._listed, self.unimodal = None, shape == "unimodal" or None
         self.query = self._settled(BestArm() if query is None else query, names if item_names is None else item_names)
         _check_query(self.model, self.query)
-        if questions is not None:
+        if questions is None:
+            _refuse({"scope": scope, "weights": weights}, "problems with a pool of questions")
+        else:
             _refuse(of_shapes, "arms with no pool of questions")
         self.questions = None if questions is None else pool_of(self.model, questions)
+        self.population = one_of("scope", scope or "pool", SCOPES) == "population" or None
+        size = len(self.questions or ())
+        self.weights = None if weights is None else positive_per_arm("weights", weights, size, "questions")
         self.reward_range = checked_range(reward_range, self.model.family)
 
     def _name(
@@ -188,6 +201,11 @@ class Problem(eqx.Module):
     def arms(self) -> int:
         """The number of arms."""
         return self.model.arms
+
+    @property
+    def scope(self) -> str | None:
+        """Either "pool" or "population"; None if there are no `questions`."""
+        return None if self.questions is None else SCOPES[bool(self.population)]
 
     @property
     def has_shape(self) -> bool:

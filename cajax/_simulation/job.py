@@ -108,7 +108,8 @@ def make_job(
         precision = "float64"
     model.check_precision(precision)
     max_budget = _max_budget(max_budget, truth, stop, isinstance(instance, RandomInstance))
-    marks = Checkpoints.of(checkpoints, model.arms, int(max_budget * (1 + 1e-14) / np.min(truth.costs)))
+    most_pulls = max_budget * (1 + 1e-14) / np.min(truth.costs) if truth.recorded is None else truth.recorded.costs.size
+    marks = Checkpoints.of(checkpoints, model.arms, int(most_pulls))
     _check_size(len(replicates), model.arms, marks.wanted)
     return Job(as_arrays(shared), own, replicates, max_budget, seed, precision, marks, engine)
 
@@ -157,8 +158,10 @@ def _check_size(replicates: int, arms: int, checkpoints: int) -> None:
 
 def _max_budget(given: float | None, truth: Truth, stop: Stop, random: bool) -> float:
     costs = np.asarray(truth.costs)
-    if given is None and truth.recorded is not None:  # all that there is to buy
-        given = float(truth.recorded.costs.sum()) * (1 + 1e-9)
+    if truth.recorded is not None:  # by default, all that there is to buy
+        return (
+            (float(truth.recorded.costs.sum()) * (1 + 1e-9) or 1.0) if given is None else number("max_budget", given, 0)
+        )
     most = MAX_PULLS * float(costs.min())
     if given is None:
         if random:  # a default would depend on which replicates were drawn

@@ -134,7 +134,8 @@ class Replicate(eqx.Module):
         may_pull = running & ~verdict.ends
         move = pace.move(Turn(procedure, judged, view, self._source, dice, balance.left, may_pull, size))
 
-        status = jnp.where(running, _status(verdict.ends, move.valid, move.affordable), status)
+        valid = move.valid | procedure.is_exhausted(state)  # there was nothing to choose, so the run is censored
+        status = jnp.where(running, _status(verdict.ends, valid, move.affordable & move.valid), status)
         going, told = due & (status == RunStatus.RUNNING), move.state
         rule, stop = where_tree(going, (told.rule, told.stop), (state.rule, state.stop))
         carry = told._replace(rule=rule, stop=stop), balance.pay(move.cost), status

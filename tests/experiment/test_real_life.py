@@ -213,7 +213,7 @@ def test_retiring_a_pools_winner_brings_back_the_arms_that_it_beat():
 def test_many_failures_are_warned_of_beside_the_verdict():
     experiment, turns = three(), iter(range(10**6))
     status = experiment.run(lambda name: None if name == "b" and next(turns) % 2 else MEANS[name])
-    assert status.verdict == "decided" and len(status.warnings) == 1 and "trials cancelled" in str(status)
+    assert status.verdict == "decided" and "trials cancelled" in status.warnings[0] in str(status)
 
 
 def test_a_mistyped_result_is_amended_and_the_old_one_kept(cli, tmp_path):
@@ -324,5 +324,5 @@ def test_format_1_is_read_as_it_is_and_migrated_whole_by_the_first_change(tmp_pa
         assert version() == 1 and experiment._ledger._one("PRAGMA synchronous") == 3  # EXTRA
         assert experiment._ledger._one("PRAGMA fullfsync") == 1
         experiment.set_budget(200)
-        assert version() == 2 and experiment.status().to_dict() == status | {"budget": 200}
+        assert version() == 3 and experiment.status().to_dict() == status | {"budget": 200}
         pd.testing.assert_frame_equal(experiment.export(), trials)

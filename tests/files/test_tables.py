@@ -61,7 +61,7 @@ def test_a_file_as_people_save_it(load, text):
         ("name,mean,cost,Cost\na,0.1,1,2\nb,0.2,1,2", "2 columns called"),
         ("name,mean,cost\na,500,1\nb,-3,1", "--variance"),
         ("name,mean,cost\n", "no rows"),
-        ("name,mean\na,0.1\nb,0.2", "no column 'cost'"),
+        ("name,mean,price\na,0.1,1\nb,0.2,2", "no column 'cost'"),
         ("name,reward,cost\na,5,1\na,7,1\nb,3,1", "two different rewards.*row 4"),
         ("name;mean;cost\na;0,62;950\nb;0,71;1.200", "not clearly a number.*row 3"),
         ("name,mean,cost\na,0.5%,1\nb,0.7,1", "has % in other rows.*row 3"),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerPitfall, Real, Scalar
+from cajax._base.types import Answer, Counts, Flag, Index, Luck, Numbers, PerPitfall, Real, Scalar
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
@@ -134,6 +134,10 @@ class Procedure(eqx.Module):
         tally = changed(tally, paid=tally.weights) if self.observes_costs else tally
         return State(tally, problem.model.fit(tally), rule_state, opening=self.rule.opening(problem))
 
+    def in_order(self, state: State, order: Int[Numbers, " questions"]) -> State:
+        """The first state, once it is known in which order a pool's questions will be asked."""
+        return state
+
     def tell(self, state: State, arm: Index, reward: Array, cost: Scalar) -> State:
         """The state after one result. Arm -1 is no pull."""
         tally = self.record(state.tally, arm, reward, cost)
@@ -168,6 +172,10 @@ class Procedure(eqx.Module):
     def wanted(self, state: State) -> Arms | bool:
         """The arms that it may still ask for. It works on NumPy arrays too."""
         return True
+
+    def is_exhausted(self, state: State) -> Flag | bool:
+        """Whether there is nothing left to ask for, though nothing is decided."""
+        return False
 
     def screen(self) -> tuple[int, int] | None:
         """If a simulation may follow only some of the pitfalls: how many, and for at most how many pulls."""

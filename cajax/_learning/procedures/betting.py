@@ -1,14 +1,17 @@
-"""Betting that the mean of a finite list of numbers from 0 to 1 is above a bar, as they are drawn without replacement.
+"""Betting that the mean of a list of numbers from 0 to 1 is above a bar, as they are drawn without replacement.
 
 If it is not, those still to come have a mean of at most what would just bring the list to the bar. A bet at those odds
 is fair at best, so by Ville's inequality the wealth is unlikely ever to grow large (Waudby-Smith and Ramdas 2020).
+A list whose size is None has no end, and the odds are then those of the bar itself.
 """
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
 from cajax._base.types import Index, PerArm, Real
+from cajax._numerics.select import take
 from cajax._problem.models.intervals import Intervals
 
 STAKES = np.array([0.9, 0.6, 0.3, 0.12, 0.04, 0.012])  # shares of the wealth, at the first draw
@@ -17,30 +20,68 @@ MOST_STAKE = 0.95
 ROUNDING = 1e-9  # of the list's length: a sum must pass the bar by this much
 MOST_WEALTH = 1e100
 POOL_PRIOR = 10  # the number of questions near which the intervals start to be tight
+HALVINGS = 16
 
 
 def first_wealth(shape: tuple[int, ...]) -> Float[Array, "*claims stakes"]:
     return jnp.broadcast_to(jnp.asarray(STAKE_WEIGHTS, float), (*shape, len(STAKES)))
 
 
+def weighted(draws: Array, bars: Real, weight: Real) -> Array:
+    """Numbers whose plain mean is above the bar just when the draws' weighted mean is. No weight is above 1."""
+    return bars + weight * (draws - bars)
+
+
 def bet(
-    wealth: Float[Array, "*claims stakes"], draws: Array, sums: Array, bars: Real, drawn: Index, size: int
+    wealth: Float[Array, "*claims stakes"], draws: Array, sums: Array, bars: Real, drawn: Index, size: int | None
 ) -> tuple[Float[Array, "*claims stakes"], Bool[Array, "*claims"]]:
     """The wealth after one more draw, and whether the bar is now passed whatever comes.
 
     `sums` are those of the numbers `drawn` before. Stakes rise as the list runs out, since a given lead is then a
     larger share of what is left.
     """
-    left, owed = size - drawn, size * (bars + max(ROUNDING, 8 * float(jnp.finfo(draws.dtype).eps))) - sums
-    fair = jnp.clip(owed / left, ROUNDING, 1)
-    stakes = jnp.minimum(STAKES * size / left, MOST_STAKE).astype(wealth.dtype)
-    wealth = wealth * (1 + stakes * (draws / fair - 1)[..., None])
-    return jnp.minimum(wealth, min(MOST_WEALTH, float(jnp.finfo(wealth.dtype).max) * ROUNDING**2)), draws > owed
+    bars = bars + max(ROUNDING, 8 * float(jnp.finfo(draws.dtype).eps))
+    if size is None:
+        fair, stakes, certain = bars, jnp.asarray(STAKES), jnp.zeros(draws.shape, bool)
+    else:
+        left, owed = size - drawn, size * bars - sums
+        fair, stakes, certain = owed / left, jnp.minimum(STAKES * size / left, MOST_STAKE), draws > owed
+    wealth = wealth * (1 + stakes.astype(wealth.dtype) * (draws / jnp.clip(fair, ROUNDING, 1) - 1)[..., None])
+    return jnp.minimum(wealth, min(MOST_WEALTH, float(jnp.finfo(wealth.dtype).max) * ROUNDING**2)), certain
 
 
-def pool_intervals(answered: PerArm, sums: PerArm, size: int, delta: Real) -> Intervals:
-    """For the means over a whole pool, from each arm's first so many scores. docs/pools.md derives it."""
-    spread, prior = answered * (1 - (answered - 1) / size) / 4, POOL_PRIOR / 4 * (1 - answered / size) ** 2 + 1e-12
+def highest_bars(
+    draws: Float[Array, "draws lists"],
+    weights: Float[Array, " draws"],
+    lengths: Int[Array, " lists"],
+    endless: bool,
+    odds: Real,
+) -> Float[Array, " lists"]:
+    """For each list, the highest bar that its first so many draws prove its weighted mean to be above.
+
+    The wealth falls as the bar rises, so all the bars that are proven are false with a chance of at most 1 / odds.
+    """
+    size, zeros = None if endless else len(draws), jnp.zeros(len(lengths))
+
+    def are_proven(bars: Array) -> Array:
+        def take_in(drawn: Index, bets: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            wealth, sums, proven = bets
+            new = weighted(take(draws, drawn), bars, take(weights, drawn))
+            wealth, certain = bet(wealth, new, sums, bars, drawn.astype(new.dtype), size)
+            return wealth, sums + new, proven | (drawn < lengths) & (certain | (wealth.sum(-1) >= odds))
+
+        return lax.fori_loop(jnp.int32(0), lengths.max(), take_in, (first_wealth(zeros.shape), zeros, zeros > 0))[2]
+
+    def halve(_: Index, search: tuple[Array, Array]) -> tuple[Array, Array]:
+        lows, step = search
+        return jnp.where(are_proven(lows + step), lows + step, lows), step / 2
+
+    return lax.fori_loop(0, HALVINGS, halve, (zeros, jnp.full((), 0.5, zeros.dtype)))[0]
+
+
+def pool_intervals(answered: PerArm, masses: PerArm, sums: PerArm, size: int | None, delta: Real) -> Intervals:
+    """For the arms' means, from each one's first so many scores and the sum of their weights; see docs/pools.md."""
+    drawn, last = (0, 0) if size is None else (answered / size, (answered - 1) / size)
+    spread, prior = answered * (1 - last) / 4, POOL_PRIOR / 4 * (1 - drawn) ** 2 + 1e-12
     radii = jnp.sqrt((spread + prior) * (jnp.log1p(spread / prior) + 2 * jnp.log(len(sums) / delta)))
-    low, high = ((sums + side * radii) / jnp.maximum(answered, 1) for side in (-1, 1))
-    return jnp.stack([jnp.maximum(low, sums / size), jnp.minimum(high, (sums + size - answered) / size)])
+    return jnp.clip(jnp.stack([sums - radii, sums + radii]) / jnp.maximum(masses, ROUNDING), 0, 1)

@@ -14,6 +14,7 @@ from cajax._learning.rules.lingape import LinGapE
 from cajax._learning.rules.multi_fidelity import IISE, MFGrad
 from cajax._learning.rules.online import Game, MirrorAscent
 from cajax._learning.rules.pan import PAN
+from cajax._learning.rules.race import Race
 from cajax._learning.rules.rage import RAGE
 from cajax._learning.rules.rationing import SHRR
 from cajax._learning.rules.recommended import Recommended
@@ -24,7 +25,7 @@ from cajax._learning.rules.uniform import Uniform
 from cajax._learning.rules.xy_adaptive import XYAdaptive
 
 _ALL: tuple[type[Rule], ...] = (
-    *(Recommended, PAN, TrackAndStop, TrackAndStopPaper, CTAS, BestChallenger, GreedyChallenger),
+    *(Recommended, Race, PAN, TrackAndStop, TrackAndStopPaper, CTAS, BestChallenger, GreedyChallenger),
     *(FrankWolfe, Game, MirrorAscent),
     *(TopTwo, TTTS, T3C, EBTCI, TSKKT, KLLUCB, LinGapE),
     *(ChernoffOverlap, RAGE, XYAdaptive, ODLinBAI, SequentialHalving),

@@ -17,7 +17,7 @@ from cajax._base.checks import as_numbers
 from cajax._base.errors import InputError
 from cajax._base.tracing import changed
 from cajax._base.types import Index, Numbers, PerPitfall, Shape, Values
-from cajax._numerics.select import either, pad_axes
+from cajax._numerics.select import either, pad_axes, take
 from cajax._problem.pitfalls.base import Comparison, Pitfalls
 
 T = TypeVar("T")
@@ -159,3 +159,19 @@ class Either(Pitfalls):
         """Where each kind lies in the flat array."""
         edges = itertools.accumulate((math.prod(kind.shape) for kind in self.kinds), initial=0)
         return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+
+def least_slacks(pitfalls: Pitfalls, lows: Values, highs: Values) -> PerPitfall:
+    """No more than each pitfall's slack, wherever the means lie between these ends."""
+    middles, radii = (lows + highs) / 2, jnp.ravel(highs - lows) / 2
+
+    def of_comparison(comparison: Comparison) -> Array:
+        return comparison.slack(middles) - sum(take(radii, means) for means in comparison.compared)
+
+    def of_kind(kind: Pitfalls) -> Array:
+        if kind.half_space is not None:
+            return of_comparison(kind.half_space)
+        slacks = (jnp.where(part.valid, of_comparison(part), -jnp.inf).max((-2, -1)) for part in kind.comparisons)
+        return functools.reduce(jnp.maximum, slacks)
+
+    return pitfalls.flat(of_kind, jnp.inf)

@@ -1,0 +1,183 @@
+"""Results from outside an experiment, as `record` reads them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+import pandas as pd
+
+from cajax._base.checks import integer, known_keys
+from cajax._base.errors import InputError, note
+from cajax._base.labels import finder, likeness
+from cajax._base.types import ArrayInput, Record
+from cajax._experiment.result_tables import questions_in
+from cajax._experiment.results import arm_labels, checked_rewards, reward_columns
+from cajax._files import scores
+from cajax._files.columns import Columns
+from cajax._files.counts import CountColumns
+from cajax._files.score_tables import ScoreOptions, one_kind
+from cajax._files.scores import Sources
+from cajax._files.sheets import Sheet, Source, read_sheet
+from cajax._problem.families import Bernoulli, Bounded
+from cajax._problem.problem import Problem
+
+READING = *(option for option in scores.READING if option != "cost_column"), "successes_column", "trials_column"
+MOST_COUNTED = 5_000_000  # each becomes a trial in the file
+
+
+class Earlier(NamedTuple):
+    """A result from outside the experiment. `question` is an index in the pool."""
+
+    arm: int
+    reward: ArrayInput
+    question: int | None
+
+
+def read_earlier(sources: Sources, problem: Problem, usual: Record, given: Record) -> list[Earlier]:
+    """The `usual` options are those that the experiment began with. A table that cannot be read so is read without."""
+    known_keys("option", given, READING)
+    read = _outside_a_pool if problem.questions is None else _in_a_pool
+    refusals = []
+    for options in [usual | given, given][: 1 + bool(usual)]:
+        try:
+            return read(sources, problem, options)
+        except InputError as refusal:
+            refusals.append(refusal)
+    raise min(refusals, key=lambda refusal: "has no column" in str(refusal))
+
+
+def _in_a_pool(sources: Sources, problem: Problem, options: Record) -> list[Earlier]:
+    questions, reading = (
+        list(map(str, problem.questions or ())),
+        {key: options[key] for key in scores.READING if key in options},
+    )
+    scale: Record = {"family": problem.model.family, "reward_range": problem.reward_range}
+    grid = scores.gather(
+        sources, ScoreOptions(**reading, **scale, names=problem.names, questions=questions, has_prices=True)
+    )
+    _check_percent(options, grid.scores.to_numpy())
+    arms = _known(grid.scores.index, problem.names, "name is not one of the experiment's arms")
+    places = _known(grid.scores.columns, questions, "question is not in the experiment's pool")
+    if grid.weights is not None:
+        ratios = grid.weights.to_numpy() / (1 if problem.weights is None else np.asarray(problem.weights)[places])
+        if not np.allclose(ratios, ratios[0]):
+            raise InputError(
+                "these weights are not the experiment's; start one from this table, with --pool or --questions"
+            )
+    rows = grid.rows()
+    arm_of, place_of = (
+        dict(zip(grid.scores.index, arms, strict=True)),
+        dict(zip(grid.scores.columns, places, strict=True)),
+    )
+    told = [(f"the score of {row.name!r} on {row.question!r:.60}", row.reward) for row in rows.itertuples()]
+    return list(
+        map(
+            Earlier,
+            map(arm_of.__getitem__, rows["name"]),
+            checked_rewards(problem, told),
+            map(place_of.get, rows["question"]),
+        )
+    )
+
+
+def _known(given: pd.Index, labels: Sequence[str], fault: str) -> list[int]:
+    found = list(map(finder(labels), given))
+    if unknown := [label for label, position in zip(given, found, strict=True) if position is None]:
+        some = ", ".join(f"{label!r:.60}" for label in unknown[:5]) + f" and {len(unknown) - 5:,} more" * (
+            len(unknown) > 5
+        )
+        raise InputError(f"{fault}: {some}{likeness([*unknown, *labels])}; nothing was recorded")
+    return cast(list[int], found)
+
+
+def _check_percent(options: Record, rewards: np.ndarray) -> None:
+    if options.get("percent") and np.nanmax(rewards, initial=0) <= 0.01:
+        raise InputError("the scores seem to be no percentages, as none is above 1")
+
+
+def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> list[Earlier]:
+    if scores.holds_logs(source):
+        raise InputError("logs are of shared questions; start an experiment with --pool or --questions")
+    sheet = read_sheet(cast(Source, source), [options.get("name_column") or "name"])
+    columns = Columns(sheet, {key.removesuffix("_column"): value for key, value in options.items() if "_column" in key})
+    if sheet.find("trial"):
+        advice = "use tell for this experiment's own, and for another's delete that column"
+        raise InputError(f"{sheet.title} numbers its trials, so they could be counted twice; {advice}")
+    for role in ("filter", "metric"):
+        sheet.cells = one_kind(sheet, role, options.get(role))
+    name, (names, fidelities) = columns.required("name"), arm_labels(problem)
+    arms = _positions(sheet, name, names, "one of the experiment's arms")
+    if problem.fidelities is not None:
+        levels = _positions(sheet, sheet.require("fidelity"), fidelities, "one of the experiment's fidelities")
+        arms = [(arm or 0) * len(fidelities) + (level or 0) for arm, level in zip(arms, levels, strict=True)]
+    if not problem.model.reward_shape and (counts := CountColumns.find(columns, True, ["reward"])):
+        successes, trials = counts.read(sheet, True)
+        columns.raise_complaints()
+        return _spelled_out(problem, cast(list[int], arms), successes, trials)
+    rewards = (
+        list(map(sheet.require, reward_columns(problem)))
+        if problem.model.reward_shape
+        else [columns.required("reward")]
+    )
+    values = np.column_stack([sheet.rewards(column, bool(options.get("percent"))) for column in rewards])
+    if options.get("percent"):
+        values = values / np.where(sheet.cells[rewards[0]].str.endswith("%"), 1, 100)[:, None]
+    sheet.complain(sheet.is_blank(rewards[0]), f"{rewards[0]} is blank; fill it or delete the row", name)
+    questions = questions_in(sheet, problem)
+    columns.raise_complaints()
+    _check_percent(options, values)
+    told = list(
+        zip(
+            (f"the reward in row {row}" for row in sheet.cells.index),
+            values if problem.model.reward_shape else values[:, 0],
+            strict=True,
+        )
+    )
+    return _once_each(
+        list(map(Earlier, cast(list[int], arms), checked_rewards(problem, told), [None] * len(questions))),
+        sheet,
+        problem,
+    )
+
+
+def _spelled_out(problem: Problem, arms: list[int], successes: pd.Series, trials: pd.Series) -> list[Earlier]:
+    """Each row's successes are spread evenly, so that their order shows no drift that was not there."""
+    if problem.reward_range is not None or not isinstance(problem.model.family, Bernoulli):
+        raise InputError("counts of successes are for rewards of 0 or 1")
+    integer("the number of trials in the counts", int(trials.sum()), 1, MOST_COUNTED)
+    results = []
+    for arm, hits, size in zip(arms, successes.astype(int), trials.astype(int), strict=True):
+        both = Earlier(arm, 0.0, None), Earlier(arm, 1.0, None)
+        results += [both[hit] for hit in np.diff(np.arange(size + 1) * hits // size).tolist()]
+    return results
+
+
+def _once_each(results: list[Earlier], sheet: Sheet, problem: Problem) -> list[Earlier]:
+    """An arm's epochs on one question are far more alike than its results on different ones, so they are one result."""
+    column = sheet.find("question")
+    epochs: dict[object, list[Earlier]] = defaultdict(list)
+    for row, (result, question) in enumerate(
+        zip(results, sheet.names(column) if column else [""] * len(results), strict=True)
+    ):
+        epochs[result.arm, question or row].append(result)
+    if len(epochs) < len(results) and isinstance(problem.model.family, Bounded):
+        note(f"{sheet.title} repeats questions, so each arm's epochs are averaged into {len(epochs):,} results in all")
+        return [
+            own[0]._replace(reward=np.array([each.reward for each in own]).mean(0).tolist()) for own in epochs.values()
+        ]
+    if len(epochs) < len(results) or (not column and sheet.find("epoch")):
+        advice = "averaging them needs a column question, and the family bounded"
+        note(f"{sheet.title} has epochs, which overstate the evidence if each counts as a result; {advice}")
+    if sheet.find("weight"):
+        note(f"{sheet.title}: the weights are not used, since this experiment has no pool of questions")
+    return results
+
+
+def _positions(sheet: Sheet, column: str, labels: Sequence[object], where: str) -> list[int | None]:
+    """Each cell's among the labels, with a complaint for those that have none."""
+    cells = sheet.names(column)
+    found = list(map(finder(labels), cells))
+    if (unknown := cells.isin([cell for cell, position in zip(cells, found, strict=True) if position is None])).any():
+        sheet.complain(unknown, f"{column} is not {where}{likeness([*cells[unknown], *labels])}", column)
+    return found

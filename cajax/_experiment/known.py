@@ -1,0 +1,44 @@
+"""What the scores so far say of the means over a whole pool."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+MOST_GUESSED = 0.1  # of a pool: results that were chosen elsewhere are no sample of more than that
+
+
+class Known(NamedTuple):
+    """A row for each arm, and a column for each place in the questions' order. No weight is above 1."""
+
+    scores: np.ndarray  # 0 where there is none
+    done: np.ndarray
+    recorded: np.ndarray
+    weights: np.ndarray
+
+    def box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most that each mean can be."""
+        lows = self._share(self.scores)
+        return lows, lows + self._share(~self.done)
+
+    def means(self) -> np.ndarray:
+        """Recorded scores may be of the easy questions, so they stand only for those. The rest are a random sample."""
+        asked, given = self.done & ~self.recorded, self._share(self.scores * self.recorded)
+        rest = self._share(~self.recorded)
+        with np.errstate(invalid="ignore"):
+            sampled = given + rest * self._share(self.scores * asked) / self._share(asked)
+            return np.where(asked.any(1), sampled, np.where(rest <= MOST_GUESSED, given / (1 - rest), np.nan))
+
+    def against(self, leader: int) -> "Known":
+        """Each arm's differences from the leader on the questions that both have answered, mapped onto 0 to 1."""
+        done = self.done & self.done[leader]
+        scores = done * (1 + self.scores - self.scores[leader]) / 2
+        return Known(scores, done, self.recorded & self.recorded[leader], self.weights)
+
+    def _share(self, table: np.ndarray) -> np.ndarray:
+        return table @ self.weights / self.weights.sum()
+
+
+def without_gaps(table: np.ndarray) -> np.ndarray:
+    """How far each row is true from its start."""
+    first_gaps = table.argmin(1)
+    return np.where(table[np.arange(len(table)), first_gaps], table.shape[1], first_gaps).astype(np.int32)

@@ -1,0 +1,132 @@
+"""Arms' scores on questions, from any number of logs and tables."""
+
+import glob
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from cajax._base.checks import known_keys
+from cajax._base.errors import InputError, blaming
+from cajax._files.grids import JSON_LINES, TABLE_SUFFIXES
+from cajax._files.logs import LOG_SUFFIXES, PASS, is_log, read_log
+from cajax._files.score_grid import ScoreGrid, with_one
+from cajax._files.score_tables import ScoreOptions, TableReader, question_ids
+from cajax._files.sheets import Source
+
+Sources: TypeAlias = Source | Sequence[Source] | Mapping[str, Source | Sequence[Source]]
+
+READING = "name_column", "question_column", "reward_column", "cost_column", "percent", "metric", "filter"
+
+
+def read_scores(paths: Sources, **options: Any) -> pd.DataFrame:
+    """Read the logs of Inspect, lm-evaluation-harness and promptfoo, or tables of scores.
+
+    Epochs are averaged. See [Logs and tables](../pools.md#logs-and-tables).
+
+    Args:
+        paths: a file, a folder, a pattern with `*` or a DataFrame; a list of those; or a dictionary from the name to
+            give an arm to its own.
+        **options: `metric` and `filter` choose among several. For tables there are also `name_column`,
+            `question_column`, `reward_column`, `cost_column` and `percent`.
+
+    Returns:
+        A row for each arm and question that has a score, with `name`, `question`, `reward` and `cost`, and any
+            `weight`. The cost is that of all the epochs, or NaN if none is known.
+
+    Raises:
+        InputError: if there are several metrics or filters and none is chosen, or two files disagree on a score.
+    """
+    known_keys("option", options, READING)
+    grid = gather(paths, ScoreOptions(**options))
+    rows, labels = grid.rows(), grid.scores.columns
+    return rows.assign(question=rows["question"].map(dict(zip(labels, question_ids(labels), strict=True))))
+
+
+def holds_logs(source: object) -> bool:
+    """Whether it can only be meant as scores, though nothing says so."""
+    if isinstance(source, list | tuple | Mapping):
+        return bool(source)
+    if not isinstance(source, str | os.PathLike):
+        return False
+    suffix = Path(source).suffix.lower()
+    return suffix in LOG_SUFFIXES or (suffix in JSON_LINES and os.path.isfile(source) and is_log(Path(source)))
+
+
+def gather(sources: Sources, options: ScoreOptions) -> ScoreGrid:
+    """Its questions are text. With several tasks, each is the task, a slash and its own id."""
+    logs, grids = {}, {}
+    for title, source, name, must_be_read in _each(sources):
+        if isinstance(source, Path) and (rows := read_log(source)) is not None:
+            with blaming(title):
+                logs[title] = _renamed(
+                    with_one(with_one(rows, "filter", options.filter), "metric", options.metric, PASS), name
+                )
+        elif not must_be_read:
+            continue
+        elif isinstance(source, Path) and source.suffix.lower() in LOG_SUFFIXES:
+            advice = "of lm-evaluation-harness, give the files that --log_samples writes"
+            raise InputError(f"{source} is no log of Inspect or promptfoo; {advice}")
+        else:
+            grids[title] = TableReader(source, options, name).grid()
+    return _joined(grids | _as_grids(logs, options.questions))
+
+
+def _each(sources: Sources, name: str | None = None) -> Iterator[tuple[str, Path | pd.DataFrame, str | None, bool]]:
+    """Each one's title, itself, its arm's name if that is given, and whether it was itself asked for."""
+    if isinstance(sources, Mapping):
+        yield from (each for own, some in sources.items() for each in _each(some, str(own)))
+    elif isinstance(sources, list | tuple):
+        for number, some in enumerate(sources, 1):
+            for title, source, own, asked in _each(some, name):
+                yield title + f" {number}" * isinstance(source, pd.DataFrame), source, own, asked
+    elif isinstance(sources, pd.DataFrame):
+        yield "the table" + f" of {name}" * bool(name), sources, name, True
+    elif not isinstance(sources, str | os.PathLike):
+        raise InputError(f"scores must come from files or DataFrames, got {sources!r:.60}")
+    elif os.path.isdir(sources):
+        files = sorted(file for file in Path(sources).rglob("*") if file.is_file() and not file.name.startswith("."))
+        has_logs = any(map(is_log, files))  # so that the summaries and settings beside logs are passed over
+        yield from ((str(file), file, name, not has_logs and file.suffix.lower() in TABLE_SUFFIXES) for file in files)
+    else:
+        matches = [] if os.path.exists(sources) else sorted(glob.glob(os.fspath(sources), recursive=True))
+        yield from (
+            _each(matches, name)
+            if matches
+            else [(str(sources) + f" as {name}" * bool(name), Path(sources), name, True)]
+        )
+
+
+def _renamed(rows: pd.DataFrame, name: str | None) -> pd.DataFrame:
+    if name is not None and rows["name"].nunique() > 1:
+        raise InputError(f"it has several arms, so they cannot all be called {name!r}")
+    return rows if name is None else rows.assign(name=name)
+
+
+def _as_grids(logs: dict[str, pd.DataFrame], expected: Collection[str]) -> dict[str, ScoreGrid]:
+    logs = {title: rows.dropna(subset="reward") for title, rows in logs.items() if rows["reward"].notna().any()}
+    metrics = {(rows["task"].iloc[0], rows["metric"].iloc[0]) for rows in logs.values()}
+    if len(metrics) > len(tasks := {task for task, _ in metrics}):
+        raise InputError(f"the logs of one task have different metrics: {', '.join(sorted({m for _, m in metrics}))}")
+    by_task = len(tasks) > 1 or any(question.startswith(f"{task}/") for task in tasks for question in expected)
+    prefixes = {task: f"{task}/" * by_task for task in tasks}
+    return {
+        title: ScoreGrid.of(rows.assign(question=rows["task"].map(prefixes) + rows["question"].astype(str)))
+        for title, rows in logs.items()
+    }
+
+
+def _joined(grids: dict[str, ScoreGrid]) -> ScoreGrid:
+    if not grids:
+        raise InputError("no scores were found: the logs are missing, or have no scored samples")
+    if len(grids) == 1:
+        return next(iter(grids.values()))
+    rows = pd.concat(grid.rows().assign(title=title) for title, grid in grids.items())
+    rows = rows.drop_duplicates(["name", "question", "reward"])  # one run may have been saved in two forms
+    if len(clash := rows[rows.duplicated(["name", "question"], keep=False)].sort_values(["name", "question"])[:2]):
+        (name, _), (question, _), (one, other) = clash[["name", "question", "title"]].to_numpy().T
+        advice = "leave one out, or in Python give a dictionary from a name for each to its file"
+        raise InputError(f"{one} and {other} differ on the score of {name!r} on question {question!r}; {advice}")
+    return ScoreGrid.of(rows)
