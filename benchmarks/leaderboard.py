@@ -24,6 +24,7 @@ STOPS = cx.Mixture(DELTA), cx.GLRHeuristic(DELTA)
 RULES = {
     "recommended": cx.Recommended(DELTA),
     **{label: kind(DELTA) for label, kind in ABLATIONS.items()},
+    "race": cx.Race(),
     "pan": cx.PAN(),
     "track-and-stop, lazy": cx.TrackAndStop(period=10),
     "ctas, lazy": cx.CTAS(period=10),

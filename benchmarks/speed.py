@@ -166,8 +166,8 @@ def growth():
         ("independent arms, 10 to 100", lambda n: (gaussian(10 * n), 960, 4000)),
         ("independent arms, 100 to 1,000", lambda n: (gaussian(100 * n), 256, 4000)),
         ("independent arms, 1,000 to 10,000", lambda n: (gaussian(1000 * n), 64, 2000)),
-        ("options at 3 fidelities, 10 to 100", lambda n: (at_fidelities(10 * n), 64, 4000)),
-        ("options at 3 fidelities, 100 to 1,000", lambda n: (at_fidelities(100 * n), 16, 4000)),
+        ("options at 3 fidelities, 10 to 100", lambda n: (at_fidelities(10 * n), 64, 40_000)),
+        ("options at 3 fidelities, 100 to 1,000", lambda n: (at_fidelities(100 * n), 8, 40_000)),
         ("linear arms, 20 to 200, d = 5", lambda n: (featured(20 * n, 5), 480, 2000)),
         ("d, 4 to 40, 50 arms", lambda n: (featured(50, 4 * n), 480, 1000)),
     ]

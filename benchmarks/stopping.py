@@ -1,4 +1,4 @@
-"""What a proven answer costs: the mean budget under mixture, over that under glr and under the heuristic.
+"""What a proven answer costs: the mean budget under mixture, beside those under glr, the heuristic and the race.
 
     python benchmarks/stopping.py [KIND ...]
 
@@ -49,7 +49,17 @@ def row(kind, instances, replicates):
     ours, glr, heuristic = np.array([[each.budget.mean() for each in three] for three in runs]).T
     wrong = np.mean([~three[0].correct for three in runs])
     ratios = {"over glr": np.mean(ours / glr), "at worst": np.max(ours / glr), "of the totals": ours.sum() / glr.sum()}
-    return {"problems": kind} | ratios | {"over the heuristic": np.mean(ours / heuristic), "wrong": f"{wrong:.2%}"}
+    ratios |= {"over the heuristic": np.mean(ours / heuristic), "wrong": f"{wrong:.2%}"}
+    return {"problems": kind} | ratios | against_the_race(instances, ours, options)
+
+
+def against_the_race(instances, ours, options):
+    try:
+        runs = [cx.simulate(each, cx.Race(), cx.Mixture(DELTA), progress=False, **options) for each in instances]
+    except cx.InputError:  # it does not take this kind
+        return {}
+    ratios, wrong = [each.budget.mean() for each in runs] / ours, np.mean([~each.correct for each in runs])
+    return {"race over mixture": np.mean(ratios), "race at worst": np.max(ratios), "race wrong": f"{wrong:.2%}"}
 
 
 if __name__ == "__main__":
@@ -64,4 +74,4 @@ if __name__ == "__main__":
     pair = cx.make_instance("bounded", means=[0.65, 0.7], variances=0.01)
     named = {"two scores, 0.65 and 0.70, sd 0.1": pair, "paper-cost-trap": cx.instances.paper_cost_trap()}
     rows += [row(name, [instance], 400) for name, instance in named.items()]
-    print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".2f"))
+    print(pd.DataFrame(rows).replace(np.nan, None).to_markdown(index=False, floatfmt=".2f"))

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from cajax._base.errors import InputError
+from cajax._base.named import behaves_as
 from cajax._base.types import Index, Record
+from cajax._learning.rules import Race
 from cajax._learning.rules.base import Rule, State, Wrapper
 from cajax._learning.stops import FixedBudget
 from cajax._numerics.randomness import Dice
@@ -107,7 +109,8 @@ def _require_alike(counts: np.ndarray, others: np.ndarray, fault: str) -> None:
 def _counts(name: str, rule: Rule, given: Record, engine: str = "auto") -> np.ndarray:
     instance = make_instance(**given)
     budget = _PULLS * float(instance.truth.costs.mean())
-    runs = simulate(instance, _Watched(rule), FixedBudget(), replicates=_REPLICATES, max_budget=budget, engine=engine)
+    watched = rule if behaves_as(rule, Race) else _Watched(rule)  # a race has no `select` of its own
+    runs = simulate(instance, watched, FixedBudget(), replicates=_REPLICATES, max_budget=budget, engine=engine)
     failed = int((runs.status == "failed").sum())
     _require(not failed, f"{name}: {failed} replicates chose an arm out of range or reached a state that is not finite")
     return runs.counts

@@ -60,7 +60,9 @@ FAULTS = {
     "glr-at-five-deltas": Fault(
         "_problem/models/base.py", "- jnp.log(delta)", "- jnp.log(5 * delta)", "learning just_where"
     ),
-    "race-union-dropped": Fault("_learning/procedures/race.py", ">= self.events()", ">= 1", "learning wealth_reaches"),
+    "race-union-dropped": Fault(
+        "_learning/procedures/pool_race.py", ">= self.events()", ">= 1", "learning wealth_reaches"
+    ),
     "tilt-price-halved": Fault(
         "_problem/models/mixtures/independent.py", "= rates - price(", "= rates - 0.5 * price(", "learning pair_test"
     ),
@@ -93,7 +95,7 @@ FAULTS = {
     ),
     "one-order-for-all": Fault("_experiment/experiment.py", "secrets.randbits(53)", "0", "experiment fresh_order"),
     "float32-totals-drift": Fault(
-        "_learning/procedures/race.py", "column - bets.excess", "column", "learning long_pool"
+        "_learning/procedures/pool_race.py", "column - bets.excess", "column", "learning long_pool"
     ),
     "drivers-disagree": Fault(
         "_learning/procedures/base.py", "changed(view, hurdles=self.hurdles(state))", "view", "learning drivers_agree"
@@ -111,6 +113,63 @@ FAULTS = {
         "simulation too_high",
     ),
     "calls-merged": Fault("_experiment/running.py", "uuid.uuid4().hex", "''", "experiment never_one_call"),
+    "level-does-not-cancel": Fault(
+        "_learning/procedures/duels.py", "- stakes * errors[1]", "- stakes * errors[0]", "learning duel_is_fair"
+    ),
+    "margin-ignored": Fault(
+        "_learning/procedures/duels.py", "= centre + margins, centre", "= centre, centre", "learning duel_is_fair"
+    ),
+    "rounds-overlap": Fault(
+        "_learning/procedures/round_race.py", "closed=tally,", "closed=before,", "learning under_common_drift"
+    ),
+    "round-at-three-deltas": Fault(
+        "_learning/procedures/round_race.py", ">= self._odds)", ">= self._odds - 1.1)", "learning errs_under_delta"
+    ),
+    "control-union-dropped": Fault(
+        "_learning/procedures/round_kinds.py", "self.problem.arms - 1", "1", "learning errs_under_delta"
+    ),
+    "hub-inherits-gains": Fault(
+        "_learning/procedures/round_kinds.py",
+        "jnp.minimum(self._wealth(rounds)[1], rounds.carried)",
+        "self._wealth(rounds)[1]",
+        "learning new_hub",
+    ),
+    "rounds-in-order-told": Fault(
+        "_experiment/round_log.py",
+        "self._settled[row.trial] = row",
+        "self._settled[len(self._settled) + 1] = row",
+        "learning late_results",
+    ),
+    "population-is-finite": Fault(
+        "_learning/procedures/pool_race.py",
+        "None if self.problem.population else",
+        "None if False else",
+        "experiment identical_random",
+    ),
+    "weights-ignored": Fault(
+        "_learning/procedures/betting.py", "bars + weight * (draws - bars)", "draws", "learning weighted_pool"
+    ),
+    "intervals-too-narrow": Fault(
+        "_experiment/comparison.py", "odds = arms * (arms - 1) /", "odds = 0.3 /", "experiment cover_at_their"
+    ),
+    "quick-results-first": Fault(
+        "_experiment/claims.py", "if trial in done and trial > first]", "if False]", "experiment slow_results"
+    ),
+    "added-arm-same-order": Fault(
+        "_experiment/design.py", "np.array([len(self.added)])", "np.array([0])", "experiment tuned_on"
+    ),
+    "cheapest-union-dropped": Fault(
+        "_learning/procedures/pool_kinds.py",
+        "3.0, 3.0, 3.0 * (self.problem.arms - 1)",
+        "3.0, 3.0, 3.0",
+        "learning wealth_reaches",
+    ),
+    "front-union-dropped": Fault(
+        "_learning/procedures/pool_kinds.py",
+        "self.problem.arms * (self.problem.arms - 1) / 2",
+        "1",
+        "learning wealth_reaches",
+    ),
     "buffer-shared": Fault(
         "_compiler/memory.py", "lease.block == len(self._leased)", "lease.block > 0", "compiler leaves_alone"
     ),

@@ -4,7 +4,6 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from typing import cast
 
 import jinja2
 import matplotlib
@@ -12,7 +11,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
 
 from cajax._base.types import Record
 from cajax._base.writing import amount
@@ -22,7 +20,7 @@ from cajax._problem.queries import in_words
 from cajax._version import __version__
 from cajax.plot._canvas import literal
 
-MOST_RIVALS, MOST_LABELS, LONGEST_LABEL = 40, 12, 40
+MOST_RIVALS, MOST_NAMED, LONGEST_LABEL = 40, 25, 44
 CHOSEN, OTHER = "#b4461e", "#28608f"
 
 
@@ -31,6 +29,7 @@ def page_of(problem: Problem, status: Status, costs: Sequence[float], changes: S
     answer = status.answer if isinstance(status.answer, list) else [status.answer]
     arms = status.arms.assign(cost=costs, chosen=status.arms.index.isin(answer))
     measured = arms[arms["mean"].notna() & (arms["state"] != "retired")] if "mean" in arms else arms[:0]
+    measured = measured.sort_values("mean", ascending=problem.query.sign < 0) if len(measured) else measured
     rivals = status.differences.dropna(subset="difference").sort_values("difference", key=abs)[:MOST_RIVALS]
     rivals = rivals.sort_values("difference", ascending=problem.query.sign < 0 if len(rivals) else False)
     pages = jinja2.Environment(
@@ -50,7 +49,7 @@ def page_of(problem: Problem, status: Status, costs: Sequence[float], changes: S
         if len(rivals)
         else None,
         rivals_shown=len(rivals),
-        prices=_picture(lambda ax: _draw_prices(ax, measured), 4.2) if len(measured) else None,
+        prices=_picture(lambda ax: _draw_prices(ax, measured), 4.4) if len(measured) else None,
         changes=changes,
         version=__version__,
     )
@@ -77,25 +76,31 @@ def _draw_differences(ax: Axes, rivals: pd.DataFrame, status: Status) -> None:
 
 
 def _draw_prices(ax: Axes, arms: pd.DataFrame) -> None:
-    colours, paid = np.where(arms["chosen"], CHOSEN, OTHER), arms["cost"][arms["cost"] > 0]
-    ax.vlines(arms["cost"], arms["low"], arms["high"], color=list(colours), alpha=0.25)
-    ax.scatter(arms["cost"], arms["mean"], color=list(colours), zorder=3)
-    if len(paid) and paid.max() > 10 * paid.min():  # a free arm needs a place too
-        ax.set_xscale("log") if len(paid) == len(arms) else ax.set_xscale("symlog", linthresh=paid.min(), linscale=0.4)
-        ax.xaxis.set_major_formatter(lambda value, _: amount(value))
+    """Names beside the dots would run into one another, so the best arms have numbers."""
+    colours, paid = list(np.where(arms["chosen"], CHOSEN, OTHER)), arms["cost"][arms["cost"] > 0]
+    ax.vlines(arms["cost"], arms["low"], arms["high"], color=colours, alpha=0.2)
+    ax.scatter(arms["cost"], arms["mean"], 12, colours)
+    for place, (name, arm) in enumerate(arms[:MOST_NAMED].iterrows(), 1):
+        disc = {"boxstyle": "circle,pad=0.2", "facecolor": colours[place - 1], "edgecolor": "white", "linewidth": 0.5}
+        ax.text(
+            arm["cost"],
+            arm["mean"],
+            str(place),
+            color="white",
+            size=7,
+            ha="center",
+            va="center",
+            bbox=disc,
+            zorder=MOST_NAMED + 3 - place,
+        )
+        ax.plot([], [], " ", label=f"{place}  {_label(str(name))}")
+    if len(paid) == len(arms) and paid.max() > 10 * paid.min():
+        ax.set_xscale("log")
+    elif len(paid) and paid.max() > 10 * paid.min():  # a free arm needs a place too
+        ax.set_xscale("symlog", linthresh=paid.min(), linscale=0.4)
+    ax.xaxis.set_major_formatter(lambda value, _: amount(value))
     ax.set(xlabel="cost of one trial", ylabel="mean")
-    ax.margins(x=0.08)
-    cast(Figure, ax.figure).draw_without_rendering()
-    taken: list[Bbox] = []
-    for name, arm in arms.sort_values(["chosen", "mean"], ascending=False)[: 3 * MOST_LABELS].iterrows():
-        point = arm["cost"], arm["mean"]
-        side = -1 if ax.transAxes.inverted().transform(ax.transData.transform(point))[0] > 0.6 else 1
-        text = ax.annotate(_label(str(name)), point, (7 * side, 0), textcoords="offset points", size=8, in_layout=False)
-        text.set(va="center", ha="left" if side > 0 else "right")
-        if len(taken) == MOST_LABELS or text.get_window_extent().count_overlaps(taken):
-            text.remove()  # the table has every name
-        else:
-            taken.append(text.get_window_extent())
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8, handlelength=0, labelspacing=0.3)
 
 
 def _label(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cajax._base.tracing import changed
 from cajax._compiler.host import on_host
 from cajax._experiment.active_arms import ActiveArms
 from cajax._experiment.ledger import Row
@@ -33,7 +34,8 @@ class RoundLog(Awaited):
             self._unbroken += 1
 
     def counted(self, active: ActiveArms, state: State, pending: np.ndarray) -> tuple[State, np.ndarray]:
-        rounds, trials = self._closed.get(active, (state.bets, 0))
+        none_yet = changed(state.bets.closed, paid=np.zeros(len(active.arms)))  # so that it plans with the actual costs
+        rounds, trials = self._closed.get(active, (state.bets._replace(closed=none_yet), 0))
         while rounds.shares.any() and (end := trials + int(rounds.size)) <= self._unbroken:
             tally = self._with_results(rounds.closed, active, range(trials + 1, end + 1))
             rounds, trials = self._closed[active] = _close(active.procedure, rounds, tally, np.int32(end)), end

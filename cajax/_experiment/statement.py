@@ -25,7 +25,7 @@ def statement(
         sentences.append(f"It also holds for questions like these, with at most a {100 * beyond:g}% chance of error.")
     elif problem.scope == "pool":
         sentences.append(
-            "Whether that holds on other questions, or in another pass, is not shown; the scope population tests that."
+            "Whether that holds on other questions, or in another pass, is not shown; that takes --scope population."
         )
     return " ".join(sentences)
 

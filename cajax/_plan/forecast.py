@@ -8,10 +8,12 @@ from tqdm import tqdm
 
 from cajax._base.checks import integer, number
 from cajax._base.errors import InputError
+from cajax._base.named import behaves_as
+from cajax._base.types import Numbers
 from cajax._files.loading import load_instance
 from cajax._files.sheets import Source
-from cajax._learning.procedures import MAX_BATCH
-from cajax._learning.rules import Recommended, Rule, Uniform
+from cajax._learning.procedures import MAX_BATCH, procedure_for
+from cajax._learning.rules import Race, Recommended, Rule, Uniform
 from cajax._learning.stops import Mixture
 from cajax._optimum.allocation import optimal_allocation
 from cajax._plan.report import Plan
@@ -39,7 +41,8 @@ def plan(
     """What an `Experiment` would cost if the guessed means are right, and if they are not.
 
     If the budget decides less than nine times in ten, the plan also finds the smallest epsilon with which it would,
-    and how often the leader is right if it is simply spent. For a pool of questions, it replays the recorded scores.
+    and how often the leader is right if it is simply spent. Beside the default rule, it tries `Race`.
+    For a pool of questions, it replays the recorded scores.
 
     Args:
         instance: the guess, or what `load_instance` takes.
@@ -81,6 +84,8 @@ def plan(
         announce("simulating an equal split")
         equal = simulator.to_decision(instance, Uniform(), instance, np.full(arms, 1 / arms))
 
+        race = _raced(instance, rule, simulator, best.pull_shares, announce)
+
         def scaled(factor: float) -> Runs:
             changed = with_gaps_scaled(instance, factor)
             return simulator.to_decision(changed, rule, changed, optimal_allocation(changed, 0.01).pull_shares)
@@ -100,7 +105,20 @@ def plan(
                 scenarios[name] = simulate()
             except InputError as refusal:  # the changed means may tie, or leave the family
                 skipped[name] = str(refusal)
-    return Plan(instance, best, stop.delta, batch, budget, guessed, equal, scenarios, skipped, short)
+    return Plan(instance, best, stop.delta, batch, budget, guessed, equal, scenarios, skipped, short, race)
+
+
+def _raced(
+    instance: Instance, rule: Rule, simulator: Simulator, shares: Numbers, announce: Callable[[str], None]
+) -> Runs | None:
+    if not behaves_as(rule, Recommended):
+        return None
+    try:
+        procedure_for(instance.problem, Race(), simulator.stop)
+    except InputError:
+        return None
+    announce("simulating the race")
+    return simulator.to_decision(instance, Race(), instance, shares, main=True)
 
 
 def _replayed(

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 12
 WIDTH = 100
+CHEAPER = 0.9  # a smaller saving may be the simulations' noise
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -41,6 +42,7 @@ class Plan:
         scenarios: those in which the guess is off, by name.
         skipped: the scenarios that could not be simulated, each with the reason.
         shortfall: what the budget can do, if it decides less than nine times in ten; otherwise None.
+        race: as `guessed`, under `Race`; None if that does not apply, or the rule is not the default.
     """
 
     instance: Instance
@@ -53,6 +55,7 @@ class Plan:
     scenarios: dict[str, Runs]
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
     shortfall: Shortfall | None = None
+    race: Runs | None = None
 
     def to_dict(self) -> Record:
         """The figures as JSON data. A cost is None where it lies past the simulation's `max_budget`."""
@@ -74,6 +77,7 @@ class Plan:
             "optimal_spend_shares": best and best.spend_shares.tolist(),
             **ours,
             "equal_split": equal,
+            "race": self.race and self._costs(self.race),
             "saving": 1 - ours["median_cost"] / plainly if ours["median_cost"] and plainly else None,
             "full_cost": full,
             "scenarios": {name: self._costs(runs) for name, runs in self.scenarios.items()},
@@ -114,6 +118,7 @@ class Plan:
         out_of_reach = self.shortfall if self.shortfall and facts["chance_within_budget"] < 0.5 else None
         if facts["full_cost"] or not out_of_reach:
             story.append(_against_the_plain_way(facts))
+        story += _for_the_race(facts)
         parts = [self._advice(self.shortfall, facts)] if self.shortfall else []
         parts += [textwrap.fill(" ".join(story), WIDTH), _split(out_of_reach.spent if out_of_reach else self.guessed)]
         return "\n\n".join(parts if facts["full_cost"] else [*parts, self._table()])
@@ -141,7 +146,10 @@ class Plan:
     def _cases(self) -> dict[str, Runs]:
         if self.equal_split is None:
             return {"as recorded": self.guessed}
-        return {"as guessed": self.guessed, **self.scenarios, "as guessed, with an equal split": self.equal_split}
+        others = {"as guessed, with an equal split": self.equal_split} | (
+            {"as guessed, with the race": self.race} if self.race else {}
+        )
+        return {"as guessed": self.guessed, **self.scenarios, **others}
 
     def _costs(self, runs: Runs) -> Record:
         summary = runs.summary()
@@ -180,6 +188,13 @@ def _against_the_plain_way(facts: Record) -> str:
     if facts["full_cost"]:
         return f"Every arm on every question costs {amount(facts['full_cost'])}{ending}."
     return f"An equal split of the pulls typically costs {_cost(facts['equal_split'], 'median_cost')}{ending}."
+
+
+def _for_the_race(facts: Record) -> list[str]:
+    theirs, ours = (facts["race"] or {}).get("median_cost"), facts["median_cost"]
+    if theirs is None or (ours is not None and theirs > CHEAPER * ours):
+        return []
+    return [f"With --rule race it typically costs only {amount(theirs, 3)}, and the arms may drift together."]
 
 
 def _split(runs: Runs) -> str:

@@ -1,6 +1,8 @@
 """`Experiment.run` makes one call for each trial, and loses no result, on any executor and however it ends."""
 
+import asyncio
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -9,10 +11,13 @@ import time
 import uuid
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import cajax as cx
+from cajax._experiment import calls
 from cajax._experiment.ledger import Ledger
+from cajax._experiment.results import Result
 
 
 def tied(budget, path=None):
@@ -28,10 +33,10 @@ class Merging(ThreadPoolExecutor):
 
 
 def test_equal_trials_are_never_one_call():
-    calls = []
+    made = []
     with Merging() as executor:
-        status = tied(48).run(lambda name: calls.append(name) or 0.5, executor=executor)
-    assert len(calls) == status.spent == 48
+        status = tied(48).run(lambda name: made.append(name) or 0.5, executor=executor)
+    assert len(made) == status.spent == 48
 
 
 def logged(folder, name):
@@ -160,3 +165,78 @@ def test_two_runs_in_one_process_leave_each_others_trials_alone():
         return 0.5
 
     assert experiment.run(measure, batch=4).spent == 9 and inner == [5]
+
+
+def test_calls_stay_in_flight_with_no_barrier_and_async_ones_share_a_loop():
+    loops, flying, most, others_ended = set(), [], [], asyncio.Event()
+
+    async def measure(name):
+        loops.add(asyncio.get_running_loop())
+        flying.append(name)
+        most.append(len(flying))
+        if len(most) == 60:
+            others_ended.set()
+        await asyncio.wait_for(others_ended.wait() if len(most) == 1 else asyncio.sleep(0.02), 20)
+        flying.pop()
+        return 0.5
+
+    assert tied(60).run(measure, concurrency=20).spent == 60 and max(most) == 20 and others_ended.is_set()
+    assert tied(3).run(lambda name: measure(name)).spent == 3 and len(loops) == 1
+
+
+class RateLimit(Exception):
+    pass
+
+
+def test_passing_errors_are_waited_out_for_nothing_and_others_are_not(monkeypatch):
+    def wrapped():
+        raise ValueError from ConnectionRefusedError()
+
+    def limited():
+        raise RateLimit
+
+    def late():
+        raise TimeoutError
+
+    script = iter([wrapped, limited, late])
+    status = tied(6).run(lambda name: next(script, lambda: 0.5)(), retry_on=RateLimit)
+    assert (status.spent, status.arms["done"].sum()) == (6, 6)
+    with pytest.raises(RateLimit):
+        tied(6).run(lambda name: limited())
+    with pytest.raises(cx.InputError, match="retry_on"):
+        tied(6).run(lambda name: 0.5, retry_on=429)
+
+    monkeypatch.setattr(calls, "LEAST_SECONDS", 0)
+    experiment = tied(6)
+    with pytest.raises(TimeoutError):
+        experiment.run(lambda name: late(), concurrency=3)
+    assert (experiment.status().spent, experiment.pending()) == (0, [])
+
+
+def test_slow_results_hold_up_the_later_ones_even_after_a_kill(tmp_path):
+    """Arm 0's bad answers are slow, and never come before the kill. Without them it would be proven the best."""
+    experiment, rng = cx.Experiment(cx.Problem("bounded", arms=2), 1e4, tmp_path / "e.db"), np.random.default_rng(0)
+    with experiment._transactions.claims.new_run() as run:
+        experiment._transactions.take_up(run, None)
+        trials = experiment._transactions.exchange(run, [], 400)[1]
+        quick = [Result(t.number, 0.6 if t.arm else 1.0, None) for t in trials if t.arm or rng.random() < 0.3]
+        experiment._transactions.exchange(run, quick, 0)
+    assert experiment.verdict == "running" and experiment.status().arms["done"].sum() == len(quick)
+    experiment.amend(quick[-1].trial, 0.5)
+    with cx.Experiment.open(tmp_path / "e.db") as reopened:
+        status = reopened.run(lambda name: 0.0 if name == "0" else 0.6, concurrency=4)
+    assert (status.answer, status.proven) == ("1", True)
+
+
+def test_a_call_that_hangs_does_not_let_the_others_spend_the_budget():
+    numbers, made, meanwhile = itertools.count(), [], [0]
+
+    def measure(name):
+        if next(numbers) == 0:  # until the others have come to rest
+            while len(made) < 99 or meanwhile[-1] != len(made):
+                meanwhile.append(len(made))
+                time.sleep(0.3)
+        made.append(name)
+        return 0.5
+
+    assert tied(300).run(measure, concurrency=2).spent == 300 and meanwhile[-1] <= 101

@@ -26,6 +26,7 @@ CASES = {
     ),
     "equal-costs": (cx.make_instance("gaussian", means=[0.7, 0.3, 0.1, -2], variances=1), None),
     "memory": (cx.make_instance("gaussian", means=[1, 0.5, 0], variances=1, costs=[1, 2, 4]), cx.CTAS()),
+    "race": (cx.make_instance("bernoulli", means=[0.7, 0.55, 0.3], costs=[2, 1, 4]), cx.Race()),
     "pool": (POOL, None),
     "pool-with-a-rule": (POOL, cx.PAN()),
 }
@@ -96,6 +97,8 @@ def by_learner(learner, instance, seed, sizes):
 @pytest.mark.parametrize("case", CASES)
 def test_the_three_drivers_agree(case, batch, x64):
     instance, rule = CASES[case]
+    if case == "race" and batch > 1:
+        pytest.skip("an experiment closes a round in mid-batch, and the others once the batch is in")
     learner, arms = cx.Learner(instance.problem, rule, STOP), instance.problem.arms
     opening = instance.problem.model.rank
     world = None if instance is POOL else Scripted(_has_coins(instance))

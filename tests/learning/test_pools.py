@@ -65,8 +65,19 @@ def test_a_replay_is_the_race_and_each_cell_is_charged_its_own_cost():
         (cx.TopM(2), [0.55, 0.55, 0.45, 0.45, 0.45], 0.55, 0.5, 2 * 3),
         (cx.Threshold(0.5), [0.55, 0.55, 0.45, 0.45, 0.45], 0.55, 0.5, 5),
         (cx.BeatsControl(0), [0.5, 0.6, 0.6, 0.4, 0.4], 0.55, 0.5, 4),
+        (cx.CheapestGood(0.1, prices=range(5)), [0.5] * 5, 0.5, 0.45, 3 * 4),
+        (cx.PriceFront(prices=range(5)), [0.55, 0.45, 0.45, 0.45, 0.45], 0.55, 0.5, 10),
     ],
-    ids=["best", "best-with-epsilon", "within-epsilon", "top-m", "threshold", "control"],
+    ids=[
+        "best",
+        "best-with-epsilon",
+        "within-epsilon",
+        "top-m",
+        "threshold",
+        "control",
+        "cheapest-good",
+        "price-front",
+    ],
 )
 def test_a_claim_is_proven_just_when_its_wealth_reaches_its_events_over_delta(query, scores, payoff, bar, events):
     """Each arm's score is the same on every question, so every order gives the same wealth."""
@@ -94,6 +105,58 @@ def test_in_float32_a_long_pool_is_decided_by_its_exact_totals():
 
     state, _ = jax.lax.scan(step, learner.init(jax.random.key(0)), jax.random.split(jax.random.key(0), 60_000))
     assert learner.stopped(state) and learner.answer(state) == 0
+
+
+def test_a_leader_need_not_prove_that_it_is_within_epsilon_of_itself():
+    instance = cx.make_instance("bounded", scores=np.outer([0.55, 0.45], np.ones(2000)), query=cx.BestArm(0.1))
+    alike = cx.make_instance("bounded", scores=np.full((2, 2000), 0.5), query=cx.BestArm(0.1))
+    ahead, level = (cx.simulate(each, replicates=2).pulls[0] for each in (instance, alike))
+    assert ahead < 0.6 * level
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("direction", ["max", "min"])
+@pytest.mark.parametrize("kind", ["cheapest-good", "price-front"])
+def test_the_races_about_prices_agree_with_the_whole_table(kind, direction):
+    rng, sign, wrong, shares = np.random.default_rng(0), 1 if direction == "max" else -1, [], []
+    for _ in range(12):
+        scores, prices = 1.0 * (rng.random((5, 300)) < rng.uniform(0.3, 0.7, (5, 1))), rng.integers(0, 5, 5)
+        means = sign * scores.sum(1)
+        query = (
+            cx.CheapestGood(0.055, direction=direction)
+            if kind == "cheapest-good"
+            else cx.PriceFront(direction=direction)
+        )
+        runs = cx.simulate(
+            cx.make_instance("bounded", scores=scores, costs=prices, query=query), stop=cx.Mixture(0.1), replicates=40
+        )
+        if kind == "cheapest-good":
+            good = means >= means.max() - 0.055 * 300
+            right = (good & (prices == prices[good].min()))[runs.answers]
+        else:
+            right = (
+                runs.answers
+                == [(mean > means[prices < price]).all() for mean, price in zip(means, prices, strict=True)]
+            ).all(1)
+        assert (runs.status == "stopped").all()
+        wrong, shares = [*wrong, *~right], [*shares, runs.pulls.mean() / scores.size]
+    assert np.mean(wrong) < 0.05 and np.mean(shares) < 0.8
+
+
+def test_a_weighted_pool_is_decided_by_its_weighted_means_under_every_driver(x64):
+    scores, weights = np.repeat([[0.8, 0.2], [0.6, 0.9]], [180, 20], 1), np.repeat([1 / 180, 1 / 20], [180, 20])
+    instance = cx.make_instance("bounded", scores=scores, weights=weights)
+    runs, learner = cx.simulate(instance, stop=cx.Mixture(0.1), replicates=200), cx.Learner(instance.problem)
+    assert (
+        instance.theta == pytest.approx([0.5, 0.75]) and (runs.answers == 1).mean() >= 0.9 and runs.pulls.mean() < 390
+    )
+
+    def step(state, key):
+        arm, asked = learner.ask(state, key)
+        return learner.tell(asked, arm, jnp.asarray(scores)[arm, learner.question(asked, arm)]), None
+
+    state, _ = jax.lax.scan(step, learner.init(jax.random.key(0)), jax.random.split(jax.random.key(0), 400))
+    assert learner.stopped(state) and learner.answer(state) == 1
 
 
 def test_orders_are_uniform_and_the_same_in_any_company():

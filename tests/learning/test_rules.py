@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 PAIRS = {"bernoulli", "linear"}
 SUPPORTED = dict.fromkeys(("top-two", "ttts", "t3c", "eb-tci", "ts-kkt"), PAIRS)
 SUPPORTED |= {
+    "race": {"bernoulli"},
     "kl-lucb": {"bernoulli"},
     "sequential-halving": {"bernoulli"},
     "chernoff-overlap": {"bernoulli"},

@@ -3,11 +3,12 @@
 from cajax._base.errors import InputError
 from cajax._base.types import PerArm
 from cajax._learning.rules.base import Rule
-from cajax._learning.rules.requirements import require_independent
+from cajax._learning.rules.requirements import require_independent, require_query
 from cajax._numerics.randomness import Dice
 from cajax._problem.families import Bernoulli, Gaussian
 from cajax._problem.models.unknown_variance import UnknownVariance
 from cajax._problem.problem import Problem
+from cajax._problem.queries import BeatsControl, BestArm
 from cajax._problem.view import Snapshot
 
 
@@ -32,6 +33,8 @@ class Race(Rule[None]):
 
     def check(self, problem: Problem) -> None:
         model = require_independent(self, problem)
+        if problem.questions is None:
+            require_query(self, problem, BestArm, BeatsControl)
         if not isinstance(model.family, Gaussian | Bernoulli):
             raise InputError(f"rule {self.name} needs gaussian, bernoulli or bounded rewards, not {model.family.name}")
         if isinstance(model, UnknownVariance):

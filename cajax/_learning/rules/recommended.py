@@ -17,6 +17,7 @@ from cajax._problem.view import Snapshot
 SETTLED = 0.2  # of the level: with this much evidence the answer rarely changes again
 CLEAR = 4  # a pitfall whose slack is this many times the least error is clearly false. With less, runs cost more
 FINISHING = 7  # those need few pulls, so looking for them in one round of so many is enough
+SECOND_LOOK = 0.1  # nats that a true fidelity is credited with, since after an unlucky start it seems of no use
 TIE = 1e-6  # slopes are often equal, and then the dice should choose and not the rounding
 SMALL_BLOCK = 0.1  # of the pulls so far: a larger block is too much to stake on one arm
 USUAL_PARTS = 16  # a block is dealt in parts, since with many arms one pitfall cannot use it all
@@ -33,8 +34,9 @@ class Recommended(Rule[None]):
     - Under such hurdles, a pitfall that is clearly false gets its last few pulls first. Otherwise all would reach
       their hurdles together, and a run that was cut short would have ruled nothing out.
     - While the answer is in doubt it pulls the arm with most KL for its cost, and after that draws by (6).
+    - With fidelities, a small and shrinking share goes to the true ones of the options that it compares.
 
-    Once every rate is past the level and the hurdles, only the forcing differs from PAN.
+    Once every rate is past the level and the hurdles, only the forcing and that share differ from PAN.
 
     Args:
         delta: it sets the level. Give it the stopping rule's.
@@ -77,8 +79,10 @@ class Recommended(Rule[None]):
 
     def _chances(self, view: Snapshot, may_be_greedy: Flag | bool) -> Support:
         """Some arms, and numbers proportional to their chances. No other arm has any."""
-        arms, weights = view.ids_support(self._detect(view))
+        arms, weights = view.ids_support(pitfall := self._detect(view))
         slopes = weights * (1 / never_quite_zero(take(view.weights, arms)))
+        if (truths := view.problem.model._true_fidelities(pitfall)) is not None:
+            weights += take(SECOND_LOOK * truths / view.costs, arms)
         in_doubt = view.rates.astype(jnp.float32).min() < SETTLED * self._level(view)
         return arms, jnp.where(may_be_greedy & in_doubt, slopes >= (1 - TIE) * slopes.max(), weights)
 

@@ -225,6 +225,10 @@ class Model(eqx.Module, Generic[Geometry]):
         portions = pitfall.apply(lambda kind: self.project(belief, weights, kind).portions)
         return np.arange(self.arms, dtype=np.int32), portions
 
+    def _true_fidelities(self, pitfall: Pitfalls) -> PerArm | None:
+        """If other arms may stand in for those that a pitfall compares: 1 for each of those, and 0 for the rest."""
+        return None
+
     def _screen(self, pitfalls: int) -> tuple[int, int] | None:
         """Of so many half-spaces, how many a simulation should follow, and for at most how many pulls; None for all."""
         return None

@@ -131,8 +131,9 @@ class Shaped(Model[PerArm]):
         weights = never_quite_zero(weights)
         portions = weights * jnp.minimum(divergences, 1e20)
         # If nothing has to move, only the items themselves can tell.
-        compared = gather_back(pitfall.involved(jnp.ones(1, bool), self.rank) * 1.0, self.item_arms, self.arms)
-        return Projection(targets, divergences + verdict, jnp.where(portions.any(), portions, compared / weights))
+        return Projection(
+            targets, divergences + verdict, jnp.where(portions.any(), portions, self._compared(pitfall) / weights)
+        )
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         return self.family.deviation_bound(min(arms * self.group, self.arms), pulls, log_odds)
@@ -167,6 +168,12 @@ class Shaped(Model[PerArm]):
     def arguments(self) -> Record:
         variances = {"variances": self.variances.tolist()} if isinstance(self.family, Gaussian) else {}
         return self.bounds.arguments() | variances
+
+    def _true_fidelities(self, pitfall: Pitfalls) -> PerArm | None:
+        return self._compared(pitfall) if self.has_items else None
+
+    def _compared(self, pitfall: Pitfalls) -> PerArm:
+        return gather_back(pitfall.involved(jnp.ones(1, bool), self.rank) * 1.0, self.item_arms, self.arms)
 
     def _costs(self, means: Array, precisions: Array, targets: Array) -> Array:
         kls = self.family.kl(means, targets)
