@@ -40,7 +40,9 @@ nav:
       - sweeps.md
       - learner.md
       - experiments.md
+      - race.md
       - pools.md
+      - logs.md
       - extending.md
       - engines.md
       - upgrading.md

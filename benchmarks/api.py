@@ -108,6 +108,7 @@ def row(concurrency):
         list(threads.map(eagerly, trials["name"], trials["question"]))
         bare = time.perf_counter() - began
     facts = {"concurrency": concurrency, "trials": len(trials), "right": status.answer == names[pool.answer]} | bill
+    facts["share of the full cost"] = status.spent / status.full_cost
     return facts | {"run, s": seconds, "bare pool, s": bare, "ratio": seconds / bare}
 
 

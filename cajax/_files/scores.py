@@ -24,7 +24,7 @@ READING = "name_column", "question_column", "reward_column", "cost_column", "per
 def read_scores(paths: Sources, **options: Any) -> pd.DataFrame:
     """Read the logs of Inspect, lm-evaluation-harness and promptfoo, or tables of scores.
 
-    Epochs are averaged. See [Logs and tables](../pools.md#logs-and-tables).
+    Epochs are averaged. See [Logs](../logs.md).
 
     Args:
         paths: a file, a folder, a pattern with `*` or a DataFrame; a list of those; or a dictionary from the name to

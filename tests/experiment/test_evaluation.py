@@ -2,6 +2,7 @@
 
 import base64
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -268,12 +269,8 @@ def test_the_report_is_one_page_in_which_names_stay_text(cli, tmp_path):
         words in text for words in (status.claim, "full evaluation", "was added", "budget went from 500", "amended")
     )
     for picture in page.find_all("img", limit=2):
-        assert (
-            names[1]
-            in BeautifulSoup(
-                base64.b64decode(picture["src"].removeprefix("data:image/svg+xml;base64,")), "html.parser"
-            ).get_text()
-        )
+        drawing = ElementTree.fromstring(base64.b64decode(picture["src"].removeprefix("data:image/svg+xml;base64,")))
+        assert names[1] in "".join(drawing.itertext())
     assert len(page.find_all("img")) == 2 and "Nothing is proven" in (tmp_path / "empty.html").read_text(
         encoding="utf-8"
     )
