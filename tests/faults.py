@@ -136,9 +136,12 @@ FAULTS = {
     ),
     "rounds-in-order-told": Fault(
         "_experiment/round_log.py",
-        "self._settled[row.trial] = row",
-        "self._settled[len(self._settled) + 1] = row",
+        "self._rows[row.trial] = row",
+        "self._rows[1 + sum(each.status == 'done' for each in self._rows.values())] = row",
         "learning late_results",
+    ),
+    "plan-changes-in-mid-round": Fault(
+        "_learning/procedures/round_race.py", "(asked >= plan.end) |", "(asked >= 0) |", "learning plan_is_kept"
     ),
     "population-is-finite": Fault(
         "_learning/procedures/pool_race.py",

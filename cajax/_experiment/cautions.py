@@ -15,6 +15,7 @@ from cajax._experiment.questions import Awaited
 from cajax._problem.families import Gaussian
 from cajax._problem.pitfalls.compounds import least_slacks
 from cajax._problem.problem import Problem, unnamed
+from cajax._problem.queries import PricedQuery
 from cajax._problem.ranges import scores_to_unit
 
 MANY_FAILURES, MANY_OF_TRIALS = 5, 0.1
@@ -89,6 +90,19 @@ def _is_open(problem: Problem, answer: Answer, means: Values, lows: Values, high
     pitfalls = problem.pitfalls(answer, means)
     least = least_slacks(pitfalls, lows, highs)
     return ((least <= 0) & (least < pitfalls.slacks(means) - ROUNDING)).any()
+
+
+def of_prices(design: Design, accounts: Accounts) -> Iterator[str]:
+    active = design.active(accounts)
+    if not isinstance(query := active.problem.query, PricedQuery):
+        return
+    listed, names = np.asarray(query.prices), active.problem.item_names
+    if not np.ptp(listed):
+        yield f"all the arms have one price, so the answer to {query.name} says nothing about cost"
+    elif np.array_equal(listed, np.asarray(active.problem.prices)):
+        actual = np.array([design.usual_cost(accounts, arm) for arm in active.arms])
+        for cheap, dear in np.argwhere((listed[:, None] < listed) & (actual[:, None] > actual))[:1]:
+            yield f"the answer goes by the listed prices, but {names[cheap]} has cost more a trial than {names[dear]}"
 
 
 def of_rewards(design: Design, accounts: Accounts, rewards: dict[int, np.ndarray]) -> Iterator[str]:

@@ -42,12 +42,16 @@ class Claims:
     def settle(self, memory: Record, settled: Collection[int], done: Collection[int]) -> tuple[list[int], list[int]]:
         """Strike trials off. Give those `done` that wait for an earlier one of their run, and any that cease to."""
         early, released = list[int](), list[int]()
-        for held in (held for held in memory.get("runs", {}).values() if "early" in held):  # format 2 has none
-            first = min((trial for trial in held["trials"] if trial not in settled), default=math.inf)
-            new = [trial for trial in held["trials"] if trial in done and trial > first]
-            early, released = early + new, released + [trial for trial in held["early"] if trial < first]
-            held["trials"] = [trial for trial in held["trials"] if trial not in settled]
-            held["early"] = [trial for trial in held["early"] if trial > first] + new
+        for held in memory.get("runs", {}).values():
+            if "early" not in held:  # a run of 0.2
+                continue
+            waited, trials = held["early"], held["trials"]
+            held["trials"] = [trial for trial in trials if trial not in settled]
+            first = min(held["trials"], default=math.inf)
+            new = [trial for trial in trials if trial in done and trial > first]
+            held["early"] = [trial for trial in waited if trial > first] + new
+            early += new
+            released += [trial for trial in waited if trial < first]
         return early, released
 
     def release(self, memory: Record, trial: int) -> bool:

@@ -52,7 +52,7 @@ def leader_of(problem: Problem, answer: Answer, means: np.ndarray) -> int | None
 
 def pool_means(problem: Problem, known: Known, intervals: np.ndarray) -> Estimates:
     ends = np.array([[0], [1]]) if problem.population else known.box()
-    return Estimates(known.means(), *intervals).within(*ends)
+    return Estimates(known.comparable_means(), *intervals).within(*ends)
 
 
 def paired_differences(active: ActiveArms, known: Known, leader: int) -> Estimates:

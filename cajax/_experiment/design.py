@@ -204,12 +204,12 @@ class Design:
             situation = situation._replace(unfitted=advice.review(situation).unfitted)
         verdict, answer, state = advice.judge(situation)
         memory |= stored(state)
-        certain = None if verdict.ends else accounts.questions.certain_answer(active, state)
-        if verdict.ends or certain is not None:
-            by_rule = {} if (verdict.by_stop if certain is None else active.procedure.proven) else {"by_rule": True}
-            memory["decision"] = {
-                "answer": named(answer if certain is None else certain, active.problem.item_names)
-            } | by_rule
+        ends, by_stop = bool(verdict.ends), bool(verdict.by_stop)
+        if not ends and (certain := accounts.questions.certain_answer(active, state)) is not None:
+            ends, by_stop, answer = True, active.procedure.proven, certain
+        if ends:
+            by_rule = {} if by_stop else {"by_rule": True}
+            memory["decision"] = {"answer": named(answer, active.problem.item_names)} | by_rule
 
     def judge_afresh(self, accounts: Accounts, standings: Sequence[int] = ()) -> None:
         """Forget any decision and all that the rules remember, but for these standings of a race; and decide again."""

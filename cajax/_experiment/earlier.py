@@ -1,5 +1,7 @@
 """Results from outside an experiment, as `record` reads them."""
 
+import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, cast
@@ -16,7 +18,7 @@ from cajax._experiment.results import arm_labels, checked_rewards, reward_column
 from cajax._files import scores
 from cajax._files.columns import Columns
 from cajax._files.counts import CountColumns
-from cajax._files.score_tables import ScoreOptions, one_kind
+from cajax._files.score_tables import ScoreOptions, keep_one_kind, reward_heading
 from cajax._files.scores import Sources
 from cajax._files.sheets import Sheet, Source, read_sheet
 from cajax._problem.families import Bernoulli, Bounded
@@ -34,29 +36,34 @@ class Earlier(NamedTuple):
     question: int | None
 
 
-def read_earlier(sources: Sources, problem: Problem, usual: Record, given: Record) -> list[Earlier]:
+class Results(NamedTuple):
+    rows: list[Earlier]
+    task: str = ""  # that of some logs, whose questions' ids another task may use too
+
+
+def read_earlier(sources: Sources, problem: Problem, usual: Record, given: Record) -> Results:
     """The `usual` options are those that the experiment began with. A table that cannot be read so is read without."""
     known_keys("option", given, READING)
-    read = _outside_a_pool if problem.questions is None else _in_a_pool
-    refusals = []
-    for options in [usual | given, given][: 1 + bool(usual)]:
-        try:
-            return read(sources, problem, options)
-        except InputError as refusal:
-            refusals.append(refusal)
-    raise min(refusals, key=lambda refusal: "has no column" in str(refusal))
+    read = functools.partial(_outside_a_pool if problem.questions is None else _in_a_pool, sources, problem)
+    if usual.get("percent") and "percent" not in given:
+        with contextlib.suppress(InputError):
+            fractions = read_earlier(sources, problem, usual, given | {"percent": False})
+            if np.median([size for row in fractions.rows if (size := np.abs(np.asarray(row.reward)).max())] or 0) <= 1:
+                note("these scores are read as they stand, from 0 to 1; if they too are percentages, give --percent")
+                return fractions
+    try:
+        return read(usual | given)
+    except InputError as refusal:
+        if not usual or "has no column" not in str(refusal):
+            raise
+    return read({key: value for key, value in usual.items() if "_column" not in key} | given)
 
 
-def _in_a_pool(sources: Sources, problem: Problem, options: Record) -> list[Earlier]:
-    questions, reading = (
-        list(map(str, problem.questions or ())),
-        {key: options[key] for key in scores.READING if key in options},
-    )
-    scale: Record = {"family": problem.model.family, "reward_range": problem.reward_range}
-    grid = scores.gather(
-        sources, ScoreOptions(**reading, **scale, names=problem.names, questions=questions, has_prices=True)
-    )
-    _check_percent(options, grid.scores.to_numpy())
+def _in_a_pool(sources: Sources, problem: Problem, options: Record) -> Results:
+    questions = list(map(str, problem.questions or ()))
+    expected: Record = {"family": problem.model.family, "reward_range": problem.reward_range, "names": problem.names}
+    reading = {key: options[key] for key in scores.READING if key in options}
+    grid = scores.gather(sources, ScoreOptions(**reading, **expected, questions=questions, has_prices=True))
     arms = _known(grid.scores.index, problem.names, "name is not one of the experiment's arms")
     places = _known(grid.scores.columns, questions, "question is not in the experiment's pool")
     if grid.weights is not None:
@@ -66,19 +73,10 @@ def _in_a_pool(sources: Sources, problem: Problem, options: Record) -> list[Earl
                 "these weights are not the experiment's; start one from this table, with --pool or --questions"
             )
     rows = grid.rows()
-    arm_of, place_of = (
-        dict(zip(grid.scores.index, arms, strict=True)),
-        dict(zip(grid.scores.columns, places, strict=True)),
-    )
     told = [(f"the score of {row.name!r} on {row.question!r:.60}", row.reward) for row in rows.itertuples()]
-    return list(
-        map(
-            Earlier,
-            map(arm_of.__getitem__, rows["name"]),
-            checked_rewards(problem, told),
-            map(place_of.get, rows["question"]),
-        )
-    )
+    arms = np.take(arms, grid.scores.index.get_indexer(rows["name"])).tolist()
+    places = np.take(places, grid.scores.columns.get_indexer(rows["question"])).tolist()
+    return Results(list(map(Earlier, arms, checked_rewards(problem, told), places)), grid.task)
 
 
 def _known(given: pd.Index, labels: Sequence[str], fault: str) -> list[int]:
@@ -91,22 +89,17 @@ def _known(given: pd.Index, labels: Sequence[str], fault: str) -> list[int]:
     return cast(list[int], found)
 
 
-def _check_percent(options: Record, rewards: np.ndarray) -> None:
-    if options.get("percent") and np.nanmax(rewards, initial=0) <= 0.01:
-        raise InputError("the scores seem to be no percentages, as none is above 1")
-
-
-def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> list[Earlier]:
+def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> Results:
     if scores.holds_logs(source):
         raise InputError("logs are of shared questions; start an experiment with --pool or --questions")
     sheet = read_sheet(cast(Source, source), [options.get("name_column") or "name"])
-    columns = Columns(sheet, {key.removesuffix("_column"): value for key, value in options.items() if "_column" in key})
+    headings = {key.removesuffix("_column"): value for key, value in options.items() if "_column" in key}
+    columns = Columns(sheet, headings | {"reward": reward_heading(sheet, options)})
     if sheet.find("trial"):
         advice = "use tell for this experiment's own, and for another's delete that column"
         raise InputError(f"{sheet.title} numbers its trials, so they could be counted twice; {advice}")
-    for role in ("filter", "metric"):
-        sheet.cells = one_kind(sheet, role, options.get(role))
     name, (names, fidelities) = columns.required("name"), arm_labels(problem)
+    keep_one_kind(sheet, name, options)
     arms = _positions(sheet, name, names, "one of the experiment's arms")
     if problem.fidelities is not None:
         levels = _positions(sheet, sheet.require("fidelity"), fidelities, "one of the experiment's fidelities")
@@ -114,7 +107,7 @@ def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> list[
     if not problem.model.reward_shape and (counts := CountColumns.find(columns, True, ["reward"])):
         successes, trials = counts.read(sheet, True)
         columns.raise_complaints()
-        return _spelled_out(problem, cast(list[int], arms), successes, trials)
+        return Results(_spelled_out(problem, cast(list[int], arms), successes, trials))
     rewards = (
         list(map(sheet.require, reward_columns(problem)))
         if problem.model.reward_shape
@@ -126,7 +119,6 @@ def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> list[
     sheet.complain(sheet.is_blank(rewards[0]), f"{rewards[0]} is blank; fill it or delete the row", name)
     questions = questions_in(sheet, problem)
     columns.raise_complaints()
-    _check_percent(options, values)
     told = list(
         zip(
             (f"the reward in row {row}" for row in sheet.cells.index),
@@ -134,11 +126,8 @@ def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> list[
             strict=True,
         )
     )
-    return _once_each(
-        list(map(Earlier, cast(list[int], arms), checked_rewards(problem, told), [None] * len(questions))),
-        sheet,
-        problem,
-    )
+    results = list(map(Earlier, cast(list[int], arms), checked_rewards(problem, told), [None] * len(questions)))
+    return Results(_once_each(results, sheet, problem))
 
 
 def _spelled_out(problem: Problem, arms: list[int], successes: pd.Series, trials: pd.Series) -> list[Earlier]:

@@ -77,7 +77,7 @@ class Experiment:
         from cajax._files.loading import load_problem
 
         if options and isinstance(problem, Problem | Instance):
-            raise InputError(f"{next(iter(options))} is no argument of Experiment, and the problem is no table")
+            raise InputError(f"{next(iter(options))} is for reading a table; with a Problem, give it to that")
         problem = problem.problem if isinstance(problem, Instance) else problem
         problem = problem if isinstance(problem, Problem) else load_problem(problem, **options)
         if seed is None:
@@ -203,7 +203,7 @@ class Experiment:
         bar = tqdm(total=budget, initial=spent, desc="spent", unit="", disable=not progress or None)
 
         def exchange(results: Sequence[Result], size: int) -> list[Trial]:
-            settled, trials = self._transactions.exchange(run, results, size)
+            settled, trials = self._transactions.exchange(run, results, size, 2 * runner.window)
             bar.update(sum(row.cost for row in settled))
             return trials
 
@@ -234,6 +234,7 @@ class Experiment:
                 `read_scores` takes. It is taken whole or not at all. A score that a pool already has adds nothing.
             new: count every row, though they look like earlier ones. Otherwise, of a table that was recorded before
                 and has grown at its end, only the new rows count; and one that seems to have been edited is refused.
+                Logs of another task than earlier ones are refused too.
             **options: how to read it, where that differs from the table that the experiment began with.
 
         Returns:
@@ -254,7 +255,8 @@ class Experiment:
         """Bring in another arm. All results are kept, and any decision is withdrawn and made again.
 
         Each decision has a chance of delta of being wrong. A pool's questions get a fresh order, in case the new arm
-        was tuned on those asked so far. Arms that its race has dropped stay out, at one more delta, as `status` says.
+        was tuned on those asked so far. For the scope "population", it must not have been tuned on any of them. See
+        [Add a model](../pools.md#add-a-model).
 
         Args:
             name: one that no arm has had.

@@ -28,6 +28,17 @@ class Known(NamedTuple):
             sampled = given + rest * self._share(self.scores * asked) / self._share(asked)
             return np.where(asked.any(1), sampled, np.where(rest <= MOST_GUESSED, given / (1 - rest), np.nan))
 
+    def comparable_means(self) -> np.ndarray:
+        """An arm that has answered fewer questions than a recorded one is placed by its difference from that."""
+        means, answered = self.means(), self.done.sum(1)
+        if not (is_base := self.recorded.any(1) & (answered == answered.max()) & ~np.isnan(means)).any():
+            return means
+        base = int(np.argmax(np.where(is_base, means, -np.inf)))
+        placed = means[base] + 2 * self.against(base).means() - 1
+        return np.where(
+            (answered < answered[base]) & (self.done & ~self.recorded).any(1) & ~np.isnan(placed), placed, means
+        )
+
     def against(self, leader: int) -> "Known":
         """Each arm's differences from the leader on the questions that both have answered, mapped onto 0 to 1."""
         done = self.done & self.done[leader]

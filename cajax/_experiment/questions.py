@@ -43,6 +43,10 @@ class Questions:
         """The arm's first question with no result, if it has failed there again and again."""
         return None
 
+    def backlog(self, active: ActiveArms) -> int:
+        """The trials since the first that is awaited, if nothing else bounds how many more could be spent in vain."""
+        return 0
+
     def counted(self, active: ActiveArms, state: State, pending: np.ndarray) -> tuple[State, np.ndarray]:
         """The state with only the results that count yet, and the pulls that are then outstanding."""
         return state, pending

@@ -8,15 +8,19 @@ import numpy as np
 from cajax._base.errors import InputError
 from cajax._experiment import repeats
 from cajax._experiment.design import Accounts
-from cajax._experiment.earlier import Earlier
+from cajax._experiment.earlier import Earlier, Results
 from cajax._experiment.ledger import Row
 from cajax._experiment.round_log import RoundLog
 from cajax._experiment.transactions import Transactions
 
 
-def record(transactions: Transactions, accounts: Accounts, table: Sequence[Earlier], all_are_new: bool) -> int:
+def record(transactions: Transactions, accounts: Accounts, results: Results, all_are_new: bool) -> int:
     """The number of new results."""
-    design, ledger, fresh = transactions.design, transactions.ledger, table
+    design, ledger, table = transactions.design, transactions.ledger, results.rows
+    if results.task and (task := accounts.memory.setdefault("task", results.task)) != results.task and not all_are_new:
+        advice = "if their questions are the same, give new=True, or --new"
+        raise InputError(f"these logs are of the task {results.task!r}, and the earlier ones of {task!r}; {advice}")
+    fresh: Sequence[Earlier] = table
     if isinstance(accounts.questions, RoundLog):
         raise InputError("rule race compares only trials of the same round, so it cannot use results from elsewhere")
     if not all_are_new and design.problem.questions is None:  # so only their values can tell

@@ -58,12 +58,13 @@ def status_of(design: Design, accounts: Accounts, history: cautions.History) -> 
             *_against_the_shape(problem, means.lows, means.highs),
             *(text for arm in range(design.problem.arms) for text in cautions.of_failing(design, accounts, arm)),
             *(cautions.of_reversal(design, accounts, answer, means.values, rewards) if verdict != "running" else ()),
+            *cautions.of_prices(design, accounts),
             *cautions.of_rewards(design, accounts, rewards),
         ],
         scope=problem.scope,
         epsilon=epsilon_of(problem),
         full_cost=_full_cost(design, accounts),
-        **_claim(design, accounts, answer, proven),
+        **_claim(design, accounts, situation.unfitted, answer, proven),
         **_differences(design, accounts, answer, means, proven),
     )
 
@@ -112,11 +113,11 @@ def _rows(design: Design, accounts: Accounts, means: Estimates, contenders: list
     return rows
 
 
-def _claim(design: Design, accounts: Accounts, answer: Answer, proven: bool) -> Record:
+def _claim(design: Design, accounts: Accounts, state: State, answer: Answer, proven: bool) -> Record:
     active, questions = design.active(accounts), accounts.questions
     problem, drifts, ties, beyond = active.problem, isinstance(questions, RoundLog), [], None
     if not proven:
-        return {"claim": no_statement(problem, drifts)}
+        return {"claim": no_statement(problem, drifts, bool(active.procedure.is_exhausted(state)))}
     if isinstance(questions, ScoreTable) and not problem.population:
         chosen = answer if answer.ndim else np.arange(problem.arms) == answer
         ties = [problem.names[arm] for arm in np.flatnonzero(tied_with(questions.known(active), np.asarray(chosen)))]

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, cast
 
 from cajax._base.checks import integer
 from cajax._base.errors import InputError
-from cajax._experiment.calls import Patience, call
+from cajax._experiment.calls import GaveUp, Patience, call
 from cajax._experiment.results import Result, Trial
 from cajax._learning.procedures import MAX_BATCH
 from cajax._problem.problem import Problem
@@ -78,6 +78,7 @@ class Runner:
             self._concurrency = integer("concurrency", concurrency, 1, MOST_THREADS)
         else:
             self._concurrency = 1 if executor is None else batch or getattr(executor, "_max_workers", USUAL_WORKERS)
+        self.window = FURTHEST_AHEAD * max(self._concurrency, self._batch or 0)
         in_turn = self._concurrency == 1 and not inspect.iscoroutinefunction(measure)
         self._own = _InTurn() if in_turn else ThreadPoolExecutor(self._concurrency)
         self._executor, self._ending = executor or self._own, threading.Event()
@@ -118,26 +119,34 @@ class Runner:
         self._unsent += exchange(list(self._unkept.values()), 0 if self._errors else self._room())
         self._unkept = {}
         while self._unsent and len(self._calls) < self._concurrency:
-            trial = self._unsent[0]
-            arguments = trial.name, *trial.details.values()
-            future = self._executor.submit(call, uuid.uuid4().hex, self._patience, self._measure, *arguments)
-            self._calls[future], self._last = trial, trial.number
-            self._unsent.popleft()
+            self._send(self._unsent.popleft())
         futures.wait(self._calls, 1, futures.FIRST_COMPLETED)  # it never hears of calls that a shutdown has cancelled
         return bool(self._calls)
+
+    def _send(self, trial: Trial) -> None:
+        """After Ctrl-C here it is not known whether the call has begun, so the trial stays pending."""
+        arguments = trial.name, *trial.details.values()
+        try:
+            future = self._executor.submit(call, uuid.uuid4().hex, self._patience, self._measure, *arguments)
+        except Exception:
+            self._unsent.append(trial)
+            raise
+        self._calls[future], self._last = trial, trial.number
 
     def _room(self) -> int:
         busy = len(self._calls) + len(self._unsent)
         if self._batch is not None:
             return 0 if busy else self._batch
         oldest = next(iter(self._calls.values())).number if self._calls else self._last
-        return max(self._concurrency - busy, 0) * (self._last - oldest < FURTHEST_AHEAD * self._concurrency)
+        return max(self._concurrency - busy, 0) if self._last - oldest < self.window else 0
 
     def _result(self, trial: Trial, ended: Future) -> Result:
         """A trial whose call fails is cancelled, and charged unless it never got through."""
         result = Result(trial.number, None, None)
         try:
-            outcome = ended.result()
+            if isinstance(outcome := ended.result(), GaveUp):
+                self._errors.append(outcome.error)
+                return _never_begun(trial)
             outcome = outcome if isinstance(outcome, dict) else {"reward": outcome}
             result = result._replace(cost=outcome.get("cost")).checked(self._problem)
             if "reward" not in outcome:
@@ -148,7 +157,7 @@ class Runner:
             if not (isinstance(error, Exception) or ended.cancelled() or error is ended.exception()):
                 raise  # Ctrl-C came just now, and the result is still to be had
             self._errors.append(error)
-            if self._patience.covers(error) or (ended.cancelled() and self._knows_what_has_begun):
+            if ended.cancelled() and self._knows_what_has_begun:
                 return _never_begun(trial)
         return result
 

@@ -85,7 +85,11 @@ class ScoreTable(Awaited):
         return answer if is_certain else None
 
     def lasting(self, active: ActiveArms, state: State) -> list[int]:
-        """An arm that has answered all can race again for nothing."""
+        """An arm that has answered all can race again for nothing. For a population, the scores that settled a standing
+        would be no fresh draws to the next race.
+        """
+        if active.problem.population:
+            return []
         standings = np.zeros(len(self._scores), int)
         standings[active.arms] = cast(PoolRace, active.procedure).lasting(state.bets.standings)
         return (standings * ~self._done.all(1)).tolist()

@@ -30,10 +30,11 @@ def statement(
     return " ".join(sentences)
 
 
-def no_statement(problem: Problem, drifts: bool) -> str:
+def no_statement(problem: Problem, drifts: bool, exhausted: bool) -> str:
     epsilon = epsilon_of(problem)
     tolerance = "" if epsilon is None else f", to within {epsilon:g}"
-    return f"Nothing is proven. The experiment is about the means {_scope(problem, drifts)}{tolerance}."
+    remedy = " The questions have run out, so a decision needs more of them, or a wider tolerance." * exhausted
+    return f"Nothing is proven. The experiment is about the means {_scope(problem, drifts)}{tolerance}.{remedy}"
 
 
 def _scope(problem: Problem, drifts: bool) -> str:
@@ -61,12 +62,12 @@ def _finding(problem: Problem, answer: NamedAnswer) -> str:
             "" if epsilon is None else f", to within {epsilon:g}"
         )
     if isinstance(query, CheapestGood):
-        return f"{names} is the cheapest arm within {epsilon:g} of the {best} mean"
+        return f"{names} is the cheapest arm, at the listed prices, within {epsilon:g} of the {best} mean"
     if isinstance(query, Threshold):
         condition = f"have a mean {above} {scores_from_unit(float(query.level), problem.reward_range):g}"
     elif isinstance(query, BeatsControl):
         margin = "" if query.margin is None else f" by more than {query.margin * width(problem.reward_range):g}"
         condition = f"beat {problem.item_names[int(query.control)]}{margin}"
     else:
-        condition = "beat every cheaper one"
+        condition = "beat every cheaper one, at the listed prices,"
     return f"the arms that {condition} are: {names}"

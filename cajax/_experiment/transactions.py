@@ -54,10 +54,13 @@ class Transactions:
                 self.write(accounts, rows)
         return rows
 
-    def exchange(self, run: str, results: Sequence[Result], size: int) -> tuple[list[Row], list[Trial]]:
+    def exchange(self, run: str, results: Sequence[Result], size: int, window: int) -> tuple[list[Row], list[Trial]]:
         """For a run, `settle` and `ask` with one wait for the disk. A trial that others have settled is passed over."""
         with self.begin() as accounts:
-            settled, asked = self._settle(accounts, results, strict=False), self._ask(accounts, size)
+            settled = self._settle(accounts, results, strict=False)
+            if is_stalled := size and accounts.questions.backlog(self.design.active(accounts)) > window:
+                note("the race awaits a trial that this run does not hold, so it pauses; tell or cancel that one")
+            asked = self._ask(accounts, 0 if is_stalled else size)
             self.claims.claim(accounts.memory, run, [row.trial for row in asked])
             if settled or asked:
                 self.write(accounts, settled + asked)

@@ -11,7 +11,7 @@ from cajax._base.errors import InputError, blaming, note
 from cajax._base.labels import finder, likeness
 from cajax._base.types import Record
 from cajax._files.score_grid import ScoreGrid
-from cajax._files.score_tables import CORNER, ScoreOptions, question_ids, read_prices, read_weights
+from cajax._files.score_tables import CORNER, ScoreOptions, by_task, question_ids, read_prices, read_weights
 from cajax._files.scores import READING, Sources, gather, holds_logs
 from cajax._files.sheets import Source, read_sheet
 from cajax._files.tables import table_query
@@ -63,6 +63,7 @@ def read_questions(source: Sources, reading: Record) -> Record:
     sheet = read_sheet(cast(Source, source), [heading], corner=CORNER)
     labels = sheet.names(sheet.require(heading))[lambda labels: labels != ""]
     sheet.cells = sheet.cells.loc[labels.index].copy()
+    labels = by_task(sheet, heading, labels)
     table, weights = {"questions": question_ids(labels.unique())}, read_weights(sheet, labels)
     sheet.raise_complaints()
     return table if weights is None else table | {"weights": weights[~labels.duplicated()].to_numpy()}

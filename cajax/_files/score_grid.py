@@ -8,8 +8,6 @@ from cajax._base.checks import one_of
 from cajax._base.errors import InputError
 from cajax._problem.pool import MAX_CELLS
 
-EPOCHS = "epoch", "epochs", "run", "repeat", "repetition", "attempt", "seed"  # the headings that number them
-
 
 class ScoreGrid(NamedTuple):
     """A row for each arm and a column for each question, with NaN where unknown. Scores are as people give them."""
@@ -18,6 +16,7 @@ class ScoreGrid(NamedTuple):
     costs: pd.DataFrame
     weights: pd.Series | None = None
     order: pd.MultiIndex | None = None  # of the names and questions, if they came as rows
+    task: str = ""  # that of some logs, if their questions do not name it
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> "ScoreGrid":
@@ -56,4 +55,7 @@ def with_one(rows: pd.DataFrame, column: str, asked: str | None, usual: str | No
         )
     wanted = str(asked or usual).lower()
     chosen = next((each for each in (wanted, *wanted.split(",")) if each in kinds), wanted)
-    return rows[rows[column].str.lower() == one_of(column, chosen, kinds)]
+    kept = rows[rows[column].str.lower() == one_of(column, chosen, kinds)]
+    if lost := set(rows["name"]) - set(kept["name"]):
+        raise InputError(f"{min(lost)!r} has no scores for the {column} {kinds[chosen]!r}; leave that arm out")
+    return kept

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from cajax._base.checks import known_keys
-from cajax._base.errors import InputError, blaming
+from cajax._base.errors import InputError, blaming, note
 from cajax._files.grids import JSON_LINES, TABLE_SUFFIXES
 from cajax._files.logs import LOG_SUFFIXES, PASS, is_log, read_log
 from cajax._files.score_grid import ScoreGrid, with_one
-from cajax._files.score_tables import ScoreOptions, TableReader, question_ids
+from cajax._files.score_matrices import Matrix
+from cajax._files.score_tables import ScoreOptions, question_ids
 from cajax._files.sheets import Source
 
 Sources: TypeAlias = Source | Sequence[Source] | Mapping[str, Source | Sequence[Source]]
@@ -67,11 +68,14 @@ def gather(sources: Sources, options: ScoreOptions) -> ScoreGrid:
         elif not must_be_read:
             continue
         elif isinstance(source, Path) and source.suffix.lower() in LOG_SUFFIXES:
-            advice = "of lm-evaluation-harness, give the files that --log_samples writes"
+            advice = "give a table as CSV, .xlsx or JSON Lines, and of lm-evaluation-harness what --log_samples writes"
             raise InputError(f"{source} is no log of Inspect or promptfoo; {advice}")
         else:
-            grids[title] = TableReader(source, options, name).grid()
-    return _joined(grids | _as_grids(logs, options.questions))
+            grids[title] = grid = Matrix(source, options, name).grid()
+            if options.percent and grid.scores.max(axis=None) <= 0.01:
+                note(f"{title}: --percent divides the scores by 100, though they are never above 1")
+    grids |= _as_grids(logs, options.questions)
+    return _joined(grids)._replace(task=max(grid.task for grid in grids.values()))
 
 
 def _each(sources: Sources, name: str | None = None) -> Iterator[tuple[str, Path | pd.DataFrame, str | None, bool]]:
@@ -111,11 +115,12 @@ def _as_grids(logs: dict[str, pd.DataFrame], expected: Collection[str]) -> dict[
     if len(metrics) > len(tasks := {task for task, _ in metrics}):
         raise InputError(f"the logs of one task have different metrics: {', '.join(sorted({m for _, m in metrics}))}")
     by_task = len(tasks) > 1 or any(question.startswith(f"{task}/") for task in tasks for question in expected)
-    prefixes = {task: f"{task}/" * by_task for task in tasks}
-    return {
-        title: ScoreGrid.of(rows.assign(question=rows["task"].map(prefixes) + rows["question"].astype(str)))
-        for title, rows in logs.items()
-    }
+    grids = {}
+    for title, rows in logs.items():
+        task = rows["task"].iloc[0]
+        grid = ScoreGrid.of(rows.assign(question=f"{task}/" * by_task + rows["question"].astype(str)))
+        grids[title] = grid if by_task else grid._replace(task=task)
+    return grids
 
 
 def _joined(grids: dict[str, ScoreGrid]) -> ScoreGrid:

@@ -115,7 +115,12 @@ class Sheet:
         """
         words = self.cells[column].str.lower()
         paired = (words == "passed").any() and (words == "failed").any()
-        return words.map(VERDICTS | ({"passed": "1", "failed": "0"} if paired else {}))
+        grades = (
+            {"c": "1", "i": "0"}
+            if (words == "c").any() and (words == "i").any() and words.isin(["c", "i", *BLANKS]).all()
+            else {}
+        )  # Inspect's
+        return words.map(VERDICTS | grades | ({"passed": "1", "failed": "0"} if paired else {}))
 
     def rewards(self, column: str, percent: bool = False) -> pd.Series:
         """As `numbers`, where `verdicts` are 1 and 0, or among percentages 100% and 0%."""

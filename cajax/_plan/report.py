@@ -112,6 +112,8 @@ class Plan:
             f"{_cost(facts, 'median_cost')}; one time in ten it costs more than "
             f"{_cost(facts, 'p90_cost').removeprefix('over ')}.",
         ]
+        if self.instance.problem.population and (short := np.mean(self.guessed.status == "censored")):
+            story.append(f"In {short:.0%} of the orders, the questions run out first, and no budget would help.")
         if self.budget is not None and not self.shortfall:
             story.append(f"The chance of a decision within {amount(self.budget)} is {_chance(facts)}.")
         # A saving on what will never be spent is no advice, and nor is the split of such a sum.

@@ -254,13 +254,14 @@ def test_an_arm_joins_independent_ones_with_its_variance_and_price():
 def test_the_report_is_one_page_in_which_names_stay_text(cli, tmp_path):
     names, file = ["<script>alert(1)</script>", r"$\frac$ & 模型", "{{ 7 * 7 }}"], tmp_path / "e.db"
     with cx.Experiment(
-        cx.Problem("bounded", arms=2, names=names[:2], costs=[0, 1], questions=80), 500, file
+        cx.Problem("bounded", arms=2, names=names[:2], costs=[0, 1], questions=80), 500, file, seed=0
     ) as experiment:
         experiment.report(tmp_path / "empty.html")
         experiment.add(names[2], 40)
         experiment.set_budget(5000)
-        status = experiment.run(lambda name, question: float(question % 3 <= names.index(name) - 1 + question % 2))
+        experiment.run(lambda name, question: float(question % 3 <= names.index(name) - 1 + question % 2))
         experiment.amend(1, 0.5)
+        status = experiment.status()
     assert cli("experiment", "report", file, "--out", tmp_path / "r.html").status == 0
     page = BeautifulSoup((tmp_path / "r.html").read_text(encoding="utf-8"), "html.parser")
     text = " ".join(page.get_text().split())
@@ -291,3 +292,10 @@ def test_any_experiment_has_a_report(problem, tmp_path):
     status = experiment.run(lambda *_: None if rng.random() < 0.2 else rng.normal(size=problem.model.reward_shape))
     experiment.report(tmp_path / "r.html")
     assert status.claim in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_a_query_about_prices_warns_if_those_are_not_what_was_paid():
+    for costs, words in (([1, 0.1], "b has cost more a trial than a"), (1, "all the arms have one price")):
+        experiment = pool("ab", 100, costs=costs, query=cx.CheapestGood(0.4))
+        status = experiment.run(lambda name, question: {"reward": 0.5, "cost": {"a": 0.01, "b": 5}[name]}, 20)
+        assert status.proven and words in status.warnings[0]

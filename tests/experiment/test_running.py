@@ -213,14 +213,34 @@ def test_passing_errors_are_waited_out_for_nothing_and_others_are_not(monkeypatc
     assert (experiment.status().spent, experiment.pending()) == (0, [])
 
 
+def test_an_error_that_only_looks_passing_is_raised_at_once():
+    def refused(name):
+        try:
+            raise TimeoutError
+        except TimeoutError:
+            raise KeyError(name) from None
+
+    async def leaving(name):
+        sys.exit(3)
+
+    experiment = tied(9)
+    try:
+        raise ConnectionError
+    except ConnectionError:  # as where a run is restarted
+        for measure, error in ((refused, KeyError), (lambda name: 1 / 0, ZeroDivisionError), (leaving, SystemExit)):
+            with pytest.raises(error):
+                experiment.run(measure)
+    assert experiment.status().spent == 3
+
+
 def test_slow_results_hold_up_the_later_ones_even_after_a_kill(tmp_path):
     """Arm 0's bad answers are slow, and never come before the kill. Without them it would be proven the best."""
     experiment, rng = cx.Experiment(cx.Problem("bounded", arms=2), 1e4, tmp_path / "e.db"), np.random.default_rng(0)
     with experiment._transactions.claims.new_run() as run:
         experiment._transactions.take_up(run, None)
-        trials = experiment._transactions.exchange(run, [], 400)[1]
+        trials = experiment._transactions.exchange(run, [], 400, 400)[1]
         quick = [Result(t.number, 0.6 if t.arm else 1.0, None) for t in trials if t.arm or rng.random() < 0.3]
-        experiment._transactions.exchange(run, quick, 0)
+        experiment._transactions.exchange(run, quick, 0, 400)
     assert experiment.verdict == "running" and experiment.status().arms["done"].sum() == len(quick)
     experiment.amend(quick[-1].trial, 0.5)
     with cx.Experiment.open(tmp_path / "e.db") as reopened:

@@ -125,6 +125,8 @@ EPOCHS = pd.concat([ROWS.assign(reward=[1, 1, 0, 0.5], Epoch=1), ROWS.assign(rew
         (pd.concat([ROWS.assign(Metric="f1", reward=7), ROWS.assign(Metric="acc")]), {"metric": "acc"}),
         (pd.concat([ROWS, ROWS.assign(question="r", reward=None)[::2]]), {}),
         (ACROSS, {}),
+        (ROWS.assign(f1=ROWS["reward"], reward=0), {"metric": "f1"}),
+        (EPOCHS.rename(columns={"Epoch": "seed"}), {}),
         (ACROSS.assign(weight=[1, 2]), {}),
         (ROWS.pivot(index="name", columns="question", values="reward").rename_axis("Model"), {}),
         ([ROWS[:2], ROWS[2:], ROWS[:1]], {}),
@@ -141,6 +143,8 @@ def test_tables_in_every_form_give_the_same_scores(tables, options):
     [
         (pd.concat([ROWS.assign(filter="strict"), ROWS.assign(filter="loose")]), "--filter among: strict, loose"),
         (pd.concat([EPOCHS, EPOCHS[:1]]), "twice in one epoch"),
+        (EPOCHS.assign(run=["base"] * 4 + ["tuned"] * 4).drop(columns="Epoch"), "this question twice"),
+        (ACROSS.assign(a_cost=0.1), "'a_cost' does not look like scores"),
         (ROWS.assign(weight=[1, 2, 1, 3]), "a question has one"),
         (ROWS.assign(weight=[1, 0, 1, 0]), "must be positive"),
         (ACROSS.assign(mean=0.4), "'mean' among its arms"),
@@ -150,3 +154,31 @@ def test_tables_in_every_form_give_the_same_scores(tables, options):
 def test_a_doubtful_table_is_refused(table, words):
     with pytest.raises(cx.InputError, match=words):
         cx.load_instance(table, pool=True)
+
+
+def test_nothing_is_merged_or_lost_in_silence(tmp_path):
+    tasks = pd.concat([ROWS.assign(task="x"), ROWS.assign(task="y")])
+    assert cx.load_problem(tasks, pool=True).questions == ("x/p", "x/q", "y/p", "y/q")
+    ACROSS.to_csv(tmp_path / "indexed.csv")
+    assert means(tmp_path / "indexed.csv") == means(ROWS) and means(ROWS.assign(reward=list("CICC"))) == {
+        "a": 0.5,
+        "b": 1,
+    }
+    with pytest.raises(cx.InputError, match="'b' has no scores for the metric 'acc'"):
+        cx.read_scores(ROWS.assign(metric=["acc", "acc", "f1", "f1"]), metric="acc")
+
+    experiment = cx.Experiment(
+        str(LOGS / "lm-eval/*/samples_pick_*"), 9, pool=True, metric="acc,exact_match", filter="strict"
+    )
+    experiment.record(str(LOGS / "lm-eval/dummy-1/samples_pick_*"))
+    with pytest.raises(cx.InputError, match="of the task 'say', and the earlier ones of 'pick'"):
+        experiment.record(str(LOGS / "lm-eval/dummy-2/samples_say_*"))
+
+
+def test_record_takes_percentages_as_new_did_and_says_when_it_does_not():
+    percent = ROWS.assign(reward=100 * ROWS["reward"])
+    experiment = cx.Experiment(percent, 9, pool=True, percent=True)
+    experiment.record(percent[:2])
+    with pytest.warns(cx.Note, match="read as they stand"):
+        experiment.record(ROWS[2:])
+    assert experiment.status().arms["mean"].to_dict() == means(ROWS)

@@ -148,6 +148,29 @@ def test_late_results_count_in_the_order_asked_even_if_the_good_ones_come_first(
     assert late.status().to_dict() == prompt.status().to_dict()
 
 
+def test_a_rounds_plan_is_kept_whenever_the_earlier_results_come():
+    def third_round(told_after):
+        experiment = live()
+        earlier, trials = experiment.ask(20), experiment.ask(told_after)
+        experiment.cancel(earlier.pop())
+        for trial in earlier:
+            experiment.tell(trial, trial.name != "c")
+        return trials + experiment.ask(10)[: 10 - told_after]
+
+    assert third_round(1) == third_round(6) == third_round(10)
+
+
+def test_a_trial_that_never_returns_does_not_let_a_run_spend_in_vain():
+    experiment, means = live(), {"a": 0, "b": 1, "c": 0}
+    lost = next(trial for trial in experiment.ask(3) if trial.name == "c")
+    for trial in set(experiment.pending()) - {lost}:
+        experiment.tell(trial, means[trial.name])
+    with pytest.warns(cx.Note, match="pauses"):
+        assert experiment.run(means.get, resume=False).spent < 110
+    experiment.retire("c")
+    assert (experiment.status().answer, experiment.verdict) == ("b", "decided")
+
+
 def test_a_live_race_is_the_same_after_reopening_and_takes_changes(tmp_path):
     rng, means = np.random.default_rng(1), {"a": 0.2, "b": 0.5, "c": 0.7, "d": 0.95}
 

@@ -64,9 +64,6 @@ class BestRace(PoolRace):
             decided |= (take(bets.proven[1:], leader) | ~left | one_hot(leader, len(left))).all()
         return jnp.where(left, 0, -1).astype(jnp.int32), left & ~decided
 
-    def lasting(self, standings: Standings) -> Standings:
-        return standings * (standings < 0)
-
     @property
     def _has_epsilon(self) -> bool:
         return self.query.epsilon is not None
@@ -100,9 +97,6 @@ class TopRace(PoolRace):
         chosen = largest(self.query.sign * self.ranked_means(bets) + standings * FAR, self.query.m, None)
         in_doubt = (left & chosen)[:, None] & (left & ~chosen) & ~bets.proven[-1]
         return standings, left & in_doubt.any()
-
-    def lasting(self, standings: Standings) -> Standings:
-        return standings * (standings < 0)
 
 
 class EachRace(PoolRace):
@@ -170,6 +164,9 @@ class CheapestRace(PoolRace):
         wins = candidates & (good | (candidates.sum() == 1)) & (prices == jnp.where(candidates, prices, jnp.inf).min())
         left = candidates | may_be_best
         return jnp.where(wins, 1, jnp.where(left, 0, -1)).astype(jnp.int32), left & ~wins.any()
+
+    def lasting(self, standings: Standings) -> Standings:
+        return 0 * standings  # a better arm may make a good one bad
 
     def _by_row(self, first: Real, second: Real, others: Real) -> Float[Array, "rows arms"]:
         return jnp.full((2 + self.problem.arms, self.problem.arms), others, float).at[0].set(first).at[1].set(second)

@@ -70,7 +70,7 @@ class PoolRace(Procedure):
 
     def lasting(self, standings: Standings) -> Standings:
         """Those that would still be right if another arm joined. It works on NumPy arrays too."""
-        return 0 * standings
+        return standings * (standings < 0)
 
     def offsets(self, bets: Bets) -> PerArm:
         """What to add to the means so that the query's answer follows the standings."""

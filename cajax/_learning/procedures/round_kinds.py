@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from cajax._base.types import Answer, Luck, PerArm, Real
 from cajax._learning.procedures.base import Arms, State
-from cajax._learning.procedures.round_race import Claims, RoundRace, Rounds
+from cajax._learning.procedures.round_race import Pairings, RoundRace, Rounds
 from cajax._numerics.select import positions, take
 from cajax._problem.queries import BeatsControl, BestArm, Query
 
@@ -24,12 +24,12 @@ class BestRounds(RoundRace):
     def margins(self) -> Float[Array, "rows 1"]:
         return jnp.array([0.0] if self.epsilon is None else [0.0, -self.epsilon])[:, None]
 
-    def claims(self, rounds: Rounds, pulled: Arms) -> Claims:
+    def claims(self, rounds: Rounds, pulled: Arms) -> Pairings:
         arms, merits = positions(len(pulled)), jnp.where(pulled, self._merits(rounds), -jnp.inf)
         first = jnp.argmax(merits)
         strongest = jnp.where(arms == first, jnp.argmax(jnp.where(arms == first, -jnp.inf, merits)), first)
         ahead = jnp.stack([strongest, jnp.full_like(strongest, rounds.hub)][: len(self.margins())])
-        return Claims(ahead, jnp.broadcast_to(arms, ahead.shape), self.margins())
+        return Pairings(ahead, jnp.broadcast_to(arms, ahead.shape), self.margins())
 
     def events(self) -> float:
         return len(self.margins())
@@ -73,10 +73,10 @@ class ControlRounds(RoundRace):
     def margins(self) -> Float[Array, "rows 1"]:
         return jnp.array([self.margin, -self.margin])[:, None]
 
-    def claims(self, rounds: Rounds, pulled: Arms) -> Claims:
+    def claims(self, rounds: Rounds, pulled: Arms) -> Pairings:
         hub = jnp.full(len(pulled), rounds.hub)
         sides = jnp.stack([jnp.where(self.rivals(rounds), positions(len(pulled)), hub), hub])
-        return Claims(sides, sides[::-1], self.margins())
+        return Pairings(sides, sides[::-1], self.margins())
 
     def events(self) -> float:
         return self.problem.arms - 1

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.nn import logsumexp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
@@ -15,7 +16,7 @@ from cajax._learning.procedures.base import Arms, Evidence, Procedure, State, Ve
 from cajax._learning.procedures.duels import GAP_PRIOR, GAPS, Side, duel_logs, shares_for
 from cajax._learning.rules import Race
 from cajax._numerics.randomness import RULE, Dice
-from cajax._numerics.select import add_at, apportion, draw, either, one_hot, seldom, take
+from cajax._numerics.select import add_at, apportion, draw, one_hot, seldom, take
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
 
@@ -29,7 +30,8 @@ class Rounds(NamedTuple):
 
     Attributes:
         closed: their results.
-        size: the trials in the next round.
+        trials: how many they took.
+        skipped: in an experiment, all the trials so far that were cancelled, or whose arm is retired.
         lifts: each arm's mean above the level that all share.
         level: that level, of late.
         hub: the arm that the others are compared with.
@@ -39,7 +41,8 @@ class Rounds(NamedTuple):
     """
 
     closed: Tally
-    size: Index
+    trials: Index
+    skipped: Index
     lifts: PerArm
     level: Scalar
     hub: Index
@@ -48,9 +51,26 @@ class Rounds(NamedTuple):
     carried: PerArm
     shares: PerArm
 
+    @property
+    def end(self) -> Index:
+        """The count of trials with which the next round closes."""
+        return end_of_round(self.trials)
 
-class Claims(NamedTuple):
-    """Each says that one arm's mean is better than another's by more than a margin."""
+
+class Plan(NamedTuple):
+    """What is `left` to ask for in the round that is going out, and the count of trials at its `end`."""
+
+    left: Counts
+    end: Index
+
+
+def end_of_round(start: Index) -> Index:
+    """It depends on nothing else, so rounds end where they did if an arm joins or leaves."""
+    return start + jnp.maximum(GROWTH * jnp.sqrt(start), LEAST_ROUND).astype(jnp.int32)
+
+
+class Pairings(NamedTuple):
+    """Each is a claim that one arm's mean is better than another's by more than a margin."""
 
     ahead: Int[Array, "rows arms"]
     behind: Int[Array, "rows arms"]
@@ -61,14 +81,14 @@ class RoundRace(Procedure):
     """Each round's pulls are planned from the closed rounds alone, and go out in random order.
 
     When it closes, a bet on each claim is settled by the two arms' results in that round, so a level that they share
-    cancels. The rule's state is what is left of the round's plan.
+    cancels. The rule's state is a `Plan`.
     """
 
     @abc.abstractmethod
     def margins(self) -> Float[Array, "rows 1"]: ...
 
     @abc.abstractmethod
-    def claims(self, rounds: Rounds, pulled: Arms) -> Claims:
+    def claims(self, rounds: Rounds, pulled: Arms) -> Pairings:
         """Those to bet on in a round in which these arms were pulled."""
 
     @abc.abstractmethod
@@ -101,9 +121,9 @@ class RoundRace(Procedure):
         state, zeros = super().init(), jnp.zeros(self.problem.arms)
         shape = len(self.margins()), len(zeros)
         logs, hub = jnp.zeros((*shape, len(GAPS))), jnp.int32(self.first_hub())
-        first = self.round_size(jnp.int32(0))
-        rounds = Rounds(state.tally, first, zeros, zeros[0], hub, logs, jnp.zeros(shape, bool), zeros, zeros)
-        return state._replace(rule=state.tally.counts, bets=self._planned(rounds))
+        zero = jnp.int32(0)
+        rounds = Rounds(state.tally, zero, zero, zeros, zeros[0], hub, logs, jnp.zeros(shape, bool), zeros, zeros)
+        return state._replace(rule=Plan(state.tally.counts, zero), bets=self._planned(rounds))
 
     def tell(self, state: State, arm: Index, reward: Array, cost: Scalar) -> State:
         return self._caught_up(super().tell(state, arm, reward, cost))
@@ -112,32 +132,36 @@ class RoundRace(Procedure):
         return self._caught_up(super().refit(state, tally))
 
     def wanted(self, state: State) -> Arms:
-        return state.bets.shares > 0
+        return (state.bets.shares > 0) | (state.rule.left > 0) & state.bets.shares.any()
 
     def choose(self, state: State, view: Snapshot, dice: Dice, allowed: Arms | None = None) -> tuple[Index, PyTree]:
-        rounds, dice = state.bets, dice.fork(RULE)
-        shares = rounds.shares if allowed is None else rounds.shares * allowed
-        plan, asked = state.rule * (shares > 0), view.pulls - rounds.closed.pulls
-        plan = either(~plan.any(), apportion(rounds.size - asked % rounds.size, shares, dice.fork(0).uniform()), plan)
-        arm = draw(plan.astype(shares.dtype), dice.uniform())
-        return arm, jnp.maximum(add_at(plan, arm, -1), 0)
+        """A round's plan is made at its first trial, and kept even if an arm is dropped meanwhile.
+
+        Otherwise its own results could change it, by how soon they come.
+        """
+        rounds, dice, may = state.bets, dice.fork(RULE), True if allowed is None else allowed
+        asked, plan = view.pulls + rounds.skipped, state.rule
+
+        def planned(_: Plan) -> Plan:
+            end = lax.while_loop(lambda end: end <= asked, end_of_round, rounds.end)
+            return Plan(apportion(end - asked, rounds.shares * may, dice.fork(0).uniform()), end)
+
+        plan = seldom((asked >= plan.end) | ~(plan.left * may).any(), planned, plan)
+        arm = draw((plan.left * may).astype(rounds.shares.dtype), dice.uniform())
+        return arm, plan._replace(left=jnp.maximum(add_at(plan.left, arm, -1), 0))
 
     def choose_block(self, state: State, view: Snapshot, dice: Dice, size: Index) -> tuple[Counts, PyTree]:
         return apportion(size, state.bets.shares, dice.fork(RULE).uniform()), state.rule
 
     def verdict(self, state: State, view: Snapshot, running: Flag | bool = True) -> tuple[Verdict, State]:
-        over = ~self.wanted(state).any()
+        over = ~state.bets.shares.any()
         return Verdict(over & (self.stop.error_level is not None), over), state
 
     def evidence(self, state: State, view: Snapshot) -> Evidence:
         """That against the rival which is furthest from being settled. An arm that may drift has no interval."""
         rounds, unbounded = state.bets, jnp.full((2, self.problem.arms), jnp.nan)
         least = jnp.where(self.rivals(rounds), self._wealth(rounds).max(0), self._odds).min()
-        return Evidence(jnp.maximum(least, 0), self._odds, self.wanted(state), unbounded)
-
-    def round_size(self, trials: Index) -> Index:
-        """It depends on nothing but the trials before it, so rounds end where they did if an arm joins or leaves."""
-        return jnp.maximum(GROWTH * jnp.sqrt(trials), LEAST_ROUND).astype(jnp.int32)
+        return Evidence(jnp.maximum(least, 0), self._odds, rounds.shares > 0, unbounded)
 
     def close(self, rounds: Rounds, tally: Tally, trials: Index) -> Rounds:
         """End a round. The tally holds its results and all earlier ones, which took so many trials."""
@@ -155,7 +179,7 @@ class RoundRace(Procedure):
         level = (precisions * (arms.means - rounds.lifts)).sum() / jnp.where(counts.any(), precisions.sum(), 1)
         rounds = rounds._replace(
             closed=tally,
-            size=self.round_size(trials),
+            trials=trials,
             lifts=rounds.lifts + (arms.means - level - rounds.lifts) * counts / jnp.maximum(tally.weights, 1),
             level=rounds.level
             + (level - rounds.level) * jnp.minimum(2 * counts.sum() / jnp.maximum(tally.pulls, 1), 1),
@@ -189,5 +213,5 @@ class RoundRace(Procedure):
 
     def _caught_up(self, state: State) -> State:
         tally, rounds = changed(state.tally, scores=None), state.bets
-        due = tally.pulls - rounds.closed.pulls >= rounds.size
+        due = tally.pulls >= rounds.end
         return state._replace(bets=seldom(due, lambda rounds: self.close(rounds, tally, tally.pulls), rounds))
