@@ -72,7 +72,7 @@ class Case:
 INDEPENDENT_ONLY = "kl-lucb", "chernoff-overlap", "sequential-halving", "sequential-halving-fixed", "successive-rejects"
 REQUIRED = dict.fromkeys(["sequential-halving-fixed", "successive-rejects", "od-linbai-fixed"], (1000,))
 REQUIRED |= {"cost-blind": (cx.PAN(),), "sh-rr": (1e5,)}
-NEEDS = dict.fromkeys([*INDEPENDENT_ONLY, "sh-rr"], "10 Bernoulli arms") | dict.fromkeys(
+NEEDS = dict.fromkeys([*INDEPENDENT_ONLY, "sh-rr", "race"], "10 Bernoulli arms") | dict.fromkeys(
     ["mf-grad", "iise"], "poiani-5x2"
 )
 QUICK = [

@@ -18,7 +18,7 @@ from cajax._experiment.status import Status
 from cajax._problem.problem import Problem
 from cajax._problem.queries import in_words
 from cajax._version import __version__
-from cajax.plot._canvas import literal
+from cajax.plot._canvas import budget_axis, literal
 
 MOST_RIVALS, MOST_NAMED, LONGEST_LABEL = 40, 25, 44
 CHOSEN, OTHER = "#b4461e", "#28608f"
@@ -95,7 +95,7 @@ def _draw_prices(ax: Axes, arms: pd.DataFrame) -> None:
         )
         ax.plot([], [], " ", label=f"{place}  {_label(str(name))}")
     if len(paid) == len(arms) and paid.max() > 10 * paid.min():
-        ax.set_xscale("log")
+        budget_axis(ax)
     elif len(paid) and paid.max() > 10 * paid.min():  # a free arm needs a place too
         ax.set_xscale("symlog", linthresh=paid.min(), linscale=0.4)
     ax.xaxis.set_major_formatter(lambda value, _: amount(value))

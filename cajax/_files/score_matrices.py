@@ -31,9 +31,11 @@ class Matrix(ScoreSheet):
     """A table that may be one; if it is not, it is read as rows."""
 
     def grid(self) -> ScoreGrid:
-        cells = self.sheet.cells
-        if cells.columns[0] == CORNER and cells.shape[1] > 1 and self._role_of(cells.columns[1]):  # pandas' own index
-            self.sheet.cells = cells.drop(columns=CORNER)
+        cells, labelled = self.sheet.cells, [each for each in map(self.sheet.find, FIRST_HEADINGS) if each]
+        if len(labelled) == 1:  # it goes first, in place of any index that pandas has written
+            self.sheet.cells = pd.concat(
+                [cells[labelled], cells.loc[:, ~cells.columns.isin([*labelled, CORNER])]], axis=1
+            )
         return super().grid() if self.name or self._has_rows_of_scores else self._by_matrix()
 
     @property
