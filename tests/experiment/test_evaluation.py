@@ -149,22 +149,19 @@ def test_epochs_are_averaged_or_warned_of():
 
 
 def test_failures_that_could_reverse_the_verdict_are_warned_of_and_harmless_ones_are_not():
-    def warnings(failures, seed):
-        rng = np.random.default_rng(seed)
+    def warnings(mean, failures):
+        rng = np.random.default_rng(0)
 
-        def measure(name):
-            draw = rng.random()
-            return (
-                draw < 0.82 if name == "b" else None if draw > 1 - failures else draw < 0.79 + 0.15 * (failures < 0.08)
-            )
-
-        status = cx.Experiment(cx.Problem("bounded", arms=2, names=["a", "b"]), 1e5, delta=0.05).run(
-            measure, 500, concurrency=1
-        )
+        experiment = cx.Experiment(cx.Problem("bounded", arms=2, names=["a", "b"]), 1e5, delta=0.05)
+        while trials := experiment.ask(300):
+            draws, is_a = rng.random(300), np.array([trial.name == "a" for trial in trials])
+            rewards = np.where(is_a & (draws > 1 - failures), "failed", 1 * (draws < np.where(is_a, mean, 0.82)))
+            experiment.tell_table(pd.DataFrame({"trial": [trial.number for trial in trials], "reward": rewards}))
+        status = experiment.status()
         assert status.answer == "a" and status.arms["cancelled"]["a"] > 0
         return " ".join(status.warnings)
 
-    assert "could reverse the verdict" in warnings(0.08, 0) and not warnings(0.01, 0)
+    assert "could reverse the verdict" in warnings(0.79, 0.08) and not warnings(0.94, 0.01)
 
 
 def test_heavy_tails_and_drift_are_warned_of_and_normal_rewards_are_not():
@@ -235,6 +232,7 @@ def test_a_model_that_was_tuned_on_the_questions_so_far_gains_nothing_by_it():
     assert not experiment.export().duplicated(["name", "question"]).any()
 
 
+@pytest.mark.long
 def test_an_arm_joins_independent_ones_with_its_variance_and_price():
     problem = cx.Problem("gaussian", arms=2, variances=[1, 2], costs=[1, 2], query=cx.CheapestGood(0.5))
     experiment, rng = cx.Experiment(problem, 1e5), np.random.default_rng(0)
@@ -287,6 +285,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(cli, tmp_path):
     ],
     ids=["pareto", "fidelities", "unbounded"],
 )
+@pytest.mark.long
 def test_any_experiment_has_a_report(problem, tmp_path):
     experiment, rng = cx.Experiment(problem, 30), np.random.default_rng(0)
     status = experiment.run(lambda *_: None if rng.random() < 0.2 else rng.normal(size=problem.model.reward_shape))

@@ -85,6 +85,7 @@ def test_an_experiment_warns_when_its_results_contradict_the_shape(known, words)
         assert sum(words in warning for warning in experiment.status().warnings) == expected
 
 
+@pytest.mark.long
 def test_an_experiment_keeps_the_prices_of_the_arms_that_are_left():
     problem = cx.Problem("bounded", arms=3, costs=[1, 2, 3], query=cx.CheapestGood(0.3))
     experiment = cx.Experiment(problem, 1e4)

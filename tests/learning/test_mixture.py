@@ -224,7 +224,7 @@ def test_the_test_for_steady_scores_is_under_the_wealth_of_a_mixture_of_bets(mea
 
     least = min(sum(wealth(x, truth) for x in scores) for truth in np.linspace(*means, 60))
     found = evidence(cx.Problem("bounded", arms=2), [size] * 2, [[x.sum(), x @ x] for x in scores])
-    assert 0.2 * least < found - np.log(tilts.STEADY_SHARE) < least
+    assert 0.2 * least < found - np.log(independent.STEADY_SHARE) < least
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_it_stays_right_under_common_drift_which_fools_the_defaults():
     assert (cx.simulate(instance, cx.Race(), replicates=50, world=Tides()).status == "stopped").all()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_spends_less_than_the_defaults_in_blocks_too():
     instance = cx.make_instance("bernoulli", means=[0.5, 0.4, 0.35, 0.3, 0.1], costs=[5, 1, 20, 2, 8])
     default, race, blocks = (
@@ -108,6 +108,7 @@ def test_it_spends_less_than_the_defaults_in_blocks_too():
     [lambda way: cx.BestArm(0.1, direction=way), lambda way: cx.BeatsControl(2, -0.1, direction=way)],
     ids=["epsilon", "control"],
 )
+@pytest.mark.long
 def test_it_decides_rightly_either_way(query, direction):
     instance = cx.make_instance("bounded", means=[0.8, 0.8, 0.5, 0.2, 0.2], variances=0.05, query=query(direction))
     runs = cx.simulate(instance, cx.Race(), cx.GLR(0.01), replicates=100)
@@ -206,7 +207,7 @@ def test_what_it_cannot_do_is_refused(problem, rule, stop, words):
         cx.Experiment(cx.Problem(arms=3, **problem), 10, rule=rule, stop=stop).ask(5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_plan_says_when_the_race_is_cheaper():
     coins = cx.plan(
         cx.make_instance("bernoulli", means=[0.5, 0.4, 0.35, 0.3, 0.1], costs=[5, 1, 20, 2, 8]), replicates=100

@@ -67,6 +67,7 @@ def test_a_round_taken_apart_gives_the_same_runs(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_lanes_that_wait_for_the_stops_test_make_the_same_pulls(monkeypatch):
     instance = cx.make_instance("gaussian", means=[0.3, 0.0, -0.5], variances=1, costs=[1, 2.1, 3.3])
     options = {"replicates": 40, "checkpoints": [50, 333], "max_budget": 700}
