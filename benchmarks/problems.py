@@ -32,11 +32,11 @@ def field(arms, family="gaussian"):
     return cx.make_instance(family, means=0.44 + 0.4 * means, costs=costs)
 
 
-def at_fidelities(options, rng=None):
-    """Each fidelity costs ten times the last, and the biases are anywhere within their bounds."""
+def at_fidelities(options, rng=None, step=10):
+    """Each fidelity costs `step` times the last, and the biases are anywhere within their bounds."""
     rng, biases = rng or np.random.default_rng(0), np.array([0.3, 0.1, 0])
     means = rng.normal(size=(options, 1)) + biases * rng.uniform(-1, 1, (options, 3))
-    return cx.make_instance("gaussian", means=means, variances=1, bias_bounds=biases, costs=[1, 10, 100])
+    return cx.make_instance("gaussian", means=means, variances=1, bias_bounds=biases, costs=[1, step, step**2])
 
 
 def featured(arms, dimension, family="gaussian", query=None):

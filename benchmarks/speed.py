@@ -161,13 +161,13 @@ def blocks():
 
 def growth():
     """How much longer a run takes at ten times the size"""
-    steps = [
+    steps = [  # fidelities have one price here, or else the forced sweeps would take the whole budget
         ("replicates, 2,000 to 20,000", lambda n: (instances.paper_hard(), 2000 * n, 5000)),
         ("independent arms, 10 to 100", lambda n: (gaussian(10 * n), 960, 4000)),
         ("independent arms, 100 to 1,000", lambda n: (gaussian(100 * n), 256, 4000)),
         ("independent arms, 1,000 to 10,000", lambda n: (gaussian(1000 * n), 64, 2000)),
-        ("options at 3 fidelities, 10 to 100", lambda n: (at_fidelities(10 * n), 64, 40_000)),
-        ("options at 3 fidelities, 100 to 1,000", lambda n: (at_fidelities(100 * n), 8, 40_000)),
+        ("options at 3 fidelities, 10 to 100", lambda n: (at_fidelities(10 * n, step=1), 64, 20_000)),
+        ("options at 3 fidelities, 100 to 1,000", lambda n: (at_fidelities(100 * n, step=1), 8, 20_000)),
         ("linear arms, 20 to 200, d = 5", lambda n: (featured(20 * n, 5), 480, 2000)),
         ("d, 4 to 40, 50 arms", lambda n: (featured(50, 4 * n), 480, 1000)),
     ]

@@ -10,7 +10,7 @@ from conftest import margins
 from scipy import optimize, special, stats
 
 import cajax as cx
-from cajax._problem.models.mixtures import featured, tilts
+from cajax._problem.models.mixtures import featured, independent, tilts
 
 DELTA = 0.05
 
