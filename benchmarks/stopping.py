@@ -74,4 +74,4 @@ if __name__ == "__main__":
     pair = cx.make_instance("bounded", means=[0.65, 0.7], variances=0.01)
     named = {"two scores, 0.65 and 0.70, sd 0.1": pair, "paper-cost-trap": cx.instances.paper_cost_trap()}
     rows += [row(name, [instance], 400) for name, instance in named.items()]
-    print(pd.DataFrame(rows).replace(np.nan, None).to_markdown(index=False, floatfmt=".2f"))
+    print(pd.DataFrame(rows).astype(object).replace(np.nan, None).to_markdown(index=False, floatfmt=".2f"))
