@@ -267,12 +267,9 @@ class Experiment:
         given = {"cost": cost, "variance": variance, "price": price}
         arm = {"name": name} | {key: None if value is None else number(key, value) for key, value in given.items()}
         with self._transactions.begin() as accounts, blaming(f"{name!r:.80} cannot be added"):
-            standings = accounts.questions.lasting(
-                self._design.active(accounts), self._design.situation(accounts).unfitted
-            )
-            self._ledger.add_arms(
-                [(len(accounts.totals), name)] if isinstance(name, str) else [], self._design.blank_accounts().totals[0]
-            )
+            design = self._design
+            standings = accounts.questions.lasting(design.active(accounts), design.situation(accounts).unfitted)
+            self._ledger.add_arms([(design.problem.arms, str(name))], design.blank_accounts().totals[0])
             accounts = self._transactions.accounts(accounts.memory | {"added": [*self._design.added, arm]})
             self._ledger.log({"change": "add", "name": name, "cost": float(self._design.prices[-1])})
             self._design.judge_afresh(accounts, [*standings, 0])
