@@ -12,6 +12,7 @@ RULES = [kind(*REQUIRED.get(kind, ())) for kind in rules.RULES.values()]
 BERNOULLI = {"family": "bernoulli", "means": [0.7, 0.6, 0.3, 0.1], "costs": [1, 3, 2, 1]}
 GAUSSIAN = {"family": "gaussian", "variances": 1}
 FEATURES = {"features": [[1, 0], [0, 1], [0.7, 0.7], [-1, 1]], "theta": [1, -0.5], "costs": [4, 1, 4, 2]}
+FIDELITIES = GAUSSIAN | {"means": [[0.9, 1], [0.3, 0.2], [0.1, 0]], "bias_bounds": [0.2, 0], "costs": [1, 4]}
 WIDE = {
     "epsilon": GAUSSIAN | {"means": [1, 0.99, 0.98], "costs": [20, 1, 20], "query": cx.BestArm(0.3)},
     "all-good": GAUSSIAN | {"means": [1, 0.9, 0.3, 0], "costs": [1, 2, 1, 4], "query": cx.AllGood(0.4)},

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from parts import Contrary, Patient, Peeking
-from problems import BERNOULLI, FEATURES, GAUSSIAN, RULES, WIDE
+from problems import BERNOULLI, FEATURES, FIDELITIES, GAUSSIAN, RULES, WIDE
 
 import cajax as cx
 
@@ -46,7 +46,8 @@ def test_it_pulls_as_the_simulator_does():
 def test_every_rule(rule):
     linear = "lin" in rule.name.removeprefix("cost-blind") or rule.name in ("recommended", "rage", "xy-adaptive")
     stop = cx.PosteriorOracle(0.05) if rule.name == "oracle" else cx.GLRHeuristic(0.1)
-    assert_as_simulated(cx.make_instance(**GAUSSIAN | FEATURES) if linear else THREE, rule, stop)
+    plain = cx.make_instance(**FIDELITIES) if isinstance(rule, cx.MFGrad | cx.IISE) else THREE
+    assert_as_simulated(cx.make_instance(**GAUSSIAN | FEATURES) if linear else plain, rule, stop)
 
 
 @pytest.mark.slow

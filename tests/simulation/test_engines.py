@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from problems import BERNOULLI, FEATURES, GAUSSIAN, RULES, WIDE
+from problems import BERNOULLI, FEATURES, FIDELITIES, GAUSSIAN, RULES, WIDE
 from scipy import stats
 
 import cajax as cx
@@ -63,7 +63,10 @@ def test_every_rule(rule):
     if isinstance(rule, cx.TrackAndStopPaper):
         rule = cx.TrackAndStopPaper(iterations=128)  # its targets often tie, and hundredths would be rounded apart
     linear = rule.name in ("lingape", "od-linbai", "od-linbai-fixed", "game", "ttts", "rage", "xy-adaptive")
-    assert_engines_agree(unevenly_priced(GAUSSIAN | FEATURES if linear else THREE), rule, cx.GLR(0.1))
+    instance = unevenly_priced(GAUSSIAN | FEATURES if linear else THREE)
+    assert_engines_agree(
+        cx.make_instance(**FIDELITIES) if isinstance(rule, cx.MFGrad | cx.IISE) else instance, rule, cx.GLR(0.1)
+    )
 
 
 @pytest.mark.long
