@@ -42,7 +42,7 @@ def read_pool(
         query = query_to_unit(table_query(given.get("query", "best-arm"), list(grid.scores.index)), reward_range)
     labels = _answered_by_all(grid.scores, title) if to_replay else grid.scores.columns
     if not to_replay and (counts := grid.scores.notna().sum(axis=1)).min() < len(labels):  # it may be a mistyped name
-        note(f"{title} has holes: {counts.idxmin()!r} has scores on {counts.min():,} of the {len(labels):,} questions")
+        note(f"{title}: {counts.idxmin()!r} has scores on only {counts.min():,} of the {len(labels):,} questions")
     questions = question_ids(labels)
     order = np.argsort(pd.Index(questions))  # so that the order of the rows cannot change what a seed draws
     labels, costs = labels[order], _costs(grid, listed, title)

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -74,7 +75,7 @@ def gather(sources: Sources, options: ScoreOptions) -> ScoreGrid:
             grids[title] = grid = Matrix(source, options, name).grid()
             if options.percent and grid.scores.max(axis=None) <= 0.01:
                 note(f"{title}: --percent divides the scores by 100, though they are never above 1")
-    grids |= _as_grids(logs, options.questions)
+    grids = _with_ids_alike(grids | _as_grids(logs, options.questions), options.questions)
     return _joined(grids)._replace(task=max(grid.task for grid in grids.values()))
 
 
@@ -121,6 +122,21 @@ def _as_grids(logs: dict[str, pd.DataFrame], expected: Collection[str]) -> dict[
         grid = ScoreGrid.of(rows.assign(question=f"{task}/" * by_task + rows["question"].astype(str)))
         grids[title] = grid if by_task else grid._replace(task=task)
     return grids
+
+
+def _with_ids_alike(grids: dict[str, ScoreGrid], expected: Collection[str]) -> dict[str, ScoreGrid]:
+    """pandas writes the id 1 as 1.0 once its column has had a blank. Beside whole ids, that is the same question."""
+
+    def all_match(pattern: str, labels: Collection[str]) -> bool:
+        return len(labels) > 0 and all(re.fullmatch(pattern, label) for label in labels)
+
+    def whole(grid: ScoreGrid) -> ScoreGrid:
+        rows = grid.rows()
+        return ScoreGrid.of(rows.assign(question=rows["question"].str.removesuffix(".0")))._replace(task=grid.task)
+
+    if not any(all_match(r"\d+", labels) for labels in (expected, *(grid.scores.columns for grid in grids.values()))):
+        return grids
+    return {title: whole(grid) if all_match(r"\d+\.0", grid.scores.columns) else grid for title, grid in grids.items()}
 
 
 def _joined(grids: dict[str, ScoreGrid]) -> ScoreGrid:

@@ -156,6 +156,16 @@ def test_a_doubtful_table_is_refused(table, words):
         cx.load_instance(table, pool=True)
 
 
+def test_ids_that_pandas_has_made_floats_are_the_same_questions():
+    whole = ROWS.assign(question=[1, 2] * 2)
+    floats = whole.astype({"question": float})
+    pd.testing.assert_frame_equal(cx.read_scores([whole[:2], floats[2:]]), cx.read_scores(whole))
+    assert cx.Experiment(whole, 9, pool=True).record(floats) == 4
+    assert cx.Experiment(floats, 9, pool=True).record(floats) == 4
+    sections = ROWS.assign(question=["1.0", "1.1"] * 2)
+    assert set(cx.read_scores([whole[:2], sections[2:]])["question"]) == {"1", "2", "1.0", "1.1"}
+
+
 def test_nothing_is_merged_or_lost_in_silence(tmp_path):
     tasks = pd.concat([ROWS.assign(task="x"), ROWS.assign(task="y")])
     assert cx.load_problem(tasks, pool=True).questions == ("x/p", "x/q", "y/p", "y/q")
