@@ -104,15 +104,18 @@ class Plan:
 
     def __repr__(self) -> str:
         facts = self.to_dict()
-        pace = f" in batches of {self.batch:,}" * (self.batch > 1)
         story = [
             f"{'On the recorded scores' if facts['full_cost'] else 'If the guessed means are right'}, the answer is: "
-            f"{in_words(facts['answer'])}.",
-            f"Showing that{pace}, with at most a {100 * self.delta:g}% chance of a wrong answer, typically costs "
-            f"{_cost(facts, 'median_cost')}; one time in ten it costs more than "
-            f"{_cost(facts, 'p90_cost').removeprefix('over ')}.",
+            f"{in_words(facts['answer'])}."
         ]
-        if self.instance.problem.population and (short := np.mean(self.guessed.status == "censored")):
+        if self._short_of_questions < 0.5:
+            pace = f" in batches of {self.batch:,}" * (self.batch > 1)
+            story.append(
+                f"Showing that{pace}, with at most a {100 * self.delta:g}% chance of a wrong answer, typically costs "
+                f"{_cost(facts, 'median_cost')}; one time in ten it costs more than "
+                f"{_cost(facts, 'p90_cost').removeprefix('over ')}."
+            )
+        if short := self._short_of_questions:
             story.append(f"In {short:.0%} of the orders, the questions run out first, and no budget would help.")
         if self.budget is not None and not self.shortfall:
             story.append(f"The chance of a decision within {amount(self.budget)} is {_chance(facts)}.")
@@ -124,6 +127,11 @@ class Plan:
         parts = [self._advice(self.shortfall, facts)] if self.shortfall else []
         parts += [textwrap.fill(" ".join(story), WIDTH), _split(out_of_reach.spent if out_of_reach else self.guessed)]
         return "\n\n".join(parts if facts["full_cost"] else [*parts, self._table()])
+
+    @property
+    def _short_of_questions(self) -> float:
+        """The share of the replays that use every question, and still prove nothing about their population."""
+        return float(np.mean(self.guessed.status == "censored")) if self.instance.problem.population else 0.0
 
     def _advice(self, short: Shortfall, facts: Record) -> str:
         verdict = "will probably not decide" if facts["chance_within_budget"] < 0.5 else "may not decide"
@@ -138,12 +146,12 @@ class Plan:
                 f"within that of the best is then right. For a table, add --query {kind}:{query}"
             )
         leader = _share(short.leader_right, len(short.spent.status))
-        options = (
-            tolerance,
-            f"If you simply spend it, the chance that the leading answer is right is {leader}, unproven.",
-        )
+        right = "right on these questions" if self.instance.problem.population else "right"
+        spending = f"If you simply spend it, the chance that the leading answer is {right} is {leader}, unproven."
         heading = f"A budget of {amount(facts['budget'])} {verdict}: the chance of a decision is {_chance(facts)}."
-        return "\n".join([heading, *map(_bullet, options)])
+        if self._short_of_questions >= 0.5:
+            heading = f"There are probably too few questions for any budget to decide. {heading}"
+        return "\n".join([textwrap.fill(heading, WIDTH), _bullet(tolerance), _bullet(spending)])
 
     def _cases(self) -> dict[str, Runs]:
         if self.equal_split is None:

@@ -61,6 +61,18 @@ def test_a_budget_that_decides_gets_no_advice_and_one_that_buys_nothing_gets_no_
 
 @pytest.mark.slow
 @pytest.mark.long
+def test_too_few_questions_for_a_population_are_not_blamed_on_the_budget():
+    flips = np.random.default_rng(0).integers(0, 2, (2, 50))
+    scores = pd.DataFrame(flips, ["a", "b"]).rename_axis("name")
+    texts = {
+        scope: " ".join(str(cx.plan(cx.load_instance(scores, pool=True, scope=scope), budget=30)).split())
+        for scope in ("pool", "population")
+    }
+    assert texts["population"].startswith("There are probably too few questions for any budget")
+    assert "right on these questions" in texts["population"] and "typically costs" not in texts["population"]
+    assert texts["pool"].startswith("A budget of 30") and "typically costs" in texts["pool"]
+
+
 def test_a_plan_speaks_on_the_range_of_the_scores():
     table = pd.DataFrame({"name": ["a", "b"], "mean": [0.5, 0.625], "cost": 1})
     unit = cx.plan(table, budget=200, error=0.025, replicates=50)
