@@ -286,6 +286,11 @@ def test_a_together_is_made_of_comparisons_alone():
         cx.Together.of(cx.Overtake(1, 0), BOTH_PASS["of"])
 
 
+def test_an_either_of_nothing_is_refused():
+    with pytest.raises(cx.InputError, match="at least one array"):
+        cx.Either([])
+
+
 def test_other_pitfalls_do_not_inherit_a_union_bound():
     class Renamed(cx.BestArm):
         pass

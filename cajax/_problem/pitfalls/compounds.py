@@ -117,6 +117,8 @@ class Either(Pitfalls):
 
     def __init__(self, arrays: Sequence[Pitfalls], *, valid: Numbers | bool = True) -> None:
         self.arrays, self.valid = tuple(kind for array in arrays for kind in array.kinds), valid
+        if not self.arrays:
+            raise InputError("an Either needs at least one array of pitfalls")
         if valid is not True:
             flags = (jnp.broadcast_to(valid, self.shape)[place] for place in self._places())
             masked = zip(self.arrays, flags, strict=True)
