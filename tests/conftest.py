@@ -15,6 +15,7 @@ import cajax as cx
 from cajax._cli.main import run as run_command
 from cajax._compiler.host import on_host
 
+collect_ignore = ["data"]  # the programs that made the fixtures import other tools
 matplotlib.use("Agg")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # in a shell's background job, children would ignore Ctrl-C
 
