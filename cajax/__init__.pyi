@@ -1,11 +1,12 @@
 from . import instances, kernels, plot
 from ._base.errors import InputError, Note
 from ._experiment.experiment import Experiment
-from ._experiment.results import Trial
-from ._experiment.status import Status
+from ._experiment.intake.results import Trial
+from ._experiment.reporting.status import Status
 from ._files.loading import load_instance, load_problem
 from ._files.scores import read_scores
 from ._learning.learner import Learner, LearnerState
+from ._learning.race import Race
 from ._learning.rules import (
     CTAS,
     EBTCI,
@@ -30,7 +31,6 @@ from ._learning.rules import (
     ODLinBAI,
     ODLinBAIFixed,
     Oracle,
-    Race,
     Recommended,
     Rule,
     SequentialHalving,

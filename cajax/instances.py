@@ -97,13 +97,14 @@ def made_up_pool() -> Instance:
     """Eight imaginary models on 400 imaginary questions. Every score and cost is made up, by a fixed random draw.
 
     A model solves a question if its skill beats the question's difficulty and some luck. Hard questions cost more.
+    Its scope is "pool", since 400 questions are too few to tell the best two apart on others like them.
     """
     rng, names = np.random.RandomState(0), [f"made-up-{letter}" for letter in "abcdefgh"]  # that stream never changes
     skills, prices = np.array([[-0.9, -0.3, 0.1, 0.4, 0.2, 1.5, 0.6, 1.0], [0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8]])
     difficulties = 1.5 * rng.normal(size=400)
     scores = skills[:, None] > difficulties + rng.normal(size=(8, 400))
     costs = prices[:, None] * np.exp(0.2 * difficulties + 0.3 * rng.normal(size=(8, 400)))
-    return make_instance("bounded", scores=scores.astype(float), costs=costs.round(4), names=names)
+    return make_instance("bounded", scores=scores.astype(float), costs=costs.round(4), names=names, scope="pool")
 
 
 _ALL = (

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from cajax._base.errors import InputError
-from cajax._base.named import behaves_as
 from cajax._base.types import Index, Record
-from cajax._learning.rules import Race
+from cajax._learning.procedures import procedure_for
+from cajax._learning.race import Race
 from cajax._learning.rules.base import Rule, State, Wrapper
 from cajax._learning.stops import FixedBudget
 from cajax._numerics.randomness import Dice
@@ -49,7 +49,7 @@ class _Watched(Wrapper[State]):
         return jnp.where(finite, arm, -1), after
 
 
-def check_rule(rule: Rule, problems: Mapping[str, Record] = PROBLEMS) -> list[str]:
+def check_rule(rule: Rule | Race, problems: Mapping[str, Record] = PROBLEMS) -> list[str]:
     """Check that a sampling rule keeps the contract.
 
     On each problem, the rule either refuses with an `InputError` that names it, or it pulls valid arms, keeps a finite
@@ -69,7 +69,8 @@ def check_rule(rule: Rule, problems: Mapping[str, Record] = PROBLEMS) -> list[st
     supported = []
     for name, given in problems.items():
         try:
-            rule.check(make_instance(**given).problem)
+            problem = make_instance(**given).problem
+            procedure_for(problem, rule, FixedBudget()) if isinstance(rule, Race) else rule.check(problem)
         except InputError as refusal:
             _require(rule.name in str(refusal), f"{name}: the refusal does not name the rule: {refusal}")
         else:
@@ -79,7 +80,7 @@ def check_rule(rule: Rule, problems: Mapping[str, Record] = PROBLEMS) -> list[st
     return supported
 
 
-def _check_on(name: str, rule: Rule, given: Record) -> None:
+def _check_on(name: str, rule: Rule | Race, given: Record) -> None:
     forwards, compiled = _counts(name, rule, given), compilations()
     turned = {key: x[::-1] if key in _PER_ARM and np.ndim(x) else x for key, x in given.items()}
     backwards = _counts(name, copy.deepcopy(rule, {id(each): each for each in _functions_in(rule)}), turned)[:, ::-1]
@@ -106,10 +107,10 @@ def _require_alike(counts: np.ndarray, others: np.ndarray, fault: str) -> None:
     _require(alike.all(), f"{fault}: {counts.mean(0)}, {others.mean(0)}")
 
 
-def _counts(name: str, rule: Rule, given: Record, engine: str = "auto") -> np.ndarray:
+def _counts(name: str, rule: Rule | Race, given: Record, engine: str = "auto") -> np.ndarray:
     instance = make_instance(**given)
     budget = _PULLS * float(instance.truth.costs.mean())
-    watched = rule if behaves_as(rule, Race) else _Watched(rule)  # a race has no `select` of its own
+    watched = rule if isinstance(rule, Race) else _Watched(rule)  # a race has no `select` of its own
     runs = simulate(instance, watched, FixedBudget(), replicates=_REPLICATES, max_budget=budget, engine=engine)
     failed = int((runs.status == "failed").sum())
     _require(not failed, f"{name}: {failed} replicates chose an arm out of range or reached a state that is not finite")

@@ -21,7 +21,9 @@ ProblemName = Annotated[
     typer.Argument(metavar="PROBLEM", help=f"A TOML file, a table, evaluation logs, or: {', '.join(BY_NAME)}."),
 ]
 Delta = Annotated[float, typer.Option(help="The error level.")]
-OneRule = Annotated[str, typer.Option(help="The sampling rule, as in simulate.")]
+LiveRule = Annotated[
+    str | None, typer.Option(help="As in simulate. Default: race for scores or coins, else recommended.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, typer.Option(help="With the replicate's number, it decides every draw.")]
 ENGINE_HELP = "compiled, for CPUs; cuda, for NVIDIA cards; xla, for any device and as the reference; or auto."

@@ -6,10 +6,10 @@ from typer import Argument, Option, Typer
 from cajax._base.errors import InputError, note
 from cajax._base.types import Record
 from cajax._base.writing import as_csv, atomically
-from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, as_json
+from cajax._cli.common import AsJson, Delta, LiveRule, ProblemName, as_json
 from cajax._cli.tables import with_record_options, with_table_options
 from cajax._experiment.experiment import Experiment
-from cajax._experiment.results import FAILURES, detail_columns, reward_columns
+from cajax._experiment.intake.results import FAILURES, detail_columns, reward_columns
 from cajax._files.parts import configure
 from cajax._learning.rules import RULES
 from cajax._learning.stops import STOPS
@@ -18,6 +18,7 @@ experiment = Typer(no_args_is_help=True, rich_markup_mode=None)
 
 File = Annotated[Path, Argument(metavar="FILE", help="The experiment's SQLite file.")]
 Cost = Annotated[float | None, Option(help="What the trial actually cost, if not its price.")]
+FAILURES_HELP = "How to take a failed trial: unknown, so at its worst; random, so left out; or the reward to give it."
 
 
 @experiment.command()
@@ -28,14 +29,20 @@ def new(
     table: Record,
     budget: Annotated[float, Option(help="The most that may be committed.")],
     delta: Delta = 0.01,
-    rule: OneRule = "recommended",
+    rule: LiveRule = None,
     stop: Annotated[str, Option(help="mixture, glr, glr-heuristic or none.")] = "mixture",
-    seed: Annotated[int | None, Option(help="It decides every draw. A pool gets a fresh one by default.")] = None,
+    seed: Annotated[int | None, Option(help="It decides every draw. A race gets a fresh one by default.")] = None,
+    failures: Annotated[str, Option(help=FAILURES_HELP)] = "unknown",
     json: AsJson = False,
 ) -> None:
     """Start an experiment. The problem's means, if it has any, are not used."""
-    sampling, stopping = configure("rule", RULES, rule, delta=delta), configure("stop", STOPS, stop, delta=delta)
-    with Experiment(problem, budget, file, rule=sampling, stop=stopping, seed=seed, **table) as created:
+    parts: Record = {
+        "rule": rule and configure("rule", RULES, rule, delta=delta),
+        "stop": configure("stop", STOPS, stop, delta=delta),
+    }
+    with Experiment(
+        problem, budget, file, delta=delta, seed=seed, failures=_as_failures(failures), **parts, **table
+    ) as created:
         names = created.problem.names
     print(as_json({"names": names}) if json else f"{file} holds a new experiment on {len(names):,} arms.")
 
@@ -87,6 +94,13 @@ def cancel(file: File, trial: int, cost: Cost = None, json: AsJson = False) -> N
     """Give up a trial that failed. It is charged its price, unless --cost says otherwise."""
     with Experiment.open(file) as opened:
         _acknowledge(opened, int(opened.cancel(trial, cost)), json)
+
+
+@experiment.command()
+def withdraw(file: File, trial: int, json: AsJson = False) -> None:
+    """Take back a trial that was never made. It costs nothing and is no evidence."""
+    with Experiment.open(file) as opened:
+        _acknowledge(opened, int(opened.withdraw(trial)), json)
 
 
 @experiment.command(context_settings={"ignore_unknown_options": True})
@@ -154,6 +168,14 @@ def set_budget(file: File, budget: float, json: AsJson = False) -> None:
         _report(opened, {"budget": budget}, f"the budget is {budget:,g}", json)
 
 
+@experiment.command(context_settings={"ignore_unknown_options": True})
+def set_failures(file: File, failures: Annotated[str, Argument(help=FAILURES_HELP)], json: AsJson = False) -> None:
+    """Say how to take the trials that fail, and decide again."""
+    with Experiment.open(file) as opened:
+        opened.set_failures(how := _as_failures(failures))
+        _report(opened, {"failures": how}, f"failures are taken as {failures}", json)
+
+
 @experiment.command()
 def status(file: File, json: AsJson = False) -> None:
     """Show the verdict, the answer so far, each arm's interval and the spend."""
@@ -184,6 +206,13 @@ def export(file: File, out: Annotated[Path | None, Option(help="A file, in place
         raise InputError(f"--out {out} is the experiment itself; choose another file")
     with atomically(out) as written:
         written.write(text.encode("utf-8-sig"))  # the mark makes spreadsheets read it as UTF-8
+
+
+def _as_failures(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _as_reward(numbers: list[float]) -> float | list[float] | None:

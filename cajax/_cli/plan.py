@@ -6,9 +6,19 @@ from typer import Option
 
 from cajax import _plan
 from cajax._base.types import Record
-from cajax._cli.common import AsJson, Delta, OneRule, ProblemName, Replicates, Seed, as_json, new_figure, prepare_folder
+from cajax._cli.common import (
+    AsJson,
+    Delta,
+    LiveRule,
+    ProblemName,
+    Replicates,
+    Seed,
+    as_json,
+    new_figure,
+    prepare_folder,
+)
 from cajax._cli.tables import with_table_options
-from cajax._files.loading import load_instance
+from cajax._files.loading import load_guess
 from cajax._files.parts import configure
 from cajax._learning.rules import RULES
 
@@ -20,14 +30,17 @@ def plan(
     budget: Annotated[float | None, Option(help="Give the chance of a decision within this sum.")] = None,
     delta: Delta = 0.01,
     batch: Annotated[int, Option(help="The trials that will be asked for at a time.")] = 1,
-    rule: OneRule = "recommended",
+    rule: LiveRule = None,
     error: Annotated[float | None, Option(help="How far off each mean may be. Default: the deciding gap.")] = None,
     replicates: Replicates = 200,
     seed: Seed = 0,
     out: Annotated[Path, Option(help="The plot's file (.png, .pdf or .svg), or a folder for it.")] = Path("plan.png"),
     json: AsJson = False,
 ) -> None:
-    instance, sampling = load_instance(problem, **table), configure("rule", RULES, rule, delta=delta)
+    instance, sampling = (
+        load_guess(problem, **table),
+        None if rule is None else configure("rule", RULES, rule, delta=delta),
+    )
     out = out if out.suffix.lower() in (".png", ".pdf", ".svg") else out / "plan.png"
     prepare_folder(out.parent)
     result = _plan.plan(

@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Option
 
 from cajax import plot
@@ -104,7 +105,8 @@ def _write(out: Path, instance: Instance, results: list[Runs], report: Record) -
         runs.save(out / (re.sub(r"[^\w.=-]+", "_", runs.rule).strip("_") + ".parquet"))
     with atomically(out / "summary.json") as file:
         file.write(as_json(report).encode())
-    best = optimal_allocation(instance) if instance.recorded is None else None  # a pool has no long run
+    has_long_run = instance.recorded is None and np.all(instance.truth.costs)  # unlike a pool, or a free arm
+    best = optimal_allocation(instance) if has_long_run else None
     plots = {
         "budgets": lambda ax: plot.budgets(results, ax),
         "allocation": lambda ax: plot.allocation(results, best, ax),

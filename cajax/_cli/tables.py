@@ -22,6 +22,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "estimate_variances": (bool, "The variances are guesses, and the experiment has to estimate them."),
     "percent": (bool, "Means and rewards are percentages. Levels and epsilons are still from 0 to 1."),
     "reward_range": (str, "LOW,HIGH: the range of the scores. Levels, epsilons and margins are on that scale too."),
+    "cap": (bool, "Count a reward past an end of --reward-range as that end. The answer is about the capped means."),
     "cost_per": (str, "Each cost is for this many pulls: a number or a heading."),
     "unpriced": (str, "What to do with a zero or blank cost: skip, or a price."),
     "repeats": (str, "number: tell repeated names apart by their rows."),
@@ -31,11 +32,13 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "prices": (str, "With --pool: a table with the columns name and cost."),
     "questions": (str, "For an experiment on a pool: the number of questions, or a table with a column of them."),
     "question_column": (str, "The heading of the questions."),
-    "scope": (str, "What a pool's answer is about: pool, for these questions; or population, for any like them."),
+    "scope": (str, "What a pool's answer is about: population (the default), for any questions like these; or pool."),
     "metric": (str, "Which of the logs' metrics or scorers is the score."),
     "filter": (str, "Which of a harness's filters to read."),
 }
+_ONLY_FOR_RECORD = {"period_column": (str, "The heading of the periods, such as days, within which no mean moves.")}
 _FOR_RECORD = (
+    *_ONLY_FOR_RECORD,
     "name_column",
     "question_column",
     "reward_column",
@@ -51,7 +54,7 @@ def with_table_options(command: Callable[..., None], names: Collection[str] = _O
     """The command with those options in place of its parameter `table`, which gets the ones that are given."""
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "table"]
     for name in names:
-        kind, text = _OPTIONS[name]
+        kind, text = (_OPTIONS | _ONLY_FOR_RECORD)[name]
         option = Option(f"--{name.replace('_', '-')}", help=f"[table] {text}")
         annotation = cast(Any, Annotated)[kind | None, option]  # a type that is made while running
         parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))

@@ -1,1 +1,1 @@
-"""A real experiment: the simulator's learner, with its data in a SQLite file."""
+"""Live experiments. The `log` of trials and changes is the truth, and the `state` follows from it."""

@@ -5,7 +5,10 @@ A command that asks or tells is over in about a second, so only the methods that
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import secrets
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
@@ -18,15 +21,27 @@ from cajax._base.errors import InputError, blaming, note
 from cajax._base.labels import position_of
 from cajax._base.types import ArrayInput, FilePath, Record
 from cajax._base.writing import atomically
-from cajax._experiment import advice
-from cajax._experiment.cautions import History
-from cajax._experiment.design import Design
-from cajax._experiment.ledger import Ledger, money
-from cajax._experiment.reporting import status_of, verdict_of
-from cajax._experiment.results import Result, Trial, arm_labels, detail_columns, reward_columns
-from cajax._experiment.status import Status
-from cajax._experiment.transactions import Transactions, with_result
+from cajax._experiment.intake import telling
+from cajax._experiment.intake.results import (
+    Result,
+    Trial,
+    arm_labels,
+    checked_failures,
+    checked_results,
+    never_begun,
+    trials_of,
+)
+from cajax._experiment.journal import Journal
+from cajax._experiment.log.database import Database
+from cajax._experiment.log.trials import PENDING, row_type
+from cajax._experiment.reporting.status import Status
+from cajax._experiment.reporting.summary import status_of
+from cajax._experiment.state.accounts import UNIT, money
+from cajax._experiment.state.by_pool import ByPool
+from cajax._experiment.state.design import UNKNOWN, Design
+from cajax._experiment.state.state import State
 from cajax._learning.procedures import MAX_BATCH, with_defaults
+from cajax._learning.race import Race
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
@@ -36,7 +51,8 @@ from cajax._problem.problem import Problem
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cajax._experiment.running import Errors, Measure
+    from cajax._experiment.running.exchange import Reply
+    from cajax._experiment.running.runner import Errors, Measure
     from cajax._files.scores import Sources
     from cajax._files.sheets import Source
 
@@ -48,11 +64,14 @@ class Experiment:
         problem: a `Problem`, or what `load_problem` takes.
         budget: no trial is handed out unless this covers it, with all that is spent and reserved.
         path: a new SQLite file. Without one, the experiment lasts as long as this object.
-        delta: the error level of the defaults for `rule` and `stop`, which are `Recommended` and `Mixture`.
-        rule: any sampling rule but an oracle. With a `path`, a class of your own has to be importable.
-        stop: any stopping rule that does not read the truth; likewise.
-        seed: it decides the rule's draws, and the order of a pool's questions. If left out, a pool gets a fresh one,
-            since its guarantee needs an order that nothing was tuned on; any other problem gets 0.
+        delta: the error level, unless `stop` has its own.
+        rule: any sampling rule but an oracle. With a `path`, a class of your own has to be importable. By default it is
+            `Race` for scores or coins on independent arms, where that takes the query and the stop is `Mixture`; and
+            otherwise `Recommended`.
+        stop: any stopping rule that does not read the truth; by default, `Mixture`.
+        seed: it decides the rule's draws, and the order of a pool's questions. If left out, a race or a pool gets a
+            fresh one, since its guarantee needs draws that nothing was tuned on; any other experiment gets 0.
+        failures: how to take a trial that fails; see `set_failures`.
         **options: how to read `problem`, if it is a table. `record` then reads its tables in the same way.
 
     Examples:
@@ -68,62 +87,60 @@ class Experiment:
         path: FilePath | None = None,
         *,
         delta: float = DEFAULT_DELTA,
-        rule: Rule | None = None,
+        rule: Rule | Race | None = None,
         stop: Stop | None = None,
         seed: int | None = None,
+        failures: str | float = UNKNOWN,
         **options: object,
     ) -> None:
-        from cajax._experiment.earlier import READING
+        from cajax._experiment.intake.recorded_tables import READING
         from cajax._files.loading import load_problem
 
         if options and isinstance(problem, Problem | Instance):
             raise InputError(f"{next(iter(options))} is for reading a table; with a Problem, give it to that")
         problem = problem.problem if isinstance(problem, Instance) else problem
         problem = problem if isinstance(problem, Problem) else load_problem(problem, **options)
-        if seed is None:
-            seed = 0 if problem.questions is None else secrets.randbits(53)  # which JSON holds exactly
-        design, definition = Design(problem, *with_defaults(rule, stop, delta), budget, seed), {}
+        rule, stop = with_defaults(rule, stop, delta, problem)
+        if seed is None:  # of 53 bits, which JSON holds exactly
+            seed = secrets.randbits(53) if problem.questions is not None or isinstance(rule, Race) else 0
+        reading = {key: value for key, value in options.items() if key in READING}
+        design = Design(problem, rule, stop, budget, seed, reading, checked_failures(problem, failures))
+        state, definition = State(design, np.zeros(0, row_type(problem.model.reward_shape)), []), {}
         if path is not None:  # run what the file will hold, so that a part which cannot be read back is refused now
             definition = design.definition()
             design = Design.from_definition(definition)
-        accounts = design.blank_accounts()
-        accounts.memory["reading"] = {key: value for key, value in options.items() if key in READING}
-        if not design.stop.proven and design.stop.defines("reached", "decide"):
-            advice.judge(design.situation(accounts))  # to find out before any result if it needs the truth
-        self._attach(design, Ledger(path, create=True))
-        with self._ledger.transaction():
-            self._ledger.create(definition, problem.names, accounts.memory, accounts.totals[0])
+        if not stop.proven and stop.defines("reached", "decide"):
+            state.method.judge()  # to find out before any result if it needs the truth
+        self._journal = Journal(design, database := Database(path, create=True))
+        with database.transaction():
+            database.create(definition, problem.names)
 
     @classmethod
     def open(cls, path: FilePath) -> Self:
         """The experiment in a file, where it was left."""
-        self, ledger = cls.__new__(cls), Ledger(path, create=False)
-        with ledger.transaction(writes=False):
-            definition = ledger.definition()
-        self._attach(Design.from_definition(definition), ledger)
+        self, database = cls.__new__(cls), Database(path, create=False)
+        with database.transaction(writes=False):
+            self._journal = Journal(Design.from_definition(database.definition()), database)
         return self
-
-    def _attach(self, design: Design, ledger: Ledger) -> None:
-        self._ledger, self._transactions, self._history = ledger, Transactions(design, ledger), History(ledger)
-
-    @property
-    def _design(self) -> Design:
-        return self._transactions.design
 
     @property
     def problem(self) -> Problem:
         """The problem that it was started with, and any arms that were added."""
-        self._transactions.catch_up()
-        return self._design.problem
+        if not self._journal.database.is_open:
+            return self._journal.design.problem
+        with self._journal.begin(writes=False) as state:
+            return state.design.problem
 
     @property
     def seed(self) -> int:
         """The seed that it was given, or drew."""
-        return self._design.seed
+        return self._journal.design.seed
 
     def ask(self, n: int = 1) -> list[Trial]:
         """Up to `n` new trials: fewer if the budget or the pool runs out, and none once the answer is decided."""
-        return self._transactions.ask(integer("n", n, 1, MAX_BATCH))
+        size = integer("n", n, 1, MAX_BATCH)
+        with self._journal.begin() as state:
+            return trials_of(state.design.problem, state.ask(size))
 
     def tell(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> bool:
         """Record a result.
@@ -138,24 +155,32 @@ class Experiment:
         """
         if reward is None:
             raise InputError("reward is missing; for a trial that failed, use cancel")
-        return bool(self._transactions.settle([Result(_number(trial), reward, cost)]))
+        return bool(self._settle([Result(_number(trial), reward, cost)]))
 
     def cancel(self, trial: Trial | int, cost: float | None = None) -> bool:
-        """Give up a trial. It is charged its price, unless `cost` says otherwise, and is no evidence.
+        """Give up a trial that was made and failed. It is charged its price, unless `cost` says otherwise.
 
-        In a pool, its question is handed out again to the same arm.
+        Its result is unknown, and counts at its worst unless `set_failures` says otherwise.
         """
-        return bool(self._transactions.settle([Result(_number(trial), None, cost)]))
+        return bool(self._settle([Result(_number(trial), None, cost)]))
+
+    def withdraw(self, trial: Trial | int) -> bool:
+        """Take back a trial that was never made. It costs nothing and is no evidence.
+
+        In a race, its place or its question is handed out again to the same arm.
+        """
+        return bool(self._settle([never_begun(trial)]))
 
     def tell_table(self, results: Source) -> int:
         """Record all of a CSV file or DataFrame, or none of it; give the number of new results.
 
-        Its columns are `trial`, `reward` and optionally `cost`. The reward `failed` cancels a trial.
+        Its columns are `trial`, `reward` and optionally `cost`. The reward `failed` cancels a trial, and
+        `withdrawn` withdraws it.
         """
-        from cajax._experiment.result_tables import read_results
+        from cajax._experiment.intake.result_tables import read_results
 
         found, blank = read_results(results, self.problem)
-        new = len(self._transactions.settle(found))
+        new = self._settle(found)
         if blank:
             note(f"{blank} of the rows have no reward, so their trials stay as they were")
         return new
@@ -176,7 +201,7 @@ class Experiment:
         Results count in the order in which they were asked, so slow ones cannot bias the test. A call that meets a
         connection error or a timeout is tried again, with growing pauses, for at least two minutes and five attempts.
         Any other error cancels and charges its trial, and ends the run once the calls under way are recorded. So does
-        an arm that fails 20 times running, or 8 times on one question, rather than take the whole budget.
+        an arm that fails 20 times running, rather than take the whole budget. Calls that never began are withdrawn.
 
         Args:
             measure: a plain or async function. It gives the reward, or a dictionary with `reward` and `cost`. A reward
@@ -188,46 +213,57 @@ class Experiment:
                 workers need cajax installed.
             progress: show the spend, if standard error is a terminal.
             resume: whether to begin with the pending trials that no other run is at work on. By default it takes up
-                those of a run that was killed; and in a race, which waits for them, all.
+                those of a run that was killed; and in a pool, all.
 
         Returns:
             The status at the end.
         """
         from tqdm import tqdm
 
-        from cajax._experiment.running import Runner
+        from cajax._experiment.running import locks
+        from cajax._experiment.running.exchange import exchange, take_up
+        from cajax._experiment.running.runner import Runner
 
-        runner = Runner(self.problem, measure, batch, executor, concurrency, retry_on)
-        with self._transactions.begin(writes=False) as accounts:
-            budget, spent = float(self._design.budget(accounts)), float(sum(arm.spent for arm in accounts.totals))
-        bar = tqdm(total=budget, initial=spent, desc="spent", unit="", disable=not progress or None)
+        runner, run = Runner(self.problem, measure, batch, executor, concurrency, retry_on), uuid.uuid4().hex
+        with self._journal.begin(writes=False) as state:
+            bar = tqdm(total=state.budget, initial=state.spent, desc="spent", unit="", disable=not progress or None)
 
-        def exchange(results: Sequence[Result], size: int) -> list[Trial]:
-            settled, trials = self._transactions.exchange(run, results, size, 2 * runner.window)
-            bar.update(sum(row.cost for row in settled))
-            return trials
+        def exchange_and_show(results: Sequence[Result], unsent: Sequence[Trial], size: int) -> Reply:
+            reply = exchange(self._journal, run, results, unsent, size)
+            bar.update(reply.spent - bar.n)
+            return reply
 
-        with bar, self._transactions.claims.new_run() as run:
-            runner.run(self._transactions.take_up(run, resume), exchange)
+        with bar, locks.held(self._journal.database.file, run):
+            runner.run(take_up(self._journal, run, resume), exchange_and_show)
         return self.status()
 
     def set_budget(self, budget: float) -> None:
         """Change the cap, to no less than is spent and reserved. The guarantee holds, whatever prompted the change."""
         budget = number("budget", budget, 0)
-        with self._transactions.begin() as accounts:
-            if money(budget) < accounts.committed:
-                raise InputError(
-                    f"budget must be at least the {float(accounts.committed):g} that is spent and reserved"
-                )
-            self._ledger.log({"change": "budget", "from": float(self._design.budget(accounts)), "to": budget})
-            accounts.memory["budget"] = budget
-            self._transactions.write(accounts, [])
+        with self._journal.begin() as state:
+            if money(budget) < (committed := state.accounts.spent + state.accounts.reserved):
+                raise InputError(f"budget must be at least the {committed / UNIT:g} that is spent and reserved")
+            state.log(None, {"change": "budget", "from": state.budget, "to": budget})
+
+    def set_failures(self, failures: str | float) -> None:
+        """Say how to take every trial that has failed or will fail. Any decision is withdrawn and made again.
+
+        Args:
+            failures: "unknown", the default, counts each at its worst for every claim. A number is the reward to give
+                each, such as the worst score. "random" leaves them out, which is right only if failing has nothing to
+                do with the result. The verdict states either of those.
+        """
+        with self._journal.begin() as state:
+            old, new = state.design.failures, checked_failures(state.design.problem, failures)
+            if new != old:
+                state.restart({"change": "failures", "from": old, "to": new}, failures=new)
 
     def record(self, results: Sources, *, new: bool = False, **options: object) -> int:
         """Count results that were paid for elsewhere, such as a pilot's. The budget is not charged.
 
         The guarantee holds if they are all of those results, and did not help to choose the arms, the query's
-        settings, the listed costs or the variances.
+        settings, the listed costs or the variances. In the race, no mean may move within a period: each value of a
+        column `period` is one, and without that the table is.
 
         Args:
             results: a table with the columns `name` and `reward`, or with counts of successes; or for a pool, whatever
@@ -240,14 +276,12 @@ class Experiment:
         Returns:
             The number of new results.
         """
-        from cajax._experiment.earlier import read_earlier
-        from cajax._experiment.recording import record
+        from cajax._experiment.intake.recorded_tables import read_earlier
+        from cajax._experiment.intake.recording import record
 
-        with self._transactions.begin(writes=False) as accounts:
-            usual = accounts.memory.get("reading", {})
-        table = read_earlier(results, self._design.problem, usual, options)
-        with self._transactions.begin() as accounts:
-            return record(self._transactions, accounts, table, new)
+        table = read_earlier(results, self.problem, self._journal.design.reading, options)
+        with self._journal.begin() as state:
+            return record(state, table, new)
 
     def add(
         self, name: str, cost: float | None = None, *, variance: float | None = None, price: float | None = None
@@ -266,14 +300,12 @@ class Experiment:
         """
         given = {"cost": cost, "variance": variance, "price": price}
         arm = {"name": name} | {key: None if value is None else number(key, value) for key, value in given.items()}
-        with self._transactions.begin() as accounts, blaming(f"{name!r:.80} cannot be added"):
-            design = self._design
-            standings = accounts.questions.lasting(design.active(accounts), design.situation(accounts).unfitted)
-            self._ledger.add_arms([(design.problem.arms, str(name))], design.blank_accounts().totals[0])
-            accounts = self._transactions.accounts(accounts.memory | {"added": [*self._design.added, arm]})
-            self._ledger.log({"change": "add", "name": name, "cost": float(self._design.prices[-1])})
-            self._design.judge_afresh(accounts, [*standings, 0])
-            self._transactions.write(accounts, [])
+        with self._journal.begin() as state, blaming(f"{name!r:.80} cannot be added"):
+            standings = state.method.lasting() if isinstance(state.method, ByPool) else []
+            kept: Record = {"standings": [*standings, 0], "races": state.design.races + 1} if any(standings) else {}
+            design = dataclasses.replace(state.design, added=[*state.design.added, arm])
+            state.restart({"change": "add", "name": name, "cost": float(design.prices[-1])}, added=design.added, **kept)
+            self._journal.database.name_arms([(design.problem.arms - 1, name)])
 
     def retire(self, name: str) -> None:
         """Leave an arm out from now on. Its trials stay on record, and any decision is made again without it.
@@ -284,12 +316,9 @@ class Experiment:
         names, fidelities = arm_labels(self.problem)
         position = position_of("arm", name, names)
         arms = range(position * len(fidelities), (position + 1) * len(fidelities))
-        with self._transactions.begin() as accounts, blaming(f"{name!r} cannot be retired"):
-            if arms[0] not in (retired := accounts.memory.get("retired", [])):
-                accounts.memory["retired"] = sorted([*retired, *arms])
-                self._ledger.log({"change": "retire", "name": names[position]})
-                self._design.judge_afresh(accounts)
-                self._transactions.write(accounts, [])
+        with self._journal.begin() as state, blaming(f"{name!r} cannot be retired"):
+            if arms[0] not in (retired := state.design.retired):
+                state.restart({"change": "retire", "name": names[position]}, retired=sorted([*retired, *arms]))
 
     def amend(self, trial: Trial | int, reward: ArrayInput | None, cost: float | None = None) -> None:
         """Correct a result. The old one is kept in `changes`, and any decision is withdrawn and made again.
@@ -298,93 +327,60 @@ class Experiment:
         readily as the others.
 
         Args:
-            trial: one that is done or cancelled, or its number.
+            trial: one that is not pending, or its number.
             reward: the right reward; None if the trial should have been cancelled.
             cost: the right cost, if that was wrong too.
         """
-        result = Result(_number(trial), reward, cost).checked(self.problem)
-        with self._transactions.begin() as accounts:
-            if (old := self._transactions.row(result.trial)).status == "pending":
-                raise InputError(f"trial {old.trial} has no result to amend; tell it")
-            row = with_result(old, result, old.cost)
-            if row.status == "done" and (holder := accounts.questions.holder(row)) not in (None, row.trial):
-                raise InputError(
-                    f"{self._transactions.title(row)} has been handed out again, as trial {holder}; tell or amend that"
-                )
-            if row != old:
-                if self._transactions.claims.release(accounts.memory, old.trial):
-                    self._design.hold(accounts, old, -1)
-                self._design.enter(accounts, row, old)
-                values = {key: {"reward": each.reward, "cost": each.cost} for key, each in (("from", old), ("to", row))}
-                self._ledger.log({"change": "amend", "trial": row.trial} | values)
-                self._design.judge_afresh(accounts)
-                self._transactions.write(accounts, [row])
+        with self._journal.begin() as state:
+            telling.amend(state, Result(_number(trial), reward, cost).checked(state.design.problem))
 
     def changes(self) -> list[Record]:
-        """Each new budget, table recorded, arm added or retired, and result amended, oldest first, with old values."""
-        with self._ledger.transaction(writes=False):
-            return self._ledger.changes()
+        """All that was done beyond asking and telling, oldest first, with the old values."""
+        with self._journal.begin(writes=False) as state:
+            return copy.deepcopy(state.changes())
 
     def pending(self) -> list[Trial]:
         """The trials that have no result yet."""
-        with self._transactions.begin(writes=False):
-            return list(map(self._transactions.trial, self._ledger.rows("status = 'pending'")))
+        with self._journal.begin(writes=False) as state:
+            return trials_of(state.design.problem, state.trials.rows[state.trials.rows["status"] == PENDING])
 
     def status(self) -> Status:
         """The verdict, the answer so far, and the accounts."""
-        with self._transactions.begin(writes=False) as accounts:
-            return status_of(self._design, accounts, self._history)
+        with self._journal.begin(writes=False) as state:
+            return status_of(state)
 
     def report(self, path: FilePath) -> None:
         """Write one self-contained web page: the decision and its scope, plots, the spend, warnings and changes."""
-        from cajax._experiment.report import page_of
+        from cajax._experiment.reporting.page import page_of
 
-        with self._transactions.begin(writes=False) as accounts:
-            status, changes = status_of(self._design, accounts, self._history), self._ledger.changes()
-            costs = [self._design.usual_cost(accounts, arm) for arm in range(len(accounts.totals))]
-        if self._ledger.file is not None and Path(path).exists() and self._ledger.file.samefile(path):
+        if (own := self._journal.database.file) is not None and Path(path).exists() and own.samefile(path):
             raise InputError(f"{path} is the experiment itself; choose another file")
-        page = page_of(self._design.problem, status, costs, changes)
+        with self._journal.begin(writes=False) as state:
+            facts = state.design.problem, status_of(state), state.accounts.usual_costs().tolist(), state.changes()
+        page = page_of(*facts)
         with atomically(path) as file:
             file.write(page.encode())
 
     @property
     def verdict(self) -> str:
         """That of the `status`, which is quicker to find alone."""
-        with self._transactions.begin(writes=False) as accounts:
-            return verdict_of(self._design, accounts)
+        with self._journal.begin(writes=False) as state:
+            return state.verdict
 
     def export(self) -> pd.DataFrame:
         """A row for each trial. Where they apply, it has `question`, `fidelity`, `recorded` and `amended_from`."""
-        import pandas as pd
+        from cajax._experiment.reporting.export import table_of_trials
 
-        with self._ledger.transaction(writes=False):
-            rows, changes = self._ledger.rows(), self._ledger.changes()
-        columns = reward_columns(self.problem)
-        blank, trials = [np.nan] * len(columns), list(map(self._transactions.trial, rows))
-        cells = [
-            (
-                row.trial,
-                trial.name,
-                *trial.details.values(),
-                row.status,
-                *(blank if row.reward is None else np.array(row.reward, ndmin=1)),
-                row.cost,
-            )
-            for row, trial in zip(rows, trials, strict=True)
-        ]
-        table = pd.DataFrame(
-            cells, columns=["trial", "name", *detail_columns(self.problem), "status", *columns, "cost"]
-        )
-        if any(row.recorded for row in rows):
-            table["recorded"] = [bool(row.recorded) for row in rows]
-        if firsts := {each["trial"]: each["from"]["reward"] for each in changes[::-1] if each["change"] == "amend"}:
-            table["amended_from"] = table["trial"].map({t: "cancelled" if r is None else r for t, r in firsts.items()})
-        return table
+        with self._journal.begin(writes=False) as state:
+            return table_of_trials(state)
 
     def close(self) -> None:
         """Close the file, as leaving a `with` block does. Everything is on disk already."""
-        self._ledger.close()
+        self._journal.database.close()
+
+    def _settle(self, results: Sequence[Result]) -> int:
+        with self._journal.begin() as state:
+            return len(telling.settle(state, checked_results(state.design.problem, results)))
 
     def __enter__(self) -> Self:
         return self

@@ -45,7 +45,16 @@ def load_instance(source: Sources, **options: object) -> Instance:
     Raises:
         InputError: with every fault of a table, by row.
     """
-    table = _read(source, True, options)
+    return _instance(source, False, options)
+
+
+def load_guess(source: Sources, **options: object) -> Instance:
+    """As `load_instance`, for the plan of a real experiment."""
+    return _instance(source, True, options)
+
+
+def _instance(source: Sources, live: bool, options: Record) -> Instance:
+    table = _read(source, True, live, options)
     with blaming(_title(source)):
         return table if isinstance(table, Instance) else parse_instance(table)
 
@@ -60,12 +69,12 @@ def load_problem(source: Sources, **options: object) -> Problem:
     Returns:
         The problem, checked.
     """
-    table = _read(source, False, options)
+    table = _read(source, False, True, options)
     with blaming(_title(source)):
         return table.problem if isinstance(table, Instance) else parse_problem(table)
 
 
-def _read(source: Any, needs_means: bool, options: Record) -> Record | Instance:
+def _read(source: Any, needs_means: bool, live: bool, options: Record) -> Record | Instance:
     if (
         flag("pool", options.pop("pool", False)) and not (isinstance(source, str) and source == "made-up-pool")
     ) or holds_logs(source):
@@ -73,7 +82,7 @@ def _read(source: Any, needs_means: bool, options: Record) -> Record | Instance:
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise InputError(f"a problem must be a file's path, a DataFrame or a built-in name, got {source!r:.60}")
     if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in TABLE_SUFFIXES:
-        return _from_table(source, needs_means, **options)
+        return _from_table(source, needs_means, live, **options)
     if os.path.isdir(source) and str(source) not in BY_NAME:
         raise InputError(f"{source} is a folder; if it holds logs or tables of scores, add --pool")
     if list(options) == ["scope"] and source in BY_NAME and (recorded := BY_NAME[source]().recorded):
@@ -98,6 +107,7 @@ def _from_scores(
 def _from_table(
     source: Source,
     needs_means: bool,
+    live: bool,
     questions: int | Sequence[Question] | Source | None = None,
     scope: str | None = None,
     **options: object,
@@ -108,11 +118,11 @@ def _from_table(
     if questions is None:
         if scope is not None:
             raise InputError("--scope is for shared questions; add --pool or --questions")
-        return read_table(source, needs_means, options)
+        return read_table(source, needs_means, live, options)
     pool: Record = {"questions": questions}
     if isinstance(questions, str | os.PathLike | pd.DataFrame):
         pool = read_questions(questions, reading)
-    return read_table(source, needs_means, {"family": "bounded"} | options, pooled=True) | pool | {"scope": scope}
+    return read_table(source, needs_means, live, {"family": "bounded"} | options, pooled=True) | pool | {"scope": scope}
 
 
 def _title(source: Sources) -> str:

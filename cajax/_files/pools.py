@@ -18,7 +18,7 @@ from cajax._files.tables import table_query
 from cajax._problem.models.build import family_of
 from cajax._problem.ranges import checked_range, query_to_unit, scores_to_unit
 
-OPTIONS = "family", "query", "reward_range", *READING
+OPTIONS = "family", "query", "reward_range", "cap", *READING
 SHOWN = 5
 
 
@@ -35,10 +35,19 @@ def read_pool(
     listed = None if prices is None else read_prices(prices, ScoreOptions(**reading).headings)
     names = () if listed is None else tuple(listed.index)
     grid = gather(
-        sources, ScoreOptions(**reading, family=family, reward_range=reward_range, names=names, has_prices=bool(names))
+        sources,
+        ScoreOptions(
+            **reading,
+            family=family,
+            reward_range=reward_range,
+            cap=bool(given.get("cap")),
+            names=names,
+            has_prices=bool(names),
+        ),
     )
     with blaming(title):
-        _check(grid.scores, reward_range or (0, 1))
+        scores = grid.scores.clip(*reward_range) if reward_range and given.get("cap") else grid.scores
+        _check(scores, reward_range or (0, 1))
         query = query_to_unit(table_query(given.get("query", "best-arm"), list(grid.scores.index)), reward_range)
     labels = _answered_by_all(grid.scores, title) if to_replay else grid.scores.columns
     if not to_replay and (counts := grid.scores.notna().sum(axis=1)).min() < len(labels):  # it may be a mistyped name
@@ -49,11 +58,12 @@ def read_pool(
     table = {"family": family, "query": query, "names": list(grid.scores.index), "reward_range": reward_range}
     table |= {
         "questions": [questions[place] for place in order],
+        "cap": given.get("cap", False),
         "weights": None if grid.weights is None else grid.weights[labels].to_numpy(),
     }
     costs = costs if listed is not None else costs[:, grid.scores.columns.get_indexer(labels)]
     if to_replay:
-        return table | {"scores": scores_to_unit(grid.scores[labels].to_numpy(float), reward_range), "costs": costs}
+        return table | {"scores": scores_to_unit(scores[labels].to_numpy(float), reward_range), "costs": costs}
     return table | {"costs": costs.reshape(len(costs), -1).mean(1)}
 
 

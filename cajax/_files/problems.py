@@ -18,7 +18,7 @@ MOST_RECORDED = 100_000  # numbers of an instance that is kept with its results
 PROBLEM_KEYS = (
     *("family", "means", "variances", "estimate_variances", "costs", "cost_variances", "names", "query"),
     *("features", "theta", "link", "ridge", "items", "item_names", "reward_range", "questions", "scores"),
-    *("bias_bounds", "fidelities", "positions", "lipschitz", "shape", "scope", "weights"),
+    *("bias_bounds", "fidelities", "positions", "lipschitz", "shape", "scope", "weights", "cap"),
 )
 
 
@@ -62,9 +62,10 @@ def problem_table(problem: Problem) -> Record:
     costs = {key: np.asarray(value).tolist() for key, value in costs.items() if value is not None}
     if problem.questions is not None:
         table["questions"] = len(problem.questions) if isinstance(problem.questions, range) else list(problem.questions)
-        table |= {"scope": problem.scope} if problem.population else {}
+        table["scope"] = problem.scope
         table |= {} if problem.weights is None else {"weights": np.asarray(problem.weights).tolist()}
-    scale = {} if problem.reward_range is None else {"reward_range": list(problem.reward_range)}
+    scale: Record = {} if problem.reward_range is None else {"reward_range": list(problem.reward_range)}
+    scale |= {"cap": True} if problem.cap else {}
     return table | names | costs | scale | ({"shape": "unimodal"} if problem.unimodal else {}) | model.arguments()
 
 

@@ -41,6 +41,7 @@ class ScoreOptions:
     filter: str | None = None
     family: Family | None = None
     reward_range: Range | None = None
+    cap: bool = False
     names: Collection[str] = ()
     questions: Collection[str] = ()
     has_prices: bool = False
@@ -110,7 +111,7 @@ class ScoreSheet:
     def scores(self, sheet: Sheet, column: str) -> pd.Series:
         """A blank is a hole."""
         if self.range:
-            return sheet.parse(column).where(sheet.scores(column, self.range).notna())
+            return sheet.parse(column).where(sheet.scores(column, self.range, self.options.cap).notna())
         scores = sheet.rewards(column, self.options.percent)
         scores = scores / np.where(self.options.percent & ~sheet.cells[column].str.endswith("%"), 100, 1)
         if (family := self.options.family) is not None:

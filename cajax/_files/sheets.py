@@ -131,11 +131,13 @@ class Sheet:
         self.cells[column] = self.cells[column].mask(verdicts.notna(), verdicts).mask(unpaired, "0")
         return self.numbers(column)
 
-    def scores(self, column: str, reward_range: Range) -> pd.Series:
+    def scores(self, column: str, reward_range: Range, cap: bool = False) -> pd.Series:
         """The numbers on a stated range, as the learner takes them, with a complaint and NaN for any outside it."""
-        scores = self.numbers(column)
+        scores = self.numbers(column).clip(*reward_range) if cap else self.numbers(column)
         outside = scores.notna() & (~scores.between(*reward_range) | self.cells[column].str.endswith("%"))
-        complaint = "{} must be a plain number from {:g} to {:g}, as --reward-range says".format(column, *reward_range)
+        complaint = "{} must be a plain number from {:g} to {:g}, as --reward-range says; or add --cap".format(
+            column, *reward_range
+        )
         self.complain(outside, complaint, column)
         return scores_to_unit(scores.mask(outside), reward_range)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cajax._base.checks import choice, known_keys, number
+from cajax._base.checks import choice, known_keys, not_negative, number
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import Record
 from cajax._files.columns import Columns
@@ -23,6 +23,11 @@ from cajax._problem.ranges import checked_range, query_to_unit, width
 
 _USUAL_RANGES = (1, 5), (0, 5), (1, 10), (0, 10)
 _SUMMARIES = ["total", "totals", "grand_total", "subtotal", "sum", "average", "mean"]
+_NO_GUESS = (
+    "a rare large reward can carry a mean, and no sample shows that there is none. Give the lowest and highest that "
+    "there can be with --reward-range LOW,HIGH, and for revenue or latency add --cap, to count any beyond those as the "
+    "end. Or give --family bounded for scores from 0 to 1, or --family gaussian if the rewards really are normal"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,16 +50,20 @@ class TableOptions:
     successes_column: str | None = None
     trials_column: str | None = None
     reward_range: str | Sequence[float] | None = None
+    cap: bool = False
     shape: str | None = None
     lipschitz: float | None = None
 
 
-def read_table(source: Source, needs_means: bool, given: Record, pooled: bool = False) -> Record:
-    """The keys of the problem file that says the same. One error lists all that is wrong, and what to do."""
+def read_table(source: Source, needs_means: bool, live: bool, given: Record, pooled: bool = False) -> Record:
+    """The keys of the problem file that says the same. One error lists all that is wrong, and what to do.
+
+    For a `live` experiment or its plan, no family is guessed where that could be wrong, and an arm may be free.
+    """
     known_keys("table option", given, [field.name for field in dataclasses.fields(TableOptions)])
     options = TableOptions(**given)
     sheet = read_sheet(source, [options.name_column or "name", options.cost_column or "cost"])
-    return _Reader(sheet, options, needs_means, pooled).problem()
+    return _Reader(sheet, options, needs_means, live, pooled).problem()
 
 
 def table_query(given: str | Record | Query, names: list[str]) -> Query:
@@ -71,7 +80,8 @@ def table_query(given: str | Record | Query, names: list[str]) -> Query:
 
 
 class _Reader:
-    def __init__(self, sheet: Sheet, options: TableOptions, needs_means: bool, pooled: bool) -> None:
+    def __init__(self, sheet: Sheet, options: TableOptions, needs_means: bool, live: bool, pooled: bool) -> None:
+        self.live = live
         self.sheet, self.options, self.needs_means, self.pooled = sheet, options, needs_means, pooled
         self.notes: list[str] = []
         self.range = checked_range(options.reward_range, family_of(options.family or "bounded"))
@@ -108,7 +118,7 @@ class _Reader:
         with blaming(self.sheet.title):
             table = by_option(table, self.sheet, self.name, rows["name"]) if self.fidelity else table
             query = query_to_unit(table_query(self.options.query, table["names"]), self.range)
-        return table | {"family": family, "query": query} | ({"reward_range": self.range} if self.range else {})
+        return table | {"family": family, "query": query} | {"reward_range": self.range, "cap": self.options.cap}
 
     def _known(self, names: pd.Series) -> Record:
         """The keys for a shape. Bounds are on the scale of the means."""
@@ -156,10 +166,12 @@ class _Reader:
         costs = sheet.numbers(self.cost).mask(sheet.is_blank(self.cost), 0)
         sheet.complain(costs < 0, f"{self.cost} is negative; correct it", self.name)
         blank = sheet.is_blank(self.cost)
-        free = blank if self.pooled and unpriced is None else costs == 0  # a pool has an end, so an arm may be free
+        free = blank if self.live and unpriced is None else costs == 0
         if unpriced is None and free.any():
             advice = "price it, leave it out with --unpriced skip, or give all such one price with --unpriced PRICE"
-            sheet.complain(free & ~blank, f"{self.cost} is zero, and a free arm would be pulled without end", self.name)
+            sheet.complain(
+                free & ~blank, f"{self.cost} is zero, and most rules would pull a free arm without end", self.name
+            )
             sheet.complain(blank, f"{self.cost} is blank", self.name)
             sheet.complaints.setdefault(f"for each row with no price: {advice}", [])
             if not self.reward:  # leaving out observations is no mere repair
@@ -172,7 +184,7 @@ class _Reader:
                 raise InputError(f"{sheet.title} has no priced rows")
             sheet.cells = sheet.cells[~free].copy()
         costs = costs[sheet.cells.index] / self._pulls_paid_for()
-        return costs if unpriced in (None, "skip") else costs.mask(free, number('unpriced, or "skip",', unpriced, 0))
+        return costs if unpriced in (None, "skip") else costs.mask(free, not_negative('unpriced, or "skip",', unpriced))
 
     def _pulls_paid_for(self) -> pd.Series | float:
         per = self.options.cost_per
@@ -201,7 +213,11 @@ class _Reader:
             return np.nan
         if not self.needs_means:
             sheet.cells[self.value] = sheet.cells[self.value].mask(sheet.cells[self.value] == UNSAVED, "")
-        values = sheet.scores(self.value, self.range) if self.range else sheet.rewards(self.value, self.options.percent)
+        values = (
+            sheet.scores(self.value, self.range, self.options.cap and bool(self.reward))
+            if self.range
+            else sheet.rewards(self.value, self.options.percent)
+        )
         if self.needs_means:
             sheet.complain(sheet.is_blank(self.value), f"{self.value} is blank; fill it or delete the row", self.name)
         if self.range:
@@ -236,20 +252,23 @@ class _Reader:
             family = family_of(options.family)
         elif self.range or self.counts:
             family = Bounded() if self.range else Bernoulli()
-        elif self.variance or options.variance is not None or options.estimate_variances:
+        elif (
+            options.variance is not None
+            or options.estimate_variances
+            or (self.variance and not (self.live and self.reward))
+        ):
             family = Gaussian()
         elif len(values) and (values.between(0, 1).all() or (percent_like and not self.reward)):
             family = Bounded()
             self.notes.append("rewards are taken to lie from 0 to 1; if they may not, give --family")
-        elif self.reward:
+        elif self.reward and not self.live:
             family = Gaussian()
             advice = "give the lowest and highest that there can be with --reward-range LOW,HIGH"
             self.notes.append(f"heavy tails, as where a rare reward is very large, void a gaussian guarantee; {advice}")
             if _usual_range(values):
                 self.notes.append("if the rewards are scores on a fixed scale, give it with --reward-range LOW,HIGH")
         else:
-            advice = "give --family bounded (0 to 1), or --reward-range LOW,HIGH, or --family gaussian and a --variance"
-            self.sheet.complaints.setdefault(f"the kind of reward is not known; {advice}", [])
+            self.sheet.complaints.setdefault(f"the kind of reward is not known; {_NO_GUESS}", [])
             return Bounded()
         if len(values) and self.value:
             self._check_values(self.value, values, family, bool(percent_like))

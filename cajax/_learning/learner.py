@@ -14,6 +14,7 @@ from cajax._base.errors import InputError
 from cajax._base.tracing import as_arrays, is_traced
 from cajax._base.types import Answer, Counts, Flag, Index, Theta
 from cajax._learning.procedures import Procedure, State, procedure_for, review_due, with_defaults
+from cajax._learning.race import Race
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
 from cajax._numerics.randomness import Dice
@@ -83,7 +84,7 @@ class Learner:
         (True, 1)
     """
 
-    def __init__(self, problem: Problem | Instance, rule: Rule | None = None, stop: Stop | None = None) -> None:
+    def __init__(self, problem: Problem | Instance, rule: Rule | Race | None = None, stop: Stop | None = None) -> None:
         problem, truth = (problem.problem, problem.truth) if isinstance(problem, Instance) else (problem, None)
         if not isinstance(problem, Problem):
             raise InputError(f"problem must be a cajax.Problem, got {problem!r:.60}")
@@ -127,6 +128,8 @@ class Learner:
         self, state: LearnerState, arm: ArrayLike, reward: ArrayLike, cost: ArrayLike | None = None
     ) -> LearnerState:
         """Record a result, and test whether to stop. Results may come in any order, and need not have been asked for.
+
+        The race is the exception: tell it just what was asked for, in that order.
 
         A batch of results may be given as arrays, with an entry for each. It is tested once, as a whole.
 
@@ -213,6 +216,10 @@ def _ask(procedure: Procedure, state: LearnerState, key: PRNGKeyArray | Dice) ->
     return arm, state._replace(known=known, pending=add_at(state.pending, arm, 1), dice=dice)
 
 
+def _settled(state: State) -> State:
+    return state._replace(tally=state.tally.settle())
+
+
 @eqx.filter_jit
 def _tell(procedure: Procedure, state: LearnerState, arm: Index, reward: Array, cost: Array | None) -> LearnerState:
     pulled, before = (arm >= 0) & (arm < procedure.problem.arms), state.known
@@ -220,8 +227,8 @@ def _tell(procedure: Procedure, state: LearnerState, arm: Index, reward: Array, 
     reward = jnp.where(pad_axes(pulled, reward.ndim - arm.ndim), reward, 0).astype(state.theta.dtype)
     results = arm, _, _ = jnp.where(pulled, arm, -1), reward, jnp.where(pulled, cost, 0)
     if arm.ndim:
-        tally, _ = lax.scan(lambda tally, new: (procedure.record(tally, *new).settle(), None), before.tally, results)
-        known = procedure.refit(before, tally)
+        known, _ = lax.scan(lambda known, new: (_settled(procedure.record(known, *new)), None), before, results)
+        known = procedure.refit(known, known.tally)
     else:  # running updates start from a fit that identifies theta, so until the opening is in, every fit is afresh
         known = procedure.tell(before, *results)
         refit_due = pulled & (~before.opened | (known.tally.pulls % REFIT_PERIOD == 0))

@@ -18,7 +18,7 @@ from cajax._compiler.host import on_host
 from cajax._numerics.select import normalise, positions, where_tree
 from cajax._numerics.special import floats
 from cajax._problem.instance import Instance
-from cajax._problem.problem import Problem, priced, unnamed
+from cajax._problem.problem import Problem, priced, require_prices, unnamed
 from cajax._problem.view import View
 
 T = TypeVar("T")
@@ -81,6 +81,7 @@ def optimal_allocation(instance: Instance, tolerance: float = TOLERANCE) -> Allo
         [-0.019, -0.009]
     """
     tolerance = number("tolerance", tolerance, 0, 1)
+    require_prices(instance.problem)
     if is_traced(instance):
         return solve(instance.problem, jnp.asarray(instance.theta), tolerance)
     return _solve_on_host(unnamed(instance.problem), instance.theta, tolerance)

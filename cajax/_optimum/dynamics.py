@@ -15,7 +15,7 @@ from cajax._compiler.host import on_host
 from cajax._numerics.select import normalise
 from cajax._optimum.allocation import optimal_allocation
 from cajax._problem.instance import Instance
-from cajax._problem.problem import Problem, unnamed
+from cajax._problem.problem import Problem, require_prices, unnamed
 from cajax._problem.view import View
 
 POINTS = 500
@@ -68,6 +68,7 @@ def dynamics(
         (array([0.333, 0.667]), 18.0)
     """
     problem, truth = instance.problem, instance.truth
+    require_prices(problem)
     start = np.ones(problem.arms) if start is None else shares_of("start", start)
     if len(start) != problem.arms:
         raise InputError(f"start has {len(start)} shares for {problem.arms} arms")

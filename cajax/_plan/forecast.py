@@ -3,23 +3,23 @@
 import functools
 from collections.abc import Callable
 
-import numpy as np
 from tqdm import tqdm
 
 from cajax._base.checks import integer, number
 from cajax._base.errors import InputError
 from cajax._base.named import behaves_as
 from cajax._base.types import Numbers
-from cajax._files.loading import load_instance
+from cajax._files.loading import load_guess
 from cajax._files.sheets import Source
-from cajax._learning.procedures import MAX_BATCH, procedure_for
-from cajax._learning.rules import Race, Recommended, Rule, Uniform
+from cajax._learning.procedures import MAX_BATCH, procedure_for, with_defaults
+from cajax._learning.race import Race
+from cajax._learning.rules import Recommended, Rule
 from cajax._learning.stops import Mixture
 from cajax._optimum.allocation import optimal_allocation
 from cajax._plan.report import Plan
 from cajax._plan.scenarios import deciding_gap, jittered, with_gaps_scaled
 from cajax._plan.shortfall import SURE, chance_within, shortfall
-from cajax._plan.simulator import Simulator
+from cajax._plan.simulator import Simulator, all_priced
 from cajax._problem.instance import Instance
 from cajax._problem.ranges import width
 from cajax._results.runs import Runs
@@ -32,7 +32,7 @@ def plan(
     budget: float | None = None,
     delta: float = 0.01,
     batch: int = 1,
-    rule: Rule | None = None,
+    rule: Rule | Race | None = None,
     error: float | None = None,
     replicates: int = 200,
     seed: int = 0,
@@ -41,7 +41,7 @@ def plan(
     """What an `Experiment` would cost if the guessed means are right, and if they are not.
 
     If the budget decides less than nine times in ten, the plan also finds the smallest epsilon with which it would,
-    and how often the leader is right if it is simply spent. Beside the default rule, it tries `Race`.
+    and how often the leader is right if it is simply spent. Beside `Recommended`, it tries `Race`.
     For a pool of questions, it replays the recorded scores.
 
     Args:
@@ -49,7 +49,7 @@ def plan(
         budget: the sum for which to give the chance of a decision.
         delta: the error level.
         batch: the trials asked for at a time.
-        rule: `Recommended` if left out.
+        rule: if left out, that of an `Experiment`.
         error: how far off each guessed mean may be, as a standard deviation; by default, the deciding gap. It is
             on the problem's `reward_range`, if it has one.
         replicates: the experiments to simulate in each scenario.
@@ -59,8 +59,8 @@ def plan(
     Returns:
         The forecast. Print it for advice in plain words.
     """
-    instance = instance if isinstance(instance, Instance) else load_instance(instance)
-    rule, stop = Recommended(delta) if rule is None else rule, Mixture(delta)
+    instance = instance if isinstance(instance, Instance) else load_guess(instance)
+    rule, _ = with_defaults(rule, stop := Mixture(delta), delta, instance.problem)
     make_job(instance, rule, stop, replicates=replicates, seed=seed)  # to refuse bad input before anything runs
     budget = None if budget is None else number("budget", budget, 0)
     scale = width(instance.problem.reward_range)
@@ -76,19 +76,21 @@ def plan(
         if error is None:
             return _replayed(instance, rule, simulator, budget, announce)
         announce("simulating the means as guessed")
-        best, arms = optimal_allocation(instance), instance.problem.arms
+        best = optimal_allocation(all_priced(instance))
         guessed = simulator.to_decision(instance, rule, instance, best.pull_shares, main=True)
         short = None
         if budget is not None and chance_within(guessed, budget) < SURE:
             short = shortfall(instance, rule, simulator, guessed, announce)
         announce("simulating an equal split")
-        equal = simulator.to_decision(instance, Uniform(), instance, np.full(arms, 1 / arms))
+        equal = simulator.equal_split(instance)
 
         race = _raced(instance, rule, simulator, best.pull_shares, announce)
 
         def scaled(factor: float) -> Runs:
             changed = with_gaps_scaled(instance, factor)
-            return simulator.to_decision(changed, rule, changed, optimal_allocation(changed, 0.01).pull_shares)
+            return simulator.to_decision(
+                changed, rule, changed, optimal_allocation(all_priced(changed), 0.01).pull_shares
+            )
 
         def off() -> Runs:
             return simulator.to_decision(jittered(instance, error / scale), rule, instance, best.pull_shares)
@@ -109,7 +111,7 @@ def plan(
 
 
 def _raced(
-    instance: Instance, rule: Rule, simulator: Simulator, shares: Numbers, announce: Callable[[str], None]
+    instance: Instance, rule: Rule | Race, simulator: Simulator, shares: Numbers, announce: Callable[[str], None]
 ) -> Runs | None:
     if not behaves_as(rule, Recommended):
         return None
@@ -122,7 +124,7 @@ def _raced(
 
 
 def _replayed(
-    instance: Instance, rule: Rule, simulator: Simulator, budget: float | None, announce: Callable[[str], None]
+    instance: Instance, rule: Rule | Race, simulator: Simulator, budget: float | None, announce: Callable[[str], None]
 ) -> Plan:
     announce("replaying the recorded scores")
     runs, short = simulator.replay(instance, rule), None

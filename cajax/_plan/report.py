@@ -42,7 +42,7 @@ class Plan:
         scenarios: those in which the guess is off, by name.
         skipped: the scenarios that could not be simulated, each with the reason.
         shortfall: what the budget can do, if it decides less than nine times in ten; otherwise None.
-        race: as `guessed`, under `Race`; None if that does not apply, or the rule is not the default.
+        race: as `guessed`, under `Race`; None if that does not apply, or the rule is not `Recommended`.
     """
 
     instance: Instance

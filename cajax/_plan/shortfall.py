@@ -9,6 +9,7 @@ import numpy as np
 
 from cajax._base.errors import InputError
 from cajax._base.tracing import changed
+from cajax._learning.race import Race
 from cajax._learning.rules import Rule
 from cajax._plan.simulator import Simulator, growth_of
 from cajax._problem.instance import Instance
@@ -49,11 +50,11 @@ def chance_within(runs: Runs, budget: float) -> float:
 
 
 def shortfall(
-    instance: Instance, rule: Rule, simulator: Simulator, guessed: Runs, announce: Callable[[str], None]
+    instance: Instance, rule: Rule | Race, simulator: Simulator, guessed: Runs, announce: Callable[[str], None]
 ) -> Shortfall:
     """Spend the budget as `guessed` did its own, and then again with a tolerance."""
     announce("spending just the budget")
-    price = float(guessed.budget.sum() / max(guessed.pulls.sum(), 1)) or float(np.min(instance.truth.costs))
+    price = float(guessed.budget.sum() / max(guessed.pulls.sum(), 1)) or float(np.min(instance.truth.costs)) or 1.0
     spent = simulator.within_budget(instance, rule, simulator.budget / price, growth_of(guessed) > 0)
     query = instance.problem.query
     if not isinstance(query, BestArm | TopM) or instance.problem.unimodal:

@@ -18,15 +18,18 @@ def draw_costs(counts: Array, means: Array, variances: Numbers, dice: Dice) -> A
     return counts * means * jnp.where(random, factors, 1)
 
 
+def as_if_priced(prices: PerArm) -> PerArm:
+    """In a race some arms may be free, and they are planned for as the cheapest of the others."""
+    return jnp.where(prices > 0, prices, jnp.where(prices > 0, prices, prices.max() + 1).min())
+
+
 def observed_prices(paid: PerArm, pulls: PerArm, listed: Numbers | None) -> PerArm:
     """Each arm's mean cost so far, in which a listed price counts once.
 
     With no list, the mean of all pulls counts once for an arm that has cost nothing yet, so that none seems free.
-    In a pool some really are, and they are planned for as the cheapest of the others.
     """
     if listed is not None:
-        prices = (paid + listed) / (pulls + 1)
-        return jnp.where(prices > 0, prices, jnp.where(prices > 0, prices, prices.max() + 1).min())
+        return as_if_priced((paid + listed) / (pulls + 1))
     usual = paid.sum() / jnp.maximum(pulls.sum(), 1)
     prices = jnp.where(paid > 0, paid / jnp.maximum(pulls, 1), usual / (pulls + 1))
     return jnp.where(paid.any(), jnp.maximum(prices, LEAST_PRICE * prices.max()), 1)

@@ -203,7 +203,7 @@ def _check_truth(problem: Problem, theta: Numbers) -> None:
     if is_traced((problem, theta)):
         return
     truth = _truth(problem, theta)
-    positive_per_arm("costs", np.atleast_1d(truth.costs), problem.arms)
+    positive_per_arm("costs", np.atleast_1d(truth.costs), problem.arms, or_zero=problem.prices is not None)
     require("means", np.asarray(truth.values), np.isfinite(truth.values), "finite")
     problem.query.check_means(np.asarray(truth.values))
     doubts = _doubts(problem, truth)

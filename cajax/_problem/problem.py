@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from cajax._base.checks import one_of, positive_per_arm, positive_per_cell
+from cajax._base.checks import flag, one_of, positive_per_arm, positive_per_cell
 from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
 from cajax._base.named import behaves_as
@@ -47,7 +47,7 @@ class Problem(eqx.Module):
         variances: for Gaussian rewards, one number, or one for each arm; or for each of the `objectives` or fidelities,
             or a table of both. For bounded rewards, those of the Beta laws that a simulation draws from; the learner is
             not told them.
-        costs: the price of a pull: one number, one for each arm, or a JAX function of theta.
+        costs: the price of a pull: one number, one for each arm, or a JAX function of theta. In a race it may be 0.
         cost_variances: one number, or one for each arm, which may be 0. With them `costs` are only means, and the
             learner is told no more than what each pull turned out to cost. A simulation draws that from a gamma law.
         query: `BestArm()` if left out.
@@ -58,13 +58,15 @@ class Problem(eqx.Module):
         ridge: with features, the precision of a prior on theta. If left out, the stopping rule chooses it.
         items: with features, the rows that the query is about, if they are not the arms.
         item_names: one for each item.
-        questions: a number of questions, or a list of their ids, if all arms answer that same finite pool. The answer
-            is then about the mean scores over the whole pool; see [Pools](../pools.md). Costs may then be 0.
-        scope: with `questions`, what the answer is about: "pool", the default, for just these questions; or
-            "population", for the endless supply of questions like them, and for each arm's own randomness.
+        questions: a number of questions, or a list of their ids, if all arms answer that same finite pool. See
+            [Pools](../pools.md).
+        scope: with `questions`, what the answer is about: "population", the default, for the endless supply of
+            questions like these, and for each arm's own randomness; or "pool", for just these scores.
         weights: with `questions`, how much each counts in an arm's mean, if they do not count alike.
         reward_range: for bounded rewards, the lowest and highest score as people give and read them. Means,
             variances and the query's settings are still on the learner's scale, from 0 to 1.
+        cap: with `reward_range`, count a reward past an end of it as that end, where it would be refused. The answer is
+            then about the capped means.
         bias_bounds: for each fidelity at which an option can be measured, the most that its mean is off; the last is
             the truth, with 0. Each option at each fidelity is then an arm, and the query and the `names` are about the
             options. `costs` may have an entry for each fidelity, or be a table. See [Shapes](../shapes.md).
@@ -98,6 +100,7 @@ class Problem(eqx.Module):
     unimodal: bool | None = eqx.field(static=True, metadata=ADDED)
     population: bool | None = eqx.field(static=True, metadata=ADDED)
     weights: Numbers | None = eqx.field(metadata=ADDED)
+    cap: bool | None = eqx.field(static=True, metadata=ADDED)
     _listed: Numbers | None = eqx.field(metadata=ADDED)  # the prices at the start, once `prices` follow the data
 
     def __init__(
@@ -126,6 +129,7 @@ class Problem(eqx.Module):
         shape: str | None = None,
         scope: str | None = None,
         weights: ArrayInput | None = None,
+        cap: bool = False,
     ) -> None:
         of_features = {"link": link, "ridge": ridge, "items": items}
         of_arms = {"objectives": objectives, "estimate_variances": estimate_variances or None}
@@ -151,7 +155,7 @@ class Problem(eqx.Module):
             self.model = featured_model(family_of(family), features, items, variances, link, ridge)
         self._name(names, item_names, fidelities, bias_bounds is not None)
         self.price_function = costs if callable(costs) else None
-        self.prices = None if callable(costs) else self._for_arms("costs", costs, questions is not None)
+        self.prices = None if callable(costs) else self._for_arms("costs", costs, self._may_race(questions))
         self.cost_variances = None if cost_variances is None else self._for_arms("cost_variances", cost_variances, True)
         self._listed, self.unimodal = None, shape == "unimodal" or None
         self.query = self._settled(BestArm() if query is None else query, names if item_names is None else item_names)
@@ -161,10 +165,14 @@ class Problem(eqx.Module):
         else:
             _refuse(of_shapes, "arms with no pool of questions")
         self.questions = None if questions is None else pool_of(self.model, questions)
-        self.population = one_of("scope", scope or "pool", SCOPES) == "population" or None
+        self.population = (
+            one_of("scope", scope or "population", SCOPES) == "population" and questions is not None
+        ) or None
         size = len(self.questions or ())
         self.weights = None if weights is None else positive_per_arm("weights", weights, size, "questions")
-        self.reward_range = checked_range(reward_range, self.model.family)
+        self.reward_range, self.cap = checked_range(reward_range, self.model.family), flag("cap", cap) or None
+        if reward_range is None:
+            _refuse({"cap": self.cap}, "rewards with a reward_range, whose ends they are capped at")
 
     def _name(
         self, names: Sequence[str] | None, items: Sequence[str] | None, fidelities: Sequence[str] | None, has_them: bool
@@ -186,6 +194,10 @@ class Problem(eqx.Module):
         return positive_per_cell(
             field, given, (len(self.item_names), len(self.fidelities)), "fidelities", or_zero
         ).ravel()
+
+    def _may_race(self, questions: object) -> bool:
+        """Only a race can do with free arms."""
+        return questions is not None or (isinstance(self.model, Independent) and not self.model.reward_shape)
 
     def _settled(self, query: Query, names: Sequence[str] | None) -> Query:
         """The query, with what it takes from the problem."""
@@ -244,12 +256,20 @@ class Problem(eqx.Module):
 def unnamed(problem: Problem) -> Problem:
     """The problem without its names and its range, which are static and would each be compiled for."""
     questions = problem.questions and range(len(problem.questions))
-    return changed(problem, names=(), item_names=(), fidelities=None, reward_range=None, questions=questions)
+    return changed(problem, names=(), item_names=(), fidelities=None, reward_range=None, cap=None, questions=questions)
 
 
 def priced(problem: Problem, prices: Numbers) -> Problem:
     """The problem at other prices, which are not checked."""
     return changed(problem, prices=prices, price_function=None)
+
+
+def require_prices(problem: Problem) -> None:
+    """Rules and optimal allocations would spend all their pulls on a free arm."""
+    if problem.prices is not None and not is_traced(problem.prices) and not np.all(problem.prices):
+        free = int(np.argmin(np.asarray(problem.prices)))
+        advice = "only the race takes free arms, so price it, or for a table give --unpriced"
+        raise InputError(f"costs[{free}] must be positive, got 0 for the arm {problem.names[free]!r:.60}; {advice}")
 
 
 def as_observed(problem: Problem, prices: Numbers) -> Problem:

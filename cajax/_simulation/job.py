@@ -12,6 +12,7 @@ from cajax._base.errors import InputError, note
 from cajax._base.tracing import as_arrays, changed, is_traced
 from cajax._compiler.host import on_host
 from cajax._learning.procedures import MAX_BATCH, procedure_for
+from cajax._learning.race import Race
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
 from cajax._problem.instance import Instance, Truth
@@ -57,7 +58,7 @@ class Job:
 
 def make_job(
     instance: Instance | RandomInstance,
-    rule: Rule,
+    rule: Rule | Race,
     stop: Stop,
     *,
     replicates: int | range,
@@ -88,8 +89,11 @@ def make_job(
 
     truth, varying = truths_of(instance, seed, replicates)
     procedure = procedure_for(instance.problem, rule, stop, truth)
-    if in_blocks and not rule.defines("propensities", "select_block"):
-        raise InputError(f"rule {rule.name} picks one pull at a time, so it cannot work in blocks; try batch")
+    if in_blocks and isinstance(pace, Blocks):
+        if not has_blocks(rule):
+            raise InputError(f"rule {rule.name} picks one pull at a time, so it cannot work in blocks; try batch")
+        procedure, least = procedure.for_blocks()
+        pace = changed(pace, least=max(float(pace.least), float(least)))
     if isinstance(instance, RandomInstance) and instance.costs is not None and not procedure.observes_costs:
         procedure = changed(procedure, problem=priced(procedure.problem, truth.costs))
     if procedure.asks_in_groups and checkpoints is None and not isinstance(pace, Blocks):
@@ -106,10 +110,14 @@ def make_job(
         precision = "float64"
     model.check_precision(precision)
     max_budget = _max_budget(max_budget, truth, stop, isinstance(instance, RandomInstance))
-    most_pulls = max_budget * (1 + 1e-14) / np.min(truth.costs) if truth.recorded is None else truth.recorded.costs.size
+    most_pulls = _most_pulls(max_budget, truth)
     marks = Checkpoints.of(checkpoints, model.arms, int(most_pulls))
     _check_size(len(replicates), model.arms, marks.wanted)
     return Job(as_arrays(shared), own, replicates, max_budget, seed, precision, marks, engine)
+
+
+def has_blocks(rule: Rule | Race) -> bool:
+    return isinstance(rule, Race) or rule.defines("propensities", "select_block")
 
 
 _too_coarse = on_host(too_coarse)
@@ -147,12 +155,19 @@ def _check_size(replicates: int, arms: int, checkpoints: int) -> None:
         )
 
 
+def _most_pulls(max_budget: float, truth: Truth) -> float:
+    if truth.recorded is not None:
+        return truth.recorded.costs.size
+    return max_budget * (1 + 1e-14) / cheapest if (cheapest := float(np.min(truth.costs))) else MAX_PULLS
+
+
 def _max_budget(given: float | None, truth: Truth, stop: Stop, random: bool) -> float:
     costs = np.asarray(truth.costs)
     if truth.recorded is not None:  # by default, all that there is to buy
         return (
             (float(truth.recorded.costs.sum()) * (1 + 1e-9) or 1.0) if given is None else number("max_budget", given, 0)
         )
+    costs = costs[costs > 0] if costs.any() else np.ones(1)  # a race may have free arms
     most = MAX_PULLS * float(costs.min())
     if given is None:
         if random:  # a default would depend on which replicates were drawn

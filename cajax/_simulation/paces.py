@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Bool, Int
 
 from cajax._base.types import Flag, Index, Real, Scalar
 from cajax._learning.procedures import Procedure, State
@@ -103,13 +103,12 @@ class Blocks(Pace):
         if procedure.observes_costs:  # so they may have come out higher
             affordable &= costs.sum() <= left
         counts, costs = (jnp.where(may & valid & affordable, each, 0) for each in (counts, costs))
-        tally = state.tally.add(counts, drawn.block_sums(counts, dice)).pay(costs)
-        return Move(procedure.refit(state._replace(rule=rule_state), tally), costs.sum(), valid, affordable)
+        told = procedure.tell_block(state._replace(rule=rule_state), counts, drawn.block_sums(counts, dice), costs)
+        return Move(told, costs.sum(), valid, affordable)
 
 
 class _Batch(NamedTuple):
-    tally: Tally
-    rule_state: PyTree
+    recorded: State
     balance: Balance
     valid: Flag
     open: Flag
@@ -125,23 +124,23 @@ class Batches(Blocks):
         procedure, state, view, source, dice, left, may, size = turn
 
         def add(i: Index, batch: _Batch) -> _Batch:
-            own, tally = dice.later(i), batch.tally
-            arm, asked = procedure.ask(state._replace(rule=batch.rule_state), own, tally.counts - view.counts)
+            own, tally = dice.later(i), batch.recorded.tally
+            arm, asked = procedure.ask(state._replace(rule=batch.recorded.rule), own, tally.counts - view.counts)
             reward, cost = source.pull(arm, tally.counts, own)
             chosen = (arm >= 0) & (arm < procedure.problem.arms)
             pulled = batch.open & chosen & (cost <= batch.balance.left)
+            recorded = batch.recorded._replace(rule=where_tree(pulled, asked.rule, batch.recorded.rule))
             return _Batch(
-                procedure.record(tally, jnp.where(pulled, arm, -1), reward, cost),
-                where_tree(pulled, asked.rule, batch.rule_state),
+                procedure.record(recorded, jnp.where(pulled, arm, -1), reward, cost),
                 batch.balance.pay(jnp.where(pulled, cost, 0)),
                 valid=batch.valid & (chosen | (i > 0)),  # a pool may have too few pulls left to fill a batch
                 open=pulled,
             )
 
-        empty = _Batch(state.tally, state.rule, Balance(left, 0 * left), jnp.bool_(True), may)
+        empty = _Batch(state.unfitted, Balance(left, 0 * left), jnp.bool_(True), may)
         batch = lax.fori_loop(jnp.int32(0), size, add, empty)
-        told = procedure.refit(state._replace(rule=batch.rule_state), batch.tally)
-        return Move(told, left - batch.balance.left, batch.valid, batch.tally.pulls > state.tally.pulls)
+        told = procedure.refit(batch.recorded, batch.recorded.tally)
+        return Move(told, left - batch.balance.left, batch.valid, told.tally.pulls > state.tally.pulls)
 
 
 class Groups(Blocks):

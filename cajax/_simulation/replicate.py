@@ -142,7 +142,7 @@ class Replicate(eqx.Module):
         status = jnp.where(jnp.isfinite(state.belief.theta).all(), status, jnp.int32(RunStatus.FAILED))
         view = procedure.look(state, state.tally.pulls, Dice(self.key_data, state.tally.pulls))
         # The rule's state is from before the last result, since only a step that goes on keeps what it made of that.
-        answer = procedure.answer(state._replace(rule=procedure.rule.on_data(view, state.rule)), view)
+        answer = procedure.answer(procedure.informed(state, view), view)
         return Progress(state.unfitted, status, pulls, answer, self.setting.truth.accepts(answer))
 
     @property

@@ -22,10 +22,10 @@ MOST_FEATURES = 24  # with more, fitting a linear model afresh at each look cost
 
 def screening_for(procedure: Procedure) -> Stretches | None:
     """None if every round is to look at every pitfall. Other rules may need them all, and other stops every round."""
-    rule, stop, problem = procedure.rule, procedure.stop, procedure.problem
+    stop, problem = procedure.stop, procedure.problem
     if not (
         isinstance(procedure, RuleAndStop)
-        and behaves_as(rule, Recommended, PAN)
+        and behaves_as(procedure.rule, Recommended, PAN)
         and behaves_as(stop, Mixture, GLR, GLRHeuristic, FixedBudget)
     ):
         return None

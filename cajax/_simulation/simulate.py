@@ -12,6 +12,7 @@ from cajax._base.checks import integer
 from cajax._base.describing import describe, label
 from cajax._files.problems import instance_table
 from cajax._learning.procedures import with_defaults
+from cajax._learning.race import Race
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
 from cajax._problem.instance import Instance
@@ -31,7 +32,7 @@ DEFAULT_REPLICATES = 200
 
 def simulate(
     instance: Instance | RandomInstance,
-    rule: Rule | None = None,
+    rule: Rule | Race | None = None,
     stop: Stop | None = None,
     *,
     replicates: int | range = DEFAULT_REPLICATES,
@@ -104,7 +105,7 @@ def simulate(
 
 
 def run_job(
-    job: Job, rule: Rule, stop: Stop, names: tuple[str, ...], threads: int | None = None, progress: bool = True
+    job: Job, rule: Rule | Race, stop: Stop, names: tuple[str, ...], threads: int | None = None, progress: bool = True
 ) -> Runs:
     threads = cores() if threads is None else integer("threads", threads, 1, 4096)
     procedure, pace = job.shared.procedure, job.shared.pace

@@ -13,7 +13,8 @@ from jaxtyping import Array, PyTree
 
 from cajax._base.tracing import changed
 from cajax._base.types import Flag, Index, PerPitfall, Scalar
-from cajax._learning.procedures import State
+from cajax._learning.procedures import Procedure, State
+from cajax._learning.procedures.with_rule import WithRule
 from cajax._learning.rules.nominating import Nominating
 from cajax._numerics.randomness import RULE, Dice
 from cajax._numerics.select import either, least_of_each_hand
@@ -48,7 +49,7 @@ class Stretches(Pace):
 
     def move(self, turn: Turn) -> Move:
         procedure, view = turn.procedure, changed(turn.view, hurdles=turn.procedure.hurdles(turn.state))
-        chosen = least_of_each_hand(cast(Nominating, procedure.rule)._priorities(view), self.followed)
+        chosen = least_of_each_hand(nominating(procedure)._priorities(view), self.followed)
         shortlist = cast(Comparison, view.pitfalls).among(chosen)
         hurdles = None if view.hurdles is None else view.hurdles[chosen]
 
@@ -85,7 +86,7 @@ def stretch(
 ) -> Move:
     """A turn's pulls, each chosen on the view that `follow` gives. It may read `notes`, which `tell` keeps up."""
     procedure, state, view, source, dice, left, may, size = turn
-    rule = cast(Nominating, procedure.rule)
+    rule = nominating(procedure)
 
     def forced_at(view: Snapshot, dice: Dice) -> Index:
         return either(*rule._forced(view, dice.fork(RULE)), jnp.int32(-1))
@@ -112,3 +113,7 @@ def stretch(
     yes = jnp.bool_(True)
     end = lax.fori_loop(jnp.int32(0), size, add, _Stretch(state, notes, Balance(left, 0 * left), yes, yes, may, yes))
     return Move(end.state, left - end.balance.left, end.valid, end.affordable)
+
+
+def nominating(procedure: Procedure) -> Nominating:
+    return cast(Nominating, cast(WithRule, procedure).rule)

@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, Int
 from cajax._base.tracing import changed
 from cajax._base.types import Flag, Index, PerPitfall, Record, Scalar
 from cajax._learning.procedures import Procedure, State
-from cajax._learning.rules.nominating import Nominating
 from cajax._numerics.randomness import RULE, Dice
 from cajax._numerics.select import least_of_each_hand, positions, ranks, set_at, take
 from cajax._problem.models.base import Belief, Projection, Support, never_quite_zero
@@ -19,7 +18,7 @@ from cajax._problem.models.generalised import Generalised
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
 from cajax._simulation.paces import Move, Turn
-from cajax._simulation.stretches import Stretches, have_passed, stretch
+from cajax._simulation.stretches import Stretches, have_passed, nominating, stretch
 
 
 class _Shortlist(NamedTuple):
@@ -32,7 +31,7 @@ class _Shortlist(NamedTuple):
 
     @classmethod
     def of(cls, procedure: Procedure, view: Snapshot, followed: int) -> "_Shortlist":
-        priorities = cast(Nominating, procedure.rule)._priorities(view)
+        priorities = nominating(procedure)._priorities(view)
         chosen = least_of_each_hand(priorities, followed)
         blanks = (jnp.zeros((followed, *like.shape), like.dtype) for like in (view.means, view.weights))
         return cls(chosen, ranks(-priorities[chosen]), *blanks)
@@ -97,7 +96,7 @@ class Tangents(Stretches):
             middles = take(means, arm) - shifts / 2
             ratios = shifts * (reward - middles) / (model.family.variance(middles) * take(model.variances, arm))
             gains = jnp.where(jnp.isfinite(ratios), ratios, 0).reshape(len(rates), -1).sum(1)
-            return state._replace(tally=procedure.record(state.tally, arm, reward, cost)), jnp.maximum(rates + gains, 0)
+            return procedure.record(state, arm, reward, cost), jnp.maximum(rates + gains, 0)
 
         move = stretch(turn, follow, tell, start, have_passed(start, hurdles))
         return move._replace(state=move.state._replace(belief=self._refitted(view, move.state.tally)))

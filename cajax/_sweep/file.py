@@ -12,10 +12,11 @@ from cajax._base.checks import choice, integer, known_keys, number
 from cajax._base.describing import label
 from cajax._base.errors import InputError, blaming
 from cajax._base.types import ArrayInput, FilePath, Record
-from cajax._files.former import DefaultStops
 from cajax._files.loading import load_instance, read_toml
 from cajax._files.parts import configure
 from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem
+from cajax._former.sweeps import DefaultStops
+from cajax._learning.race import Race
 from cajax._learning.rules import RULES, Rule
 from cajax._learning.stops import STOPS, Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
@@ -70,7 +71,7 @@ def _rules(entry: str | Record) -> Iterator[tuple[str, RuleMaker]]:
         yield label(configure("rule", RULES, settings)), functools.partial(_rule_for, settings)
 
 
-def _rule_for(settings: str | Record, stop: Stop) -> Rule:
+def _rule_for(settings: str | Record, stop: Stop) -> Rule | Race:
     """A rule that takes a delta and was given none gets the stopping rule's."""
     return configure("rule", RULES, settings, delta=stop.error_level or DEFAULT_DELTA)
 

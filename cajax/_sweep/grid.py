@@ -19,14 +19,9 @@ from cajax._base.checks import integer
 from cajax._base.describing import describe, label
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import FilePath, Record
-from cajax._files.former import (
-    DefaultStops,
-    as_coins,
-    as_formerly_meant,
-    in_present_names,
-    name_as_begun,
-    stops_as_begun,
-)
+from cajax._former.names import in_present_names
+from cajax._former.sweeps import DefaultStops, as_formerly_meant, former_readings, name_as_begun, stops_as_begun
+from cajax._learning.race import Race
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Mixture, Stop
 from cajax._problem.instance import Instance
@@ -45,7 +40,7 @@ if TYPE_CHECKING:
 
 MAX_SHARDS = 1_000_000
 ENOUGH_FOR_A_CARD, MOST_AT_ONCE = 2**18, 2**25  # replicates; and entries in their results
-RuleMaker: TypeAlias = Rule | Callable[[Stop], Rule]
+RuleMaker: TypeAlias = Rule | Race | Callable[[Stop], Rule | Race]
 
 
 DEFAULT_STOPS = DefaultStops([Mixture()])
@@ -56,7 +51,7 @@ class Cell:
     """One simulation of the grid. `columns` name it in the table."""
 
     instance: Instance | RandomInstance
-    rule: Rule
+    rule: Rule | Race
     stop: Stop
     options: Record
     columns: Record
@@ -105,7 +100,7 @@ class Sweep:
     """
 
     problems: Mapping[str, Instance | RandomInstance]
-    rules: Sequence[Rule] | Mapping[str, RuleMaker]
+    rules: Sequence[Rule | Race] | Mapping[str, RuleMaker]
     stops: Sequence[Stop] = DEFAULT_STOPS
     _: dataclasses.KW_ONLY
     replicates: int = DEFAULT_REPLICATES
@@ -155,8 +150,8 @@ class Sweep:
         """The sweep with the meanings that its words had when a folder was begun, so that no cell mixes two."""
         digests, problems, rules = dict(begun["problems"]), dict(self.problems), self._named_rules()
         for name, instance in problems.items():
-            if (coins := as_coins(instance)) is not instance and _digest(coins) == digests.get(str(name)):
-                problems[name] = coins
+            alike = (each for each in former_readings(instance) if _digest(each) == digests.get(str(name)))
+            problems[name] = next(alike, instance)
         if self.stops:
             rules = {name_as_begun(name, _made(rule, self.stops[0]), begun): rule for name, rule in rules.items()}
         if in_present_names(begun) != begun:
@@ -193,7 +188,7 @@ class Sweep:
     def _named_rules(self) -> dict[str, RuleMaker]:
         if isinstance(self.rules, Mapping):
             return dict(self.rules)
-        if not all(isinstance(rule, Rule) for rule in self.rules):
+        if not all(isinstance(rule, Rule | Race) for rule in self.rules):
             raise InputError("rules must be a list of rules such as cajax.PAN(), or a dictionary of them")
         refuse_repeats("rules", [label(rule) for rule in self.rules])
         return {label(rule): rule for rule in self.rules}
@@ -226,11 +221,11 @@ def refuse_repeats(field: str, labels: Sequence[str]) -> None:
             raise InputError(f"{field} has {name} {times} times")
 
 
-def _made(rule: RuleMaker, stop: Stop) -> Rule:
+def _made(rule: RuleMaker, stop: Stop) -> Rule | Race:
     return rule(stop) if callable(rule) and not isinstance(rule, Rule | type) else cast(Rule, rule)
 
 
-def _made_formerly(rule: RuleMaker, stop: Stop) -> Rule:
+def _made_formerly(rule: RuleMaker, stop: Stop) -> Rule | Race:
     return as_formerly_meant(_made(rule, stop))
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from cajax._base.errors import InputError
 from cajax._base.types import FilePath, Record
 from cajax._base.writing import atomically
-from cajax._files.former import in_present_names
+from cajax._former.names import in_present_names
 from cajax._results.shards import MANIFEST, read_shards
 from cajax._results.storage import check_format, read_table, write_table
 

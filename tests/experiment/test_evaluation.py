@@ -20,9 +20,9 @@ def rows(scores, **columns):
     return table.melt(["question", *columns], var_name="name", value_name="reward").dropna()
 
 
-def pool(names, questions, seed=0, delta=0.01, **problem):
+def pool(names, questions, seed=0, delta=0.01, scope="pool", **problem):
     return cx.Experiment(
-        cx.Problem("bounded", arms=len(names), names=list(names), questions=questions, **problem),
+        cx.Problem("bounded", arms=len(names), names=list(names), questions=questions, scope=scope, **problem),
         1e6,
         seed=seed,
         delta=delta,
@@ -115,7 +115,7 @@ def test_scores_that_were_recorded_on_the_easy_questions_do_not_flatter_the_mean
 def test_weights_decide_in_a_table_and_must_be_the_experiments():
     scores = {"a": [0.8] * 90 + [0.2] * 10, "b": [0.7] * 90 + [0.9] * 10}
     table = rows(scores, weight=[1 / 90] * 90 + [1 / 10] * 10).assign(cost=1)
-    experiment = cx.Experiment(table, 1000, pool=True)
+    experiment = cx.Experiment(table, 1000, pool=True, scope="pool")
     experiment.record(table)
     status = experiment.status()
     assert status.answer == "b" and status.arms["mean"].tolist() == pytest.approx([0.5, 0.8])
@@ -148,28 +148,12 @@ def test_epochs_are_averaged_or_warned_of():
         cx.Experiment(cx.Problem("bernoulli", arms=2, names=["a", "b"]), 1).record(table.drop(columns="question"))
 
 
-def test_failures_that_could_reverse_the_verdict_are_warned_of_and_harmless_ones_are_not():
-    def warnings(mean, failures):
-        rng = np.random.default_rng(0)
-
-        experiment = cx.Experiment(cx.Problem("bounded", arms=2, names=["a", "b"]), 1e5, delta=0.05)
-        while trials := experiment.ask(300):
-            draws, is_a = rng.random(300), np.array([trial.name == "a" for trial in trials])
-            rewards = np.where(is_a & (draws > 1 - failures), "failed", 1 * (draws < np.where(is_a, mean, 0.82)))
-            experiment.tell_table(pd.DataFrame({"trial": [trial.number for trial in trials], "reward": rewards}))
-        status = experiment.status()
-        assert status.answer == "a" and status.arms["cancelled"]["a"] > 0
-        return " ".join(status.warnings)
-
-    assert "could reverse the verdict" in warnings(0.79, 0.08) and not warnings(0.94, 0.01)
-
-
-def test_heavy_tails_and_drift_are_warned_of_and_normal_rewards_are_not():
+def test_heavy_tails_in_a_gaussian_family_are_warned_of_and_normal_rewards_are_not():
     rng = np.random.default_rng(0)
 
-    def warnings(table, note="heavy tails.*--reward-range"):
+    def warnings(table, note="taken to be gaussian"):
         with pytest.warns(cx.Note) as notes:
-            experiment = cx.Experiment(table, 10)
+            experiment = cx.Experiment(table, 10, family="gaussian")
         assert any(re.search(note, str(each.message)) for each in notes)
         experiment.record(table)
         return " ".join(experiment.status().warnings)
@@ -183,7 +167,12 @@ def test_counts_are_recorded_with_the_options_of_new_and_a_change_of_traffic_is_
     (tmp_path / "arms.csv").write_text("variant,orders,visits\nA,1,10\nB,1,10\n")
     (tmp_path / "days.csv").write_text("variant,orders,visits\nA,1800,9000\nB,220,1000\nA,50,1000\nB,540,9000\n")
     options = "--name-column", "variant", "--successes-column", "orders", "--trials-column", "visits"
-    assert cli("experiment", "new", tmp_path / "e.db", tmp_path / "arms.csv", "--budget", 1, *options).status == 0
+    assert (
+        cli(
+            "experiment", "new", tmp_path / "e.db", tmp_path / "arms.csv", "--budget", 1, "--rule", "pan", *options
+        ).status
+        == 0
+    )
     assert cli("experiment", "record", tmp_path / "e.db", tmp_path / "days.csv", "--json").json["recorded"] == 20_000
     status = cli("experiment", "status", tmp_path / "e.db", "--json").json
     assert [arm["mean"] for arm in status["arms"]] == [0.185, 0.076]
@@ -193,7 +182,7 @@ def test_counts_are_recorded_with_the_options_of_new_and_a_change_of_traffic_is_
 def test_free_arms_and_no_prices_are_accepted():
     scores = {"local": [1, 0, 0] * 20, "api": [1, 1, 0] * 20}
     table = rows(scores)
-    free = cx.load_instance(table.assign(cost=(table["name"] == "api") / 2), pool=True)
+    free = cx.load_instance(table.assign(cost=(table["name"] == "api") / 2), pool=True, scope="pool")
     runs = cx.simulate(free, replicates=4, batch=4)
     assert runs.correct.all() and (runs.budget == runs.counts[:, 1] / 2).all()
     assert cx.Experiment(free, 100).run(lambda name, question: scores[name][question]).answer == "api"
@@ -207,7 +196,7 @@ def test_a_new_model_is_all_that_is_paid_for_once_the_incumbents_are_recorded(cl
     scores, file = dict(zip(POOL.problem.names, POOL.recorded.scores, strict=True)), tmp_path / "e.db"
     best, asked = POOL.problem.names[POOL.answer], []
     rows({name: own for name, own in scores.items() if name != best}).to_csv(tmp_path / "old.csv", index=False)
-    cli("experiment", "new", file, tmp_path / "old.csv", "--pool", "--budget", 1000)
+    cli("experiment", "new", file, tmp_path / "old.csv", "--pool", "--scope", "pool", "--budget", 1000)
     with cx.Experiment.open(file) as experiment:  # it has to notice what another process adds
         assert cli("experiment", "record", file, tmp_path / "old.csv", "--json").json["verdict"] == "decided"
         assert cli("experiment", "add", file, best, "--cost", 2, "--json").json["verdict"] == "running"

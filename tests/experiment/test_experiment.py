@@ -35,10 +35,11 @@ def step(experiment, trials):
         experiment.tell(trial, reward(trial))
 
 
-def test_order_is_irrelevant_a_repeat_is_ignored_and_a_conflict_refused():
-    forwards, backwards = cx.Experiment(scores(), 100), cx.Experiment(scores(), 100)
+@pytest.mark.parametrize("rule", [None, cx.Recommended()], ids=["race", "rule"])
+def test_order_is_irrelevant_a_repeat_is_ignored_and_a_conflict_refused(rule):
+    forwards, backwards = (cx.Experiment(scores(), 100, rule=rule, seed=1) for _ in range(2))
     trials = forwards.ask(6)
-    assert trials == backwards.ask(2) + backwards.ask(4) and {trial.name for trial in trials} == set(NAMES)
+    assert trials == backwards.ask(2) + backwards.ask(4)
     assert all(forwards.tell(t, reward(t)) for t in trials) and all(backwards.tell(t, reward(t)) for t in trials[::-1])
     assert not backwards.tell(trials[0], reward(trials[0]))
     with pytest.raises(cx.InputError, match="conflicts"):
@@ -57,14 +58,14 @@ def test_the_cap_covers_what_is_reserved():
 
 
 def test_actual_costs_are_charged_and_then_reserved():
-    experiment = cx.Experiment(scores(), 1.5)
+    experiment = cx.Experiment(scores(), 1.5, seed=0)
     for trial in experiment.ask(3):
         experiment.tell(trial, 0.5, cost=0.35)
     assert [trial.cost for trial in experiment.ask(5)] == [0.35] and experiment.status().spent == 1.05
 
 
 def test_pending_trials_steer_the_allocation_and_are_no_evidence():
-    experiment = cx.Experiment(scores([1, 1, 100]), 1e6)
+    experiment = cx.Experiment(scores([1, 1, 100]), 1e6, seed=0)
     counts = np.bincount([trial.arm for trial in experiment.ask(2000)])
     status = experiment.status()
     assert 0 < counts[2] < counts[:2].min() / 3 and len(experiment.pending()) == 2000
@@ -78,11 +79,11 @@ def test_an_arm_with_no_result_is_next_and_is_not_the_answer():
     assert (experiment.status().verdict, experiment.status().answer, experiment.ask()[0].arm) == ("running", "0", 2)
 
 
-@pytest.mark.parametrize("rule", [cx.Recommended(), cx.CostBlind(cx.Game())], ids=["stateless", "with-state"])
+@pytest.mark.parametrize("rule", [None, cx.CostBlind(cx.Game())], ids=["race", "rule-with-state"])
 def test_reopening_changes_nothing(tmp_path, rule):
-    straight = cx.Experiment(scores([1, 2, 3]), 1000, rule=rule)
+    straight = cx.Experiment(scores([1, 2, 3]), 1000, rule=rule, seed=0)
     step(straight, 40)
-    with cx.Experiment(scores([1, 2, 3]), 1000, tmp_path / "e.db", rule=rule) as first:
+    with cx.Experiment(scores([1, 2, 3]), 1000, tmp_path / "e.db", rule=rule, seed=0) as first:
         step(first, 17)
     with cx.Experiment.open(tmp_path / "e.db") as second:
         step(second, 23)
@@ -109,20 +110,21 @@ def test_run_decides_where_the_glr_passes_the_threshold():
 
 
 def test_a_failing_measurement_leaves_nothing_pending():
-    experiment = cx.Experiment(scores(), 10)
+    experiment = cx.Experiment(scores(), 10, rule=cx.Recommended())
     with pytest.raises(ZeroDivisionError):
         experiment.run(lambda name: 1 / (name != NAMES[1]), batch=3)
-    assert experiment.export()["status"].tolist() == ["done", "cancelled", "cancelled"]
+    assert experiment.export()["status"].tolist() == ["done", "cancelled", "withdrawn"]
     assert (experiment.pending(), experiment.status().spent) == ([], 0.4)
 
 
-def test_an_arm_that_always_fails_neither_starves_the_others_nor_takes_the_budget():
-    experiment = cx.Experiment(scores(), 1000)
+@pytest.mark.parametrize("rule", [None, cx.Recommended()], ids=["race", "rule"])
+def test_an_arm_that_always_fails_neither_starves_the_others_nor_takes_the_budget(rule):
+    experiment = cx.Experiment(scores(), 1000, rule=rule, seed=0)
     with pytest.raises(cx.InputError, match="20 times"):
         experiment.run(lambda name: {"reward": None, "cost": 3} if name == NAMES[0] else 0.5)
     arms = experiment.status().arms
     assert arms["cancelled"].tolist() == [20, 0, 0] and arms["done"].iloc[1:].min() > 100
-    assert {trial.cost for trial in experiment.ask(40) + experiment.ask(1) if trial.arm == 0} == {3}
+    assert {trial.cost for trial in experiment.ask(200) + experiment.ask(1) if trial.arm == 0} == {3}
 
 
 def test_a_refused_reward_is_still_charged_its_actual_cost():
@@ -175,18 +177,19 @@ def test_wrong_stops_stay_under_delta_in_batches(given):
     ],
     ids=["bounded", "unknown-variance", "poisson", "exponential"],
 )
-def test_with_delays_it_decides_just_when_the_results_told_pass_the_test_at_its_delta(problem, draw):
+def test_with_delays_it_decides_just_when_the_results_in_order_pass_the_test_at_its_delta(problem, draw):
     rng, proven, verdicts = np.random.default_rng(0), cx.Mixture(0.05), []
     statistics = proven.prepare(problem).model.statistics
     for seed, lead in enumerate([0, 0, 1.5, 1.5, 1.5]):
-        experiment, waiting = cx.Experiment(problem, 200, delta=0.05, seed=seed), []
+        experiment, waiting = cx.Experiment(problem, 200, delta=0.05, seed=seed, rule=cx.Recommended(0.05)), []
         counts, sums, passed = np.zeros(2), np.zeros((2, *statistics(np.zeros(())).shape)), False
         while not passed and (waiting := waiting + experiment.ask(10)):
-            rng.shuffle(waiting)
-            for trial in waiting[:7]:
-                experiment.tell(trial, value := draw(rng, lead * trial.arm))
-                counts[trial.arm] += 1
-                sums[trial.arm] += statistics(np.array(value, float))
+            for first, *others in (waiting[:4], waiting[4:7]) if len(waiting) > 4 else [waiting]:
+                for trial in (*others, first):  # none of them counts until the first is told
+                    assert (experiment.verdict == "decided") == passed
+                    experiment.tell(trial, value := draw(rng, lead * trial.arm))
+                    counts[trial.arm] += 1
+                    sums[trial.arm] += statistics(np.array(value, float))
                 passed |= counts.all() and (margins(problem, proven, counts, sums) > 0).all()
                 assert (experiment.verdict == "decided") == passed
             waiting = waiting[7:]
@@ -204,13 +207,15 @@ def test_with_delays_it_decides_just_when_the_results_told_pass_the_test_at_its_
         (lambda e: e.tell_table(pd.DataFrame({"trial": [1, 1], "reward": [0, 1]})), "conflicts"),
         (lambda e: e.tell_table(pd.DataFrame({"trial": [1, 2], "name": NAMES[0], "reward": 0})), "trial 2 is of"),
         (lambda e: e.tell_table(pd.DataFrame({"trial": [1], "reward": 0, "status": "failed"})), "yet it has a reward"),
+        (lambda e: e.set_failures("often"), "unknown or random, or the reward"),
+        (lambda e: e.set_failures(2), "from 0 to 1"),
         (lambda e: e.ask(0), "n must be"),
         (lambda e: cx.Experiment(scores(), 1, rule=cx.CostBlind(cx.Oracle())), "truth"),
         (lambda e: cx.Experiment(scores(), 1, stop=cx.PosteriorOracle()), "truth"),
     ],
 )
 def test_bad_input_records_nothing(act, words):
-    experiment = cx.Experiment(scores(), 10)
+    experiment = cx.Experiment(scores(), 10, rule=cx.Recommended())
     experiment.ask(2)
     with pytest.raises(cx.InputError, match=words):
         act(experiment)
@@ -240,7 +245,7 @@ def test_the_command_line_keeps_names_as_text(cli, tmp_path):
 def test_format_1_opens_whole(tmp_path):
     with cx.Experiment.open(shutil.copy(FIXTURE, tmp_path)) as experiment:
         assert experiment.export()["status"].tolist() == ["done"] * 17 + ["cancelled", "pending", "pending"]
-        assert experiment.export()["reward"][0] == reward(cx.Experiment(scores(), 1).ask()[0])
+        assert experiment.export()["reward"][0] == reward(cx.Trial(1, NAMES[0], 0, 0.2))
         assert experiment.status().budget == 100 and experiment.tell(20, 0.5) and experiment.ask()[0].number == 21
     with contextlib.closing(sqlite3.connect(tmp_path / FIXTURE.name)) as database:
         database.execute("PRAGMA user_version = 99")
@@ -261,7 +266,7 @@ while trials := experiment.ask(2):
 @pytest.mark.slow
 @pytest.mark.long
 def test_processes_killed_at_random_lose_nothing_and_keep_the_cap(tmp_path):
-    cx.Experiment(scores([0.1, 0.2, 0.3]), 200, tmp_path / "e.db").close()
+    cx.Experiment(scores([0.1, 0.2, 0.3]), 200, tmp_path / "e.db", delta=1e-9).close()
     command, rng = [sys.executable, "-c", WORKER, tmp_path / "e.db"], np.random.default_rng(0)
     workers, told = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(4)], []
     for worker in workers[:3]:

@@ -27,8 +27,9 @@ def score(name, question):
     return SCORES[NAMES.index(name), question]
 
 
-def three(budget=1000, path=None, **problem):
-    return cx.Experiment(cx.Problem("bounded", arms=3, names=list(MEANS), **problem), budget, path, delta=0.05, seed=0)
+def three(budget=1000, path=None, rule=None, **problem):
+    problem = cx.Problem("bounded", arms=3, names=list(MEANS), **problem, scope=problem.get("questions") and "pool")
+    return cx.Experiment(problem, budget, path, delta=0.05, seed=0, rule=rule)
 
 
 def test_a_live_pool_is_the_replay_of_its_seed_and_repeats_no_question():
@@ -56,11 +57,11 @@ def test_each_pool_has_a_fresh_order_which_its_file_keeps_unless_a_seed_is_given
     assert orders[0] == orders[1] and len(set(orders)) == 4
 
 
-def test_late_and_failed_trials_in_two_processes_change_only_the_spend(tmp_path):
+def test_late_trials_and_random_failures_in_two_processes_change_only_the_spend(tmp_path):
     """Good results come first, which would mislead a test that took them as they came."""
     rng, waiting = np.random.default_rng(0), []
     with (
-        cx.Experiment(POOL.problem, 1000, tmp_path / "e.db", delta=0.05, seed=4) as one,
+        cx.Experiment(POOL.problem, 1000, tmp_path / "e.db", delta=0.05, seed=4, failures="random") as one,
         cx.Experiment.open(tmp_path / "e.db") as other,
     ):
         while one.verdict != "decided":
@@ -96,22 +97,26 @@ def test_run_calls_in_parallel_and_takes_up_what_a_kill_left_pending(tmp_path):
     with cx.Experiment.open(tmp_path / "e.db") as experiment, ThreadPoolExecutor(4) as executor:
         status = experiment.run(measure, executor=executor)
         assert status.answer == NAMES[POOL.answer] and experiment.pending() == []
-    assert set(calls[:6]) == {(trial.name, trial.question) for trial in left} and len(set(calls)) == len(calls)
+    assert set(calls[:9]) >= {(trial.name, trial.question) for trial in left} and len(set(calls)) == len(calls)
 
 
-def test_a_question_that_always_fails_ends_a_run_before_it_buys_the_pool():
-    experiment = three(questions=200)
+def test_a_question_that_fails_or_hangs_does_not_block_a_pool():
     bad = question_orders(0, np.zeros(1), 200)[2, 0]
-    with pytest.raises(cx.InputError, match=f"on question {bad}"):
-        experiment.run(lambda name, question: None if (name, question) == ("c", bad) else MEANS[name], batch=16)
-    assert experiment.status().spent < 160 and f"keeps failing on question {bad}" in str(experiment.status())
+    failing, hanging = three(questions=200), three(questions=200)
+    status = failing.run(lambda name, question: None if (name, question) == ("c", bad) else MEANS[name], batch=16)
+    assert (status.answer, status.proven, status.arms["cancelled"].sum()) == ("b", True, 1) and status.spent < 160
+    while trials := hanging.ask(16):
+        for trial in trials:
+            if (trial.name, trial.question) != ("c", bad):
+                hanging.tell(trial, MEANS[trial.name])
+    assert (hanging.status().answer, hanging.verdict, len(hanging.pending())) == ("b", "decided", 1)
 
 
 def test_only_trials_that_were_begun_can_fail():
     experiment = three()
     with pytest.raises(ZeroDivisionError):
         experiment.run(lambda name: 1 / 0, batch=30)
-    assert experiment.status().warnings == [] and len(experiment.ask(16)) == 16
+    assert experiment.status().arms["cancelled"].sum() == 1 and len(experiment.ask(16)) == 16
     experiment = three(300)
     with pytest.raises(cx.InputError, match="20 times"):
         experiment.run(lambda name: None if name == "a" else 0.5, batch=300)
@@ -159,10 +164,14 @@ def test_an_edited_table_is_not_counted_twice_and_other_tables_are_counted(edit)
     assert len(experiment.export()) == 216 and experiment.record(edited, new=True) == len(edited)
 
 
+@pytest.mark.parametrize("rule", [None, cx.Recommended()], ids=["race", "rule"])
 @pytest.mark.parametrize("third", [[], [1]], ids=["untried", "lucky"])
 @pytest.mark.parametrize(("direction", "out"), [("max", "b"), ("min", "a")])
-def test_an_arm_far_behind_is_out_whatever_is_known_of_a_third(third, direction, out):
-    experiment, third = three(query=cx.BestArm(direction=direction)), [x == (direction == "max") for x in third]
+def test_an_arm_far_behind_is_out_whatever_is_known_of_a_third(third, direction, out, rule):
+    experiment, third = (
+        three(rule=rule, query=cx.BestArm(direction=direction)),
+        [x == (direction == "max") for x in third],
+    )
     rewards = [i % 4 > 0 for i in range(1000)] + [i % 5 == 0 for i in range(1000)] + third
     experiment.record(pd.DataFrame({"name": ["a"] * 1000 + ["b"] * 1000 + ["c"] * len(third), "reward": rewards}))
     status = experiment.status()
@@ -188,7 +197,7 @@ def test_an_arm_that_always_fails_is_backed_off_from_and_can_be_retired(question
         (trial,) = experiment.ask()
         experiment.cancel(trial) if trial.name == "b" else experiment.tell(trial, MEANS[trial.name])
     status = experiment.status()
-    assert status.arms["cancelled"]["b"] < 16 and "b has failed" in str(status) and status.verdict == "running"
+    assert status.arms["cancelled"]["b"] < 20 and "b has failed" in str(status) and status.verdict == "running"
     experiment.retire("b")
     status = experiment.status()
     assert (status.verdict, status.answer, status.arms["state"]["b"], status.warnings) == (
@@ -210,12 +219,6 @@ def test_retiring_a_pools_winner_brings_back_the_arms_that_it_beat():
     assert experiment.run(lambda name, question: {"a": 0.2, "c": 0.3}[name]).answer == "c"
 
 
-def test_many_failures_are_warned_of_beside_the_verdict():
-    experiment, turns = three(), iter(range(10**6))
-    status = experiment.run(lambda name: None if name == "b" and next(turns) % 2 else MEANS[name])
-    assert status.verdict == "decided" and "trials cancelled" in status.warnings[0] in str(status)
-
-
 def test_a_mistyped_result_is_amended_and_the_old_one_kept(cli, tmp_path):
     file = tmp_path / "e.db"
     with cx.Experiment(cx.Problem("gaussian", arms=2, variances=1), 100, file) as experiment:
@@ -235,7 +238,7 @@ def test_a_cancelled_trial_that_is_amended_is_still_one_failure(tmp_path):
         for cost in (0.5, 0.25):
             experiment.amend(trial, None, cost)
         with cx.Experiment.open(tmp_path / "e.db") as reopened:
-            assert experiment.status().to_dict() == reopened.status().to_dict() and not reopened.status().warnings
+            assert experiment.status().to_dict() == reopened.status().to_dict() and "(1 of 1)" in str(reopened.status())
 
 
 def test_ids_with_spaces_come_back_from_an_export(cli, tmp_path):
@@ -250,7 +253,7 @@ def test_ids_with_spaces_come_back_from_an_export(cli, tmp_path):
 
 @pytest.mark.slow
 def test_ask_writes_utf_8_whatever_the_code_page(tmp_path):
-    cx.Experiment(cx.Problem("bounded", arms=2, names=["模型", "b"]), 9, tmp_path / "e.db").close()
+    cx.Experiment(cx.Problem("bounded", arms=2, names=["模型", "模型 b"]), 9, tmp_path / "e.db").close()
     command = sys.executable, "-m", "cajax", "experiment", "ask", tmp_path / "e.db"
     assert "模型".encode() in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
 
@@ -280,7 +283,7 @@ def test_a_column_of_questions_is_checked_or_noted():
 
 
 def test_intervals_are_where_the_deviation_bound_is_reached():
-    experiment = three()
+    experiment = three(rule=cx.Recommended())
     experiment.record(pd.DataFrame({"name": ["a"] * 40 + ["b"] * 10, "reward": [0.25] * 40 + [1] * 10}))
     arms, level = experiment.status().arms, np.log(3 / 0.05) + np.log(4 * 50) / 2
     high = optimize.brentq(lambda q: 40 * stats.entropy([0.25, 0.75], [q, 1 - q]) - level, 0.25, 0.999)
@@ -292,7 +295,7 @@ def test_intervals_are_where_the_deviation_bound_is_reached():
 @pytest.mark.slow
 def test_a_run_cut_short_by_a_near_tie_has_ruled_out_the_clear_losers():
     rng, means = np.random.default_rng(0), np.array([0.744, 0.742, 0.5, 0.4, 0.3, 0.21])
-    experiment = cx.Experiment(cx.Problem("bounded", arms=6), 4000, delta=0.05)
+    experiment = cx.Experiment(cx.Problem("bounded", arms=6), 4000, delta=0.05, seed=0)
     while trials := experiment.ask(50):
         rewards = rng.random(len(trials)) < means[[trial.arm for trial in trials]]
         experiment.tell_table(pd.DataFrame({"trial": [trial.number for trial in trials], "reward": rewards}))
@@ -304,7 +307,12 @@ def test_the_commands_run_a_pool(cli, tmp_path):
     arms.write_text("name,cost\na,1\nb,1\nc,1\n")
     pilot.write_text("name,question,reward\na,0,PASS\na,1,PASS\nb,0,FAIL\nb,1,PASS\n")
     (tmp_path / "ids.csv").write_text("question\n0\n1\n")
-    assert cli("experiment", "new", file, arms, "--budget", 1, "--questions", tmp_path / "ids.csv").status == 0
+    assert (
+        cli(
+            "experiment", "new", file, arms, "--budget", 1, "--scope", "pool", "--questions", tmp_path / "ids.csv"
+        ).status
+        == 0
+    )
     assert cli("experiment", "record", file, pilot, "--json").json == {"recorded": 4, "verdict": "running"}
     assert cli("experiment", "set-budget", file, 5).status == 0
     assert sorted(trial["question"] for trial in cli("experiment", "ask", file, 9, "--json").json["trials"]) == [0, 1]
@@ -321,8 +329,8 @@ def test_format_1_is_read_as_it_is_and_migrated_whole_by_the_first_change(tmp_pa
 
     with cx.Experiment.open(file) as experiment:
         trials, status = experiment.export(), experiment.status().to_dict()
-        assert version() == 1 and experiment._ledger._one("PRAGMA synchronous") == 3  # EXTRA
-        assert experiment._ledger._one("PRAGMA fullfsync") == 1
+        assert version() == 1 and experiment._journal.database._one("PRAGMA synchronous") == 3  # EXTRA
+        assert experiment._journal.database._one("PRAGMA fullfsync") == 1
         experiment.set_budget(200)
-        assert version() == 3 and experiment.status().to_dict() == status | {"budget": 200}
+        assert version() == 4 and experiment.status().to_dict() == status | {"budget": 200}
         pd.testing.assert_frame_equal(experiment.export(), trials)

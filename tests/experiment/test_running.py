@@ -15,13 +15,12 @@ import numpy as np
 import pytest
 
 import cajax as cx
-from cajax._experiment import calls
-from cajax._experiment.ledger import Ledger
-from cajax._experiment.results import Result
+from cajax._experiment.log.database import Database
+from cajax._experiment.running import calls, runner
 
 
 def tied(budget, path=None):
-    return cx.Experiment(cx.Problem("bounded", arms=3), budget, path)
+    return cx.Experiment(cx.Problem("bounded", arms=3), budget, path, seed=0)
 
 
 class Merging(ThreadPoolExecutor):
@@ -92,10 +91,10 @@ def test_an_error_loses_no_result_that_was_paid_for(kind, fails):
         return 1 / (name != fails) / 2
 
     with kind() as executor, pytest.raises(ZeroDivisionError):
-        experiment.run(measure, 30, executor=executor)
+        experiment.run(measure, 30, executor=executor, concurrency=20)
     status = experiment.status()
     assert (status.arms["done"].sum(), status.spent, status.reserved) == (len(made) - made.count(fails), len(made), 0)
-    assert status.arms["done"].sum() > 0
+    assert made and set(experiment.export()["status"]) >= {"withdrawn"}
 
 
 def test_a_shutdown_ends_the_run_and_charges_only_what_had_begun():
@@ -114,14 +113,14 @@ def test_a_shutdown_ends_the_run_and_charges_only_what_had_begun():
 
 @pytest.mark.parametrize("executor", [None, ThreadPoolExecutor(1)], ids=["in-turn", "together"])
 def test_ctrl_c_while_a_result_is_being_stored_does_not_lose_it(executor, monkeypatch):
-    experiment, made, write, interrupts = tied(1000), [], Ledger.write, [KeyboardInterrupt]
+    experiment, made, write, interrupts = tied(1000), [], Database.write, [KeyboardInterrupt]
 
-    def interrupted(ledger, rows, *rest):
-        write(ledger, rows, *rest)
-        if interrupts and any(row.status == "done" for row in rows):
+    def interrupted(database, revision, rows, *rest):
+        write(database, revision, rows, *rest)
+        if interrupts and np.isfinite(rows["reward"]).any():
             raise interrupts.pop()
 
-    monkeypatch.setattr(Ledger, "write", interrupted)
+    monkeypatch.setattr(Database, "write", interrupted)
     with pytest.raises(KeyboardInterrupt):
         experiment.run(lambda name: made.append(name) or 0.5, 4, executor=executor)
     assert experiment.status().arms["done"].sum() == len(made) > 0 and experiment.pending() == []
@@ -233,30 +232,79 @@ def test_an_error_that_only_looks_passing_is_raised_at_once():
     assert experiment.status().spent == 3
 
 
-def test_slow_results_hold_up_the_later_ones_even_after_a_kill(tmp_path):
-    """Arm 0's bad answers are slow, and never come before the kill. Without them it would be proven the best."""
-    experiment, rng = cx.Experiment(cx.Problem("bounded", arms=2), 1e4, tmp_path / "e.db"), np.random.default_rng(0)
-    with experiment._transactions.claims.new_run() as run:
-        experiment._transactions.take_up(run, None)
-        trials = experiment._transactions.exchange(run, [], 400, 400)[1]
-        quick = [Result(t.number, 0.6 if t.arm else 1.0, None) for t in trials if t.arm or rng.random() < 0.3]
-        experiment._transactions.exchange(run, quick, 0, 400)
-    assert experiment.verdict == "running" and experiment.status().arms["done"].sum() == len(quick)
-    experiment.amend(quick[-1].trial, 0.5)
-    with cx.Experiment.open(tmp_path / "e.db") as reopened:
-        status = reopened.run(lambda name: 0.0 if name == "0" else 0.6, concurrency=4)
-    assert (status.answer, status.proven) == ("1", True)
-
-
-def test_a_call_that_hangs_does_not_let_the_others_spend_the_budget():
-    numbers, made, meanwhile = itertools.count(), [], [0]
+def test_a_call_that_hangs_does_not_block_the_decision(monkeypatch):
+    monkeypatch.setattr(runner, "LEAST_GRACE", 0.1)
+    experiment, numbers, ended = tied(1000), itertools.count(), threading.Event()
 
     def measure(name):
-        if next(numbers) == 0:  # until the others have come to rest
-            while len(made) < 99 or meanwhile[-1] != len(made):
-                meanwhile.append(len(made))
-                time.sleep(0.3)
-        made.append(name)
-        return 0.5
+        if next(numbers) == 0:
+            ended.wait(60)
+        return [0.2, 0.8, 0.4][int(name)]
 
-    assert tied(300).run(measure, concurrency=2).spent == 300 and meanwhile[-1] <= 101
+    with pytest.warns(cx.Note, match="seem to hang"):
+        status = experiment.run(measure, concurrency=2)
+    ended.set()
+    assert (status.answer, status.proven, len(experiment.pending())) == ("1", True, 1) and status.spent < 150
+
+
+@pytest.mark.parametrize("rule", [None, cx.Recommended()], ids=["race", "rule"])
+def test_calls_that_never_began_do_not_lower_the_reserve(rule):
+    experiment = cx.Experiment(cx.Problem("bounded", arms=2), 71, rule=rule, seed=0)
+    with pytest.raises(ZeroDivisionError):
+        experiment.run(lambda name: 1 / 0, batch=100)
+    assert experiment.run(lambda name: {"reward": 0.5, "cost": 10}, batch=100).spent == 71 and not experiment.pending()
+
+    experiment.amend(experiment.export().query("status == 'withdrawn'")["trial"].iloc[-1], 0.5, 0)
+    experiment.amend(experiment.export().query("status == 'withdrawn'")["trial"].iloc[-1], None, 0)
+    counts, arms = experiment.export()["status"].value_counts(), experiment.status().arms
+    assert arms[["done", "cancelled"]].sum().tolist() == counts[["done", "cancelled"]].tolist() == [8, 2]
+
+
+@pytest.mark.parametrize("when", ["before", "queued", "begun"])
+def test_ctrl_c_inside_submit_charges_each_call_that_was_made_once(when):
+    experiment, made, may_go = tied(12), [], threading.Event()
+
+    class Interrupted(ThreadPoolExecutor):
+        taken = 0
+
+        def submit(self, *call):
+            self.taken += 1
+            if self.taken != 3:
+                return super().submit(*call)
+            if when == "queued":
+                super().submit(may_go.wait, 60)
+            if when != "before" and (future := super().submit(*call)) and when == "begun":
+                future.result()
+            raise KeyboardInterrupt
+
+    with Interrupted(1) as executor:
+        with pytest.raises(KeyboardInterrupt):
+            experiment.run(lambda name: made.append(name) or 0.5, executor=executor)
+        may_go.set()
+    assert experiment.status().spent == len(made) == 2 + (when == "begun")
+    assert experiment.run(lambda name: made.append(name) or 0.5).spent == len(made) == 12
+
+
+def logged_slowly(folder, name):
+    (folder / uuid.uuid4().hex).touch()
+    time.sleep(0.2)
+    return 0.5
+
+
+@pytest.mark.slow
+def test_closing_a_dask_client_charges_only_the_calls_that_began(tmp_path):
+    distributed, experiment = pytest.importorskip("distributed"), tied(1000)
+    local = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "host": "127.0.0.1"}
+
+    def close_soon():
+        while len(list(tmp_path.iterdir())) < 3:
+            time.sleep(0.02)
+        client.close()
+
+    with distributed.LocalCluster(protocol="tcp://", dashboard_address="127.0.0.1:0", **local) as cluster:
+        client, closing = distributed.Client(cluster), threading.Thread(target=close_soon, daemon=True)
+        closing.start()
+        with pytest.raises(BaseException):  # noqa: B017
+            experiment.run(functools.partial(logged_slowly, tmp_path), executor=client.get_executor())
+        closing.join()
+    assert experiment.status().spent == len(list(tmp_path.iterdir())) < 12 and not experiment.pending()

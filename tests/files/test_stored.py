@@ -1,6 +1,7 @@
-"""Files that releases 0.1 and 0.2 wrote still open, and go on as they would have."""
+"""Files that earlier releases wrote still open, and go on as they would have."""
 
 import dataclasses
+import filecmp
 import json
 import shutil
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import stored_0_2
+import stored_0_3
 from conftest import python
 from stored import EXPERIMENTS, FOLDER, sweep
 
@@ -53,7 +55,7 @@ def test_a_new_experiment_keeps_the_present_best_challenger(tmp_path):
     problem, path = cx.instances.kanarios(), tmp_path / "new.sqlite"
     cx.Experiment(problem, 100, path, rule=cx.BestChallenger(), stop=cx.GLR()).close()
     with cx.Experiment.open(path) as experiment:
-        assert experiment._design.rule == cx.BestChallenger()
+        assert experiment._journal.design.rule == cx.BestChallenger()
 
 
 def test_runs_are_as_they_would_be_now_and_can_be_saved_again(tmp_path):
@@ -103,3 +105,32 @@ def test_a_sweep_that_0_2_began_goes_on(tmp_path):
     added = resumed["replicate"] >= 4
     assert resumed["pulls"][~added].tolist() == old["pulls"].tolist()
     assert resumed["pulls"][added].tolist() == new["pulls"][added].tolist()
+
+
+@pytest.mark.parametrize("name", stored_0_3.EXPERIMENTS)
+def test_an_experiment_of_0_3_opens_whole_and_goes_on(name, tmp_path):
+    original = stored_0_3.FOLDER / f"{name}.sqlite"
+    expected, file = (
+        json.loads((stored_0_3.FOLDER / "experiments.json").read_text())[name],
+        shutil.copy(original, tmp_path),
+    )
+    answer, trials = expected.pop("finished")
+    with cx.Experiment.open(file) as experiment:
+        assert stored_0_3.contents(experiment) == expected and filecmp.cmp(original, file, shallow=False)
+        assert ("failures are random" in experiment.status().claim) == any(arm[2] for arm in expected["arms"])
+        experiment.set_budget(expected["budget"])
+        assert stored_0_3.contents(experiment) | {"changes": expected["changes"]} == expected
+    if name == "rounds":  # the race is another, so only its evidence carries over
+        with cx.Experiment.open(file) as experiment:
+            assert experiment.status().differences["difference"].lt(0).all()
+        assert stored_0_3.finished(file)[0] == answer
+    else:
+        assert stored_0_3.finished(file) == [answer, trials]
+
+
+def test_a_sweep_and_runs_of_0_3_keep_the_scope_that_they_began_with(tmp_path):
+    with pytest.warns(cx.Note) as notes:
+        resumed = stored_0_3.sweep(8).run(shutil.copytree(stored_0_3.FOLDER / "sweep", tmp_path / "old"))
+    assert any("cajax 0.3.0 began" in str(note.message) for note in notes) and set(resumed["status"]) == {"stopped"}
+    old = cx.load_runs(stored_0_3.FOLDER / "runs.parquet")
+    np.testing.assert_array_equal(old.counts, cx.simulate(stored_0_3.POOL, replicates=4).counts)

@@ -1,5 +1,7 @@
 """Given the same draws, `Learner`, `simulate` and `Experiment` make the same pulls and decisions."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +17,7 @@ NOISE = np.random.default_rng(0).random(20_000)
 POOL = cx.instances.made_up_pool()
 FEATURES = [[1, 0], [0, 1], [0.7, 0.6], [-1, 0.5]]
 CASES = {
-    "coins": (cx.make_instance("bernoulli", means=[0.8, 0.6, 0.3, 0.05], costs=[2, 1, 4, 0.5]), None),
+    "coins": (cx.make_instance("bernoulli", means=[0.8, 0.6, 0.3, 0.05], costs=[2, 1, 4, 0.5]), cx.Recommended(0.1)),
     "epsilon": (
         cx.make_instance("gaussian", means=[1, 0.9, 0], variances=1, costs=[4, 1, 1], query=cx.BestArm(0.3)),
         None,
@@ -30,6 +32,7 @@ CASES = {
     "pool": (POOL, None),
     "pool-with-a-rule": (POOL, cx.PAN()),
 }
+USUAL = ("coins", 1), ("epsilon", 7), ("race", 7), ("pool", 1)
 
 
 class Scripted(cx.World):
@@ -93,14 +96,17 @@ def by_learner(learner, instance, seed, sizes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("batch", [1, 7])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "batch"),
+    [
+        pytest.param(case, batch, marks=() if (case, batch) in USUAL else pytest.mark.long)
+        for case, batch in [*itertools.product(CASES, (1, 7)), ("race", 300)]
+    ],
+)
 def test_the_three_drivers_agree(case, batch, x64):
     instance, rule = CASES[case]
-    if case == "race" and batch > 1:
-        pytest.skip("an experiment closes a round in mid-batch, and the others once the batch is in")
     learner, arms = cx.Learner(instance.problem, rule, STOP), instance.problem.arms
-    opening = instance.problem.model.rank
+    opening = batch if case == "race" else instance.problem.model.rank
     world = None if instance is POOL else Scripted(_has_coins(instance))
 
     def sizes(pulls):
@@ -109,11 +115,13 @@ def test_the_three_drivers_agree(case, batch, x64):
     for seed in range(1 if instance is POOL else 2):
         pulled, answer = by_experiment(instance, rule, seed, sizes)
         assert len(pulled) > 64 and by_learner(learner, instance, seed, sizes) == (pulled, answer)
-        marks = list(range(opening + 7 * arms, len(pulled), 7))
+        marks = list(range(opening + max(batch, 7) * arms, len(pulled), max(batch, 7)))
         options = {"replicates": 1, "seed": seed, "batch": batch, "world": world}
-        for checkpoints in (None, marks):
+        for checkpoints in (None, marks or None):
             runs = cx.simulate(instance, rule, STOP, checkpoints=checkpoints, **options)
             assert (runs.counts[0].tolist(), runs.answers[0]) == (np.bincount(pulled, minlength=arms).tolist(), answer)
+        if not marks:
+            continue
         so_far = [np.bincount(pulled[:mark], minlength=arms) / mark for mark in marks]
         np.testing.assert_allclose(runs.curves.pull_shares[0], so_far)
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import cajax as cx
-from cajax._learning.procedures import betting
+from cajax._learning.procedures.races import pool_bets as betting
 from cajax._problem.pool import question_orders
 
 POOL = cx.instances.made_up_pool()
@@ -19,7 +19,11 @@ SCORES, COSTS = POOL.recorded
 
 @pytest.mark.parametrize("numbers", [(1, 1, 0, 0, 0.5, 0.5), (0.9, 0.9, 0.9, 0.3, 0, 0), (1.0, 0, 0, 0, 0, 0)])
 def test_at_the_true_mean_a_bet_is_fair_at_best_over_all_orders(numbers, x64):
-    orders, wealth, means = np.array(list(itertools.permutations(numbers))), betting.first_wealth((720,)), []
+    orders, wealth, means = (
+        np.array(list(itertools.permutations(numbers))),
+        np.tile(betting.STAKE_WEIGHTS, (720, 1)),
+        [],
+    )
     for drawn in range(6):
         wealth, certain = betting.bet(
             wealth, jnp.asarray(orders[:, drawn]), orders[:, :drawn].sum(1), np.mean(numbers), drawn, 6
@@ -88,7 +92,7 @@ def test_a_claim_is_proven_just_when_its_wealth_reaches_its_events_over_delta(qu
     if isinstance(query, cx.BestArm):  # at first all arms tie for the lead, and are averaged
         payoffs[0] = (1 + np.mean(scores) - min(scores)) / 2
     wealth = np.cumprod(1 + stakes * (payoffs / fair - 1), 0) @ betting.STAKE_WEIGHTS
-    instance = cx.make_instance("bounded", scores=np.outer(scores, np.ones(size)), query=query)
+    instance = cx.make_instance("bounded", scope="pool", scores=np.outer(scores, np.ones(size)), query=query)
     counts = cx.simulate(instance, stop=cx.Mixture(0.05), replicates=2).counts
     assert (counts == 1 + np.argmax(wealth >= events / 0.05)).all()
 
@@ -97,7 +101,7 @@ def test_a_claim_is_proven_just_when_its_wealth_reaches_its_events_over_delta(qu
 def test_in_float32_a_long_pool_is_decided_by_its_exact_totals():
     """Added up plainly in float32, the constant scores would come to 17,994."""
     scores = jnp.array([np.full(30_000, 0.6), np.arange(30_000) < 17_997], jnp.float32)
-    learner = cx.Learner(cx.Problem("bounded", arms=2, questions=30_000))
+    learner = cx.Learner(cx.Problem("bounded", arms=2, questions=30_000, scope="pool"))
 
     def step(state, key):
         arm, asked = learner.ask(state, key)
@@ -108,8 +112,10 @@ def test_in_float32_a_long_pool_is_decided_by_its_exact_totals():
 
 
 def test_a_leader_need_not_prove_that_it_is_within_epsilon_of_itself():
-    instance = cx.make_instance("bounded", scores=np.outer([0.55, 0.45], np.ones(2000)), query=cx.BestArm(0.1))
-    alike = cx.make_instance("bounded", scores=np.full((2, 2000), 0.5), query=cx.BestArm(0.1))
+    instance = cx.make_instance(
+        "bounded", scope="pool", scores=np.outer([0.55, 0.45], np.ones(2000)), query=cx.BestArm(0.1)
+    )
+    alike = cx.make_instance("bounded", scope="pool", scores=np.full((2, 2000), 0.5), query=cx.BestArm(0.1))
     ahead, level = (cx.simulate(each, replicates=2).pulls[0] for each in (instance, alike))
     assert ahead < 0.6 * level
 
@@ -128,7 +134,9 @@ def test_the_races_about_prices_agree_with_the_whole_table(kind, direction):
             else cx.PriceFront(direction=direction)
         )
         runs = cx.simulate(
-            cx.make_instance("bounded", scores=scores, costs=prices, query=query), stop=cx.Mixture(0.1), replicates=40
+            cx.make_instance("bounded", scope="pool", scores=scores, costs=prices, query=query),
+            stop=cx.Mixture(0.1),
+            replicates=40,
         )
         if kind == "cheapest-good":
             good = means >= means.max() - 0.055 * 300
@@ -145,7 +153,7 @@ def test_the_races_about_prices_agree_with_the_whole_table(kind, direction):
 
 def test_a_weighted_pool_is_decided_by_its_weighted_means_under_every_driver(x64):
     scores, weights = np.repeat([[0.8, 0.2], [0.6, 0.9]], [180, 20], 1), np.repeat([1 / 180, 1 / 20], [180, 20])
-    instance = cx.make_instance("bounded", scores=scores, weights=weights)
+    instance = cx.make_instance("bounded", scope="pool", scores=scores, weights=weights)
     runs, learner = cx.simulate(instance, stop=cx.Mixture(0.1), replicates=200), cx.Learner(instance.problem)
     assert (
         instance.theta == pytest.approx([0.5, 0.75]) and (runs.answers == 1).mean() >= 0.9 and runs.pulls.mean() < 390
@@ -197,7 +205,7 @@ def misleading(kind):
     ids=lambda query: query.name,
 )
 def test_errors_stay_under_delta_on_pools_built_to_mislead(kind, query):
-    instance = cx.make_instance("bounded", scores=misleading(kind), query=query)
+    instance = cx.make_instance("bounded", scope="pool", scores=misleading(kind), query=query)
     for delta in (0.2, 0.05):
         runs = cx.simulate(instance, stop=cx.Mixture(delta), replicates=4000)
         assert (runs.status == "stopped").all() and runs.summary().error_share < delta
@@ -214,7 +222,7 @@ def test_errors_stay_under_delta_on_pools_built_to_mislead(kind, query):
     ids=lambda part: getattr(part, "name", ""),
 )
 def test_each_query_is_answered_for_less_than_the_whole(query, answer):
-    instance = cx.make_instance("bounded", scores=SCORES, costs=COSTS, query=query)
+    instance = cx.make_instance("bounded", scope="pool", scores=SCORES, costs=COSTS, query=query)
     runs = cx.simulate(instance, replicates=64)
     assert instance.answer == answer and runs.correct.mean() > 0.95 and runs.budget.mean() < 0.8 * COSTS.sum()
 
@@ -223,12 +231,16 @@ def test_each_query_is_answered_for_less_than_the_whole(query, answer):
     "rule", [cx.Recommended(), pytest.param(cx.PAN(), marks=pytest.mark.slow)], ids=lambda rule: rule.name
 )
 def test_an_exact_tie_ends_with_the_pool(rule):
-    runs = cx.simulate(cx.make_instance("bounded", scores=[SCORES[5], SCORES[5], SCORES[0]]), rule, replicates=8)
+    runs = cx.simulate(
+        cx.make_instance("bounded", scope="pool", scores=[SCORES[5], SCORES[5], SCORES[0]]), rule, replicates=8
+    )
     assert (runs.counts[:, :2] == 400).all() and (runs.status == "stopped").all() and runs.correct.all()
 
 
 def test_an_epsilon_ends_a_tie_early():
-    runs = cx.simulate(cx.make_instance("bounded", scores=SCORES[[5, 5, 0]], query=cx.BestArm(0.1)), replicates=8)
+    runs = cx.simulate(
+        cx.make_instance("bounded", scope="pool", scores=SCORES[[5, 5, 0]], query=cx.BestArm(0.1)), replicates=8
+    )
     assert runs.counts.max() < 120 and runs.correct.all()
 
 
@@ -259,10 +271,13 @@ def test_both_engines_run_the_same_race():
     [
         (lambda: cx.simulate(POOL, stop=cx.GLR()), "mixture or none"),
         (lambda: cx.simulate(POOL, block_size=5), "blocks"),
-        (lambda: cx.simulate(cx.make_instance("bounded", scores=SCORES, query=cx.Ranking())), "takes the queries"),
+        (
+            lambda: cx.simulate(cx.make_instance("bounded", scope="pool", scores=SCORES, query=cx.Ranking())),
+            "takes the queries",
+        ),
         (lambda: cx.Problem("poisson", arms=2, questions=5), "bounded or bernoulli"),
         (lambda: cx.Problem("bounded", arms=2, questions=["a", "a"]), "2 times"),
-        (lambda: cx.make_instance("bounded", scores=[[0, 2], [1, 1]]), r"scores\[0\]\[1\]"),
+        (lambda: cx.make_instance("bounded", scope="pool", scores=[[0, 2], [1, 1]]), r"scores\[0\]\[1\]"),
         (lambda: cx.make_instance("bounded", means=[0.1, 0.2], questions=5), "give the scores"),
         (lambda: cx.Learner(POOL.problem).init(), "needs a key"),
     ],
@@ -330,12 +345,13 @@ def test_a_faulty_table_is_refused_with_the_cause(table, options, words):
 
 
 def test_the_commands_set_the_spend_beside_the_full_cost(cli, tmp_path):
+    scope = "--scope", "pool"
     cells = {"name": np.repeat(POOL.problem.names, 400), "question": np.tile(range(400), 8)}
     pd.DataFrame(cells | {"reward": SCORES.ravel(), "cost": COSTS.ravel()}).to_csv(tmp_path / "scores.csv", index=False)
-    report = cli("simulate", tmp_path / "scores.csv", "--pool", "--json", "--out", tmp_path).json
+    report = cli("simulate", tmp_path / "scores.csv", "--pool", *scope, "--json", "--out", tmp_path).json
     share = cx.simulate(POOL).budget.mean() / COSTS.sum()
     assert (report["full_cost"], report["results"][0]["share_of_full_cost"]) == pytest.approx((COSTS.sum(), share))
-    plan = cli("plan", tmp_path / "scores.csv", "--pool", "--json", "--out", tmp_path).json
+    plan = cli("plan", tmp_path / "scores.csv", "--pool", *scope, "--json", "--out", tmp_path).json
     assert plan["saving"] == pytest.approx(1 - report["results"][0]["median_budget"] / COSTS.sum())
 
 
@@ -355,7 +371,7 @@ def test_an_accent_is_one_letter_however_it_is_spelled():
     assert cx.load_instance(rows, pool=True).problem.names == (whole, "large")
     matrix = cx.load_instance(MATRIX.rename({"small": whole}), pool=True, prices={"large": 2, apart: 0.5})
     assert matrix.problem.prices.tolist() == [0.5, 2]
-    experiment = cx.Experiment(cx.Problem("bounded", arms=3, names=[apart, "b", "c"]), 10)
+    experiment = cx.Experiment(cx.Problem("bounded", arms=3, names=[apart, "b", "c"]), 10, rule=cx.PAN())
     assert experiment.tell_table(pd.DataFrame({"trial": [experiment.ask()[0].number], "name": whole, "reward": 1})) == 1
     assert experiment.record(pd.DataFrame({"name": [whole], "reward": 0})) == 1
     experiment.retire(whole)

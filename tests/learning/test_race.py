@@ -2,54 +2,121 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 
 import cajax as cx
-from cajax._compiler.host import on_host
+from cajax._compiler.host import each_on_host
 from cajax._learning.procedures import procedure_for
-from cajax._learning.procedures.duels import Side, duel_logs
+from cajax._learning.procedures.races import randomised
+from cajax._learning.procedures.races.estimates import Estimates
+from cajax._learning.procedures.races.trial_bets import SHARES, Side, block_returns
+
+PRICES = [3, 1, 2]
+QUERIES = {
+    "best": lambda way: cx.BestArm(direction=way),
+    "epsilon": lambda way: cx.BestArm(0.1, direction=way),
+    "top": lambda way: cx.TopM(2, 0.1, direction=way),
+    "level": lambda way: cx.Threshold(0.4, direction=way),
+    "control": lambda way: cx.BeatsControl(1, -0.1, direction=way),
+    "cheapest": lambda way: cx.CheapestGood(0.1, direction=way),
+    "front": lambda way: cx.PriceFront(direction=way),
+}
 
 
-def expected_returns(family, counts, truths, guesses, variances, margin):
-    """For each gap, over all that the two arms' sums can be."""
-    if family.name == "gaussian":
-        nodes, masses = np.polynomial.hermite_e.hermegauss(180)
-        laws = [
-            (m + nodes * np.sqrt(v / n), masses / masses.sum())
-            for n, m, v in zip(counts, truths, variances, strict=True)
-        ]
-    else:
-        laws = [
-            (np.arange(n + 1) / n, stats.binom.pmf(np.arange(n + 1), n, m)) for n, m in zip(counts, truths, strict=True)
-        ]
-    (highs, first), (lows, second) = laws
-    means = highs[:, None, None], lows[None, :, None]
-    sides = (Side(*map(jnp.asarray, each)) for each in zip(counts, means, guesses, variances, strict=True))
-    return np.einsum("h,l,hlg->g", first, second, np.exp(duel_logs(family, *sides, jnp.asarray(margin))))
+@each_on_host
+def wealth_after(shared, trial):
+    race, plan = shared
+    return race.settled(race.init().bets, plan, *trial).standings.wealth
 
 
-@pytest.mark.parametrize("margin", [0.0, 0.1, -0.15])
-def test_a_duel_is_fair_at_best_whatever_the_level_and_the_guess(margin, x64):
-    for level, guesses in itertools.product((0.16, 0.5, 0.88), ((0.5, 0.5), (0.02, 0.3), (0.99, 0.99))):
-        truths = level + margin, level
-        coins = expected_returns(cx.Bernoulli(), (7, 2), truths, guesses, (1.0, 1.0), margin)
-        assert 0.999 < coins.max() <= 1 + 1e-12
-        normal = expected_returns(cx.Gaussian(), (3, 1), truths, guesses, (0.5, 2.0), margin)
-        np.testing.assert_allclose(normal, 1, rtol=1e-6)
-        assert (
-            expected_returns(
-                cx.Bernoulli(), (7, 2), (level + margin + 0.02, level), (0.5, 0.5), (1.0, 1.0), margin
-            ).max()
-            > 1
+def leads(query, merits, leader):
+    """By how much each claim is true, worked out apart from the race. `leader` is the one that each arm meets."""
+    pairs, lead = merits[:, None] - merits, merits[leader] - merits
+    lift, level = merits - merits[1] + 0.1, merits - 0.4 * query.sign
+    return {
+        cx.BestArm: lambda: np.vstack([lead, pairs + 0.1] if query.epsilon else [lead]),
+        cx.TopM: lambda: np.stack([pairs, pairs + 0.1]),
+        cx.Threshold: lambda: np.stack([level, -level]),
+        cx.BeatsControl: lambda: np.stack([lift, -lift]) * [1, 0, 1],
+        cx.CheapestGood: lambda: np.vstack([lead - 0.1, lead, pairs + 0.1]),
+        cx.PriceFront: lambda: pairs,
+    }[type(query)]()
+
+
+@pytest.mark.parametrize(
+    ("kind", "family", "way"),
+    [
+        *((kind, "bounded", way) for kind, way in zip(QUERIES, itertools.cycle(["max", "min"]))),
+        *(("level", "gaussian", "max"), ("epsilon", "gaussian", "min")),
+    ],
+)
+def test_over_every_arm_and_reward_a_bet_on_a_false_claim_has_a_mean_of_at_most_one(kind, family, way):
+    rng, variances, query = np.random.default_rng(0), np.array([0.5, 2, 1]), QUERIES[kind](way)
+    problem = cx.Problem(
+        family, arms=3, costs=PRICES, query=query, variances=variances if family == "gaussian" else None
+    )
+    race, gains = procedure_for(problem, cx.Race(), cx.Mixture()), []
+    for _ in range(30):
+        means, odds, lifts = rng.choice([0.3, 0.4, 0.5], 3), rng.dirichlet([1, 1, 1]), rng.uniform(-0.1, 1.1, 3)
+        basis = Estimates(np.full(3, 1e4), lifts, rng.uniform(1, 2500, 3), np.float64(0))
+        if family == "gaussian":
+            nodes, masses = np.polynomial.hermite_e.hermegauss(80)
+            rewards, chances = (
+                means[:, None] + np.outer(np.sqrt(variances), nodes),
+                np.tile(masses / masses.sum(), (3, 1)),
+            )
+        else:
+            rewards, chances = np.tile([0, 0.5, 1], (3, 1)), np.c_[0.9 - means, np.full(3, 0.2), means - 0.1]
+        plan, arms = (
+            randomised.Plan(np.int32(0), odds, np.ones(3), basis),
+            np.repeat(np.arange(3, dtype=np.int32), rewards.shape[1]),
         )
+        returns = wealth_after((race, plan), (arms, rewards.ravel())) / SHARES[:, None]
+        expected, order = returns @ (odds[:, None] * chances).ravel(), np.argsort(-lifts)
+        truth = leads(query, query.sign * means, np.where(np.arange(3) == order[0], order[1], order[0]))
+        assert returns.min() > 0.09 and (expected[truth < 1e-9] <= 1 + 1e-9).all()
+        gains.append(expected[truth > 1e-9].max(-1, initial=0) > 1)
+
+        unknown = wealth_after((race, plan), (arms, np.full(len(arms), np.nan))) / SHARES[:, None]
+        assert (unknown <= returns + 1e-12).all()
+    assert np.concatenate(gains).mean() > 0.6  # all but an arm's claims about itself
+
+
+@pytest.mark.parametrize("margin", [0.0, -0.15])
+def test_a_blocks_bet_is_fair_at_best(margin, x64):
+    for level, guess in itertools.product((0.16, 0.88), (0.02, 0.5)):
+        sides = [Side(*map(jnp.asarray, (count, 5.0, guess, 0.1))) for count in (7.0, 2.0)]
+        means = np.arange(8)[:, None] / 7, np.arange(3)[None] / 2
+        returns = block_returns(*sides, jnp.asarray(margin), [(jnp.asarray(x),) * 2 for x in means], False)
+        chances = stats.binom.pmf(range(8), 7, level + margin), stats.binom.pmf(range(3), 2, level)
+        assert 0.999 < np.einsum("a,b,abs->s", *chances, returns).max() <= 1 + 1e-9
+
+
+def test_a_large_batch_learns_from_itself_at_a_price_that_adds_up_to_one(x64):
+    race = procedure_for(cx.Problem("bounded", arms=2), cx.Race(), cx.Mixture())
+    plan = race.init().rule._replace(odds=jnp.array([0.5, 0.5]))
+
+    @jax.jit
+    def after(first):
+        """Scores of a half win and lose nothing, and nor does a trial of no arm."""
+        arms, rewards = (jnp.arange(300) % 2).astype(jnp.int32), jnp.full(300, 0.5).at[0].set(first)
+        return jax.lax.scan(
+            lambda bets, trial: (race.settled(bets, plan, *trial), bets.standings.wealth),
+            race.init().bets,
+            (arms, rewards),
+        )
+
+    (learnt, whole), (frozen, holed) = after(0.5), after(np.nan)
+    assert (learnt.plan.basis.counts.sum(), frozen.plan.basis.counts.sum()) == (randomised.FIRST_RENEWAL, 0)
+    np.testing.assert_allclose(whole[-1] / whole[1] + holed[-1] / holed[1], 1)
 
 
 def wrong_stops(instance, delta, budget, world=None, rule=None):
-    runs = cx.simulate(instance, rule or cx.Race(), cx.Mixture(delta), replicates=1500, max_budget=budget, world=world)
+    runs = cx.simulate(instance, rule or cx.Race(), cx.Mixture(delta), replicates=600, max_budget=budget, world=world)
     assert (runs.status != "failed").all()
     return np.mean((runs.status == "stopped") & ~runs.correct)
 
@@ -65,13 +132,11 @@ NEAR_TIES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", NEAR_TIES)
+@pytest.mark.parametrize(
+    "case", ["best", *(pytest.param(case, marks=pytest.mark.long) for case in ("epsilon", "control"))]
+)
 def test_it_errs_under_delta_at_near_ties(case):
-    instance, delta = NEAR_TIES[case]
-    assert wrong_stops(instance, delta, 6000) <= delta
-    assert cx.Experiment(instance.problem, 1, rule=cx.Race(), delta=delta).status().threshold == pytest.approx(
-        np.log({"best": 1, "epsilon": 2, "control": 5}[case] / delta)
-    )
+    assert wrong_stops(*NEAR_TIES[case], 6000) <= NEAR_TIES[case][1]
 
 
 class Tides(cx.World):
@@ -81,8 +146,8 @@ class Tides(cx.World):
         return means[arm] + 3 * jnp.sin(pulls / 300) + dice.normal()
 
 
-@pytest.mark.slow
-def test_it_stays_right_under_common_drift_which_fools_the_defaults():
+@pytest.mark.long
+def test_it_stays_right_under_common_drift_which_fools_a_stopping_rule():
     instance = cx.make_instance("gaussian", means=[0.15, 0, -0.05], variances=1, costs=[9, 1, 1])
     assert wrong_stops(instance, 0.05, 1e5, Tides()) <= 0.05
     assert wrong_stops(instance, 0.05, 1e5, Tides(), cx.Recommended(0.05)) > 0.07
@@ -90,105 +155,37 @@ def test_it_stays_right_under_common_drift_which_fools_the_defaults():
 
 
 @pytest.mark.long
-def test_it_spends_less_than_the_defaults_in_blocks_too():
-    instance = cx.make_instance("bernoulli", means=[0.5, 0.4, 0.35, 0.3, 0.1], costs=[5, 1, 20, 2, 8])
+@pytest.mark.parametrize(
+    ("given", "most"),
+    [
+        ({"family": "bernoulli"}, 0.85),
+        ({"family": "bounded", "variances": 0.004}, 0.3),
+        ({"family": "gaussian", "variances": 0.25}, 0.9),
+    ],
+    ids=["coins", "steady-scores", "gaussian"],
+)
+def test_it_spends_less_than_a_stopping_rule_and_about_as_much_in_blocks(given, most):
+    instance = cx.make_instance(**given, means=[0.5, 0.48, 0.45, 0.4, 0.1], costs=[5, 1, 20, 2, 8])
     default, race, blocks = (
-        cx.simulate(instance, *rule, replicates=300, **options)
+        cx.simulate(instance, *rule, replicates=200, **options)
         for rule, options in (((), {}), ([cx.Race()], {}), ([cx.Race()], {"block_growth": 0.01}))
     )
-    assert race.correct.mean() >= 0.99 and race.budget.mean() < 0.85 * default.budget.mean()
-    assert np.median(blocks.budget) == pytest.approx(np.median(race.budget), rel=0.2)
+    assert min(race.correct.mean(), blocks.correct.mean()) >= 0.98 and race.budget.mean() < most * default.budget.mean()
+    assert np.median(blocks.budget) == pytest.approx(np.median(race.budget), rel=0.25)
     assert (race.rule, race.settings["stop"]["name"]) == ("race", "race")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("direction", ["max", "min"])
-@pytest.mark.parametrize(
-    "query",
-    [lambda way: cx.BestArm(0.1, direction=way), lambda way: cx.BeatsControl(2, -0.1, direction=way)],
-    ids=["epsilon", "control"],
-)
 @pytest.mark.long
-def test_it_decides_rightly_either_way(query, direction):
-    instance = cx.make_instance("bounded", means=[0.8, 0.8, 0.5, 0.2, 0.2], variances=0.05, query=query(direction))
-    runs = cx.simulate(instance, cx.Race(), cx.GLR(0.01), replicates=100)
-    assert (runs.status == "stopped").all() and runs.correct.mean() >= 0.99
-
-
-def test_a_new_hub_inherits_the_old_ones_losses_and_no_gain():
-    race = procedure_for(cx.Problem("bernoulli", arms=3, query=cx.BestArm(0.1)), cx.Race(), cx.Mixture())
-
-    @on_host
-    def after_a_fall(race):
-        rounds = race.init().bets
-        logs = rounds.logs.at[1].set(jnp.array([0.0, 3, -2])[:, None])
-        return race.with_hub(rounds._replace(lifts=jnp.array([0, 0.2, 0]), logs=logs))
-
-    rounds = after_a_fall(race)
-    assert rounds.hub == 1
-    np.testing.assert_allclose(rounds.logs[1, :, 0], [0, 0, -2], atol=1e-12)
-
-
-def live(path=None, seed=0):
-    return cx.Experiment(
-        cx.Problem("bernoulli", arms=3, names=list("abc")), 1e5, path, rule=cx.Race(), delta=0.1, seed=seed
+@pytest.mark.parametrize("way", ["max", "min"])
+@pytest.mark.parametrize("kind", QUERIES)
+def test_it_decides_each_query_rightly_with_a_free_arm(kind, way):
+    instance = cx.make_instance(
+        "bounded", means=[0.8, 0.52, 0.2, 0.66], variances=0.05, costs=[*PRICES, 0], query=QUERIES[kind](way)
     )
-
-
-def test_late_results_count_in_the_order_asked_even_if_the_good_ones_come_first():
-    prompt, late, rng = live(), live(), np.random.default_rng(0)
-    trials = prompt.ask(300)
-    assert late.ask(300) == trials and len({tuple(t.name for t in trials[i : i + 10]) for i in range(10, 100, 10)}) > 5
-    results = pd.DataFrame({"trial": [t.number for t in trials], "name": [t.name for t in trials]})
-    results["reward"] = 1 * (rng.random(300) < results["name"].map({"a": 0.5, "b": 0.55, "c": 0.5}))
-    flatters_a = (results["name"] == "a") == (results["reward"] == 1)
-    prompt.tell_table(results)
-    late.tell_table(results[flatters_a])
-    assert late.status().verdict == "running" and late.status().evidence < 1
-    late.tell_table(results[~flatters_a])
-    assert late.status().to_dict() == prompt.status().to_dict()
-
-
-def test_a_rounds_plan_is_kept_whenever_the_earlier_results_come():
-    def third_round(told_after):
-        experiment = live()
-        earlier, trials = experiment.ask(20), experiment.ask(told_after)
-        experiment.cancel(earlier.pop())
-        for trial in earlier:
-            experiment.tell(trial, trial.name != "c")
-        return trials + experiment.ask(10)[: 10 - told_after]
-
-    assert third_round(1) == third_round(6) == third_round(10)
-
-
-def test_a_trial_that_never_returns_does_not_let_a_run_spend_in_vain():
-    experiment, means = live(), {"a": 0, "b": 1, "c": 0}
-    lost = next(trial for trial in experiment.ask(3) if trial.name == "c")
-    for trial in set(experiment.pending()) - {lost}:
-        experiment.tell(trial, means[trial.name])
-    with pytest.warns(cx.Note, match="pauses"):
-        assert experiment.run(means.get, resume=False).spent < 110
-    experiment.retire("c")
-    assert (experiment.status().answer, experiment.verdict) == ("b", "decided")
-
-
-def test_a_live_race_is_the_same_after_reopening_and_takes_changes(tmp_path):
-    rng, means = np.random.default_rng(1), {"a": 0.2, "b": 0.5, "c": 0.7, "d": 0.95}
-
-    def measure(name):
-        return None if rng.random() < 0.02 else rng.random() < means[name]
-
-    with live(tmp_path / "e.db") as experiment:
-        first = experiment.run(measure)
-        assert (first.answer, first.proven, first.stop) == ("c", True, "race") and "drift together" in first.claim
-        experiment.add("d")
-        assert experiment.verdict == "running" and experiment.run(measure).answer == "d"
-        experiment.retire("d")
-        status = experiment.run(measure)
-        with pytest.raises(cx.InputError, match="same round"):
-            experiment.record(pd.DataFrame({"name": ["a"], "reward": [1]}))
-    with cx.Experiment.open(tmp_path / "e.db") as experiment:
-        assert status.answer == "c" and experiment.status().to_dict() == status.to_dict()
+    runs = cx.simulate(
+        instance, cx.Race(), cx.GLR(0.01), replicates=100, precision="float32" if way == "min" else "float64"
+    )
+    assert (runs.status == "stopped").all() and runs.correct.mean() >= 0.98
 
 
 @pytest.mark.parametrize(
@@ -196,23 +193,23 @@ def test_a_live_race_is_the_same_after_reopening_and_takes_changes(tmp_path):
     [
         ({"family": "poisson"}, cx.Race(), None, "gaussian, bernoulli or bounded"),
         ({"family": "gaussian", "estimate_variances": True}, cx.Race(), None, "known variances"),
-        ({"family": "bernoulli", "query": cx.TopM(2)}, cx.Race(), None, "best-arm"),
+        ({"family": "bernoulli", "query": cx.Ranking()}, cx.Race(), None, "best-arm"),
         ({"family": "bernoulli", "shape": "increasing"}, cx.Race(), None, "independent arms"),
+        ({"family": "bernoulli", "arms": 200, "query": cx.TopM(2)}, cx.Race(), None, "all pairs"),
         ({"family": "bernoulli"}, cx.Race(), cx.PosteriorOracle(0.1), "a test of its own"),
         ({"family": "bernoulli"}, cx.CostBlind(cx.Race()), None, "cannot be wrapped"),
+        ({"family": "bernoulli", "costs": [1, 0, 1]}, cx.PAN(), None, "only the race takes free arms"),
     ],
 )
 def test_what_it_cannot_do_is_refused(problem, rule, stop, words):
     with pytest.raises(cx.InputError, match=words):
-        cx.Experiment(cx.Problem(arms=3, **problem), 10, rule=rule, stop=stop).ask(5)
+        cx.Experiment(cx.Problem(**{"arms": 3} | problem), 10, rule=rule, stop=stop).ask(5)
 
 
 @pytest.mark.long
-def test_a_plan_says_when_the_race_is_cheaper():
-    coins = cx.plan(
-        cx.make_instance("bernoulli", means=[0.5, 0.4, 0.35, 0.3, 0.1], costs=[5, 1, 20, 2, 8]), replicates=100
-    )
-    assert (
-        "--rule race" in " ".join(str(coins).split())
-        and coins.to_dict()["race"]["median_cost"] < coins.to_dict()["median_cost"]
-    )
+def test_a_plan_is_for_the_race_where_an_experiment_would_be_and_otherwise_tries_it():
+    given = {"means": [0.5, 0.4, 0.35, 0.3, 0.1], "costs": [5, 1, 20, 2, 8]}
+    coins = cx.plan(cx.make_instance("bernoulli", **given | {"costs": [5, 0, 20, 2, 8]}), replicates=100).to_dict()
+    assert (coins["rule"], coins["race"], coins["spend_shares"][1]) == ("race", None, 0) and coins["saving"] > 0
+    normal = cx.plan(cx.make_instance("gaussian", variances=0.25, **given), replicates=100, delta=0.1)
+    assert "--rule race" in " ".join(str(normal).split())

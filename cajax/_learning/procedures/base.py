@@ -4,22 +4,20 @@ import abc
 from typing import NamedTuple, cast
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Counts, Flag, Index, Luck, Numbers, PerPitfall, Real, Scalar
-from cajax._learning.rules import Rule
+from cajax._base.types import Answer, Counts, Flag, Index, Luck, Numbers, PerArm, PerPitfall, Real, Scalar, Sums
 from cajax._learning.stops import Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
 from cajax._numerics.randomness import RULE, Dice
-from cajax._numerics.select import one_hot, pad_axes, seldom, where_tree
+from cajax._numerics.select import one_hot, where_tree
 from cajax._problem.costs import observed_prices
 from cajax._problem.instance import Truth
 from cajax._problem.models.base import Belief
 from cajax._problem.models.intervals import Intervals
-from cajax._problem.problem import Problem, as_observed, priced
+from cajax._problem.problem import Problem, as_observed
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
 
@@ -32,7 +30,7 @@ class State(NamedTuple):
 
     Attributes:
         belief: the model's fit.
-        rule: the sampling rule's state.
+        rule: the sampling rule's state, or a race's plan.
         stop: the stopping rule's.
         opening: the rule's first pulls; None if the driver has made them itself.
         candidate: where several answers may be right, the one that was last found cheapest to certify.
@@ -75,14 +73,13 @@ class Evidence(NamedTuple):
     statistic: Scalar
     threshold: Scalar
     in_doubt: Bool[Array, " items"]
-    intervals: Intervals
+    intervals: Intervals | None  # a race's come from its trials, which its state does not hold
 
 
 class Procedure(eqx.Module):
     """A way to choose pulls and to stop, for one replicate. Only oracles are shown the `truth`, where there is one."""
 
     problem: Problem
-    rule: Rule
     stop: Stop
     truth: Truth | None
 
@@ -104,12 +101,25 @@ class Procedure(eqx.Module):
     @abc.abstractmethod
     def evidence(self, state: State, view: Snapshot) -> Evidence: ...
 
-    # What a kind may change
-
     @property
+    @abc.abstractmethod
     def rule_name(self) -> str:
         """What really chooses the pulls."""
-        return self.rule.name
+
+    @abc.abstractmethod
+    def choose(self, state: State, view: Snapshot, dice: Dice, allowed: Arms | None = None) -> tuple[Index, PyTree]:
+        """The next arm, straight after a verdict; and the next `State.rule`."""
+
+    @abc.abstractmethod
+    def choose_block(self, state: State, view: Snapshot, dice: Dice, size: Index) -> tuple[Counts, PyTree]: ...
+
+    @abc.abstractmethod
+    def ask(
+        self, state: State, dice: Dice, pending: Counts, allowed: Arms | None = None, failures: Counts | None = None
+    ) -> tuple[Index, State]:
+        """As `choose`, at any time. Pulls that are `pending` count for the allocation, and are no evidence."""
+
+    # What a kind may change
 
     @property
     def stop_name(self) -> str:
@@ -126,37 +136,39 @@ class Procedure(eqx.Module):
 
     def init(self) -> State:
         """The state before any pull."""
-        problem, tally = self.problem, self.problem.model.no_data()
-        rule_state = jax.tree.map(jnp.asarray, self.rule.init(problem))
-        if self.truth is not None:
-            told = problem if problem.cost_variances is None else priced(problem, self.truth.costs)
-            rule_state = where_tree(True, self.rule.start(told, self.truth.theta), rule_state)  # in those types
+        tally = self.problem.model.no_data()
         tally = changed(tally, paid=tally.weights) if self.observes_costs else tally
-        return State(tally, problem.model.fit(tally), rule_state, opening=self.rule.opening(problem))
+        return State(tally, self.problem.model.fit(tally), None)
 
     def in_order(self, state: State, order: Int[Numbers, " questions"]) -> State:
         """The first state, once it is known in which order a pool's questions will be asked."""
         return state
 
+    def record(self, state: State, arm: Index, reward: Array, cost: Scalar) -> State:
+        """The state with one more result, which `refit` has yet to take in. Arm -1 is no pull."""
+        model = self.problem.model
+        tally = state.tally.add_one(arm, jnp.asarray(model.statistics(reward))).pay(cost * one_hot(arm, model.arms))
+        return state._replace(tally=tally)
+
     def tell(self, state: State, arm: Index, reward: Array, cost: Scalar) -> State:
-        """The state after one result. Arm -1 is no pull."""
-        tally = self.record(state.tally, arm, reward, cost)
-        return state._replace(tally=tally, belief=self.problem.model.observe(state.belief, tally, arm, reward))
+        """The state after one result."""
+        state = self.record(state, arm, reward, cost)
+        return state._replace(belief=self.problem.model.observe(state.belief, state.tally, arm, reward))
+
+    def tell_block(self, state: State, counts: Counts, sums: Sums, costs: PerArm) -> State:
+        return self.refit(state, state.tally.add(counts, sums).pay(costs))
 
     def refit(self, state: State, tally: Tally) -> State:
         """The state after any number of results, which the tally holds. It clears the rounding error of `tell`."""
         return state._replace(tally=tally.settle(), belief=self.problem.model.fit(tally))
 
-    def choose(self, state: State, view: Snapshot, dice: Dice, allowed: Arms | None = None) -> tuple[Index, PyTree]:
-        """The rule's arm and its next state. In place of an arm that is not allowed, the one with the least spend."""
-        arm, rule_state = self.rule.select(self._after_verdict(state, view), state.rule, dice.fork(RULE))
-        if allowed is not None:
-            least = jnp.where(allowed.any(), jnp.argmin(jnp.where(allowed, view.weights * view.costs, jnp.inf)), -1)
-            arm = jnp.where((one_hot(arm, len(allowed)) & ~allowed).any(), least, arm)
-        return jnp.asarray(arm, jnp.int32), rule_state
+    def informed(self, state: State, view: Snapshot) -> State:
+        """The state once whatever chooses the pulls has seen the last results."""
+        return state
 
-    def choose_block(self, state: State, view: Snapshot, dice: Dice, size: Index) -> tuple[Counts, PyTree]:
-        return self.rule.select_block(self._after_verdict(state, view), state.rule, dice.fork(RULE), size)
+    def for_blocks(self) -> tuple["Procedure", int]:
+        """The procedure as it works in blocks, and the least size of one."""
+        return self, 1
 
     def review(self, state: State, pulls: Index) -> State:
         """Choose the `candidate` again. It is dear, so it is done only when `review_due`."""
@@ -195,10 +207,6 @@ class Procedure(eqx.Module):
     def delta(self) -> Real:
         return DEFAULT_DELTA if self.stop.error_level is None else self.stop.error_level
 
-    def record(self, tally: Tally, arm: Index, reward: Array, cost: Scalar) -> Tally:
-        model = self.problem.model
-        return tally.add_one(arm, jnp.asarray(model.statistics(reward))).pay(cost * one_hot(arm, model.arms))
-
     def look(self, state: State, pulls: Index, dice: Dice) -> Snapshot:
         """What the rules are shown, in the round that has these dice."""
         luck = dice.fork(RULE).bits()
@@ -212,47 +220,6 @@ class Procedure(eqx.Module):
         verdict, judged = self.verdict(state, view, testing)
         state = where_tree(testing, judged, state)
         return Verdict(*(testing & flag for flag in verdict)), self.answer(state, view), state
-
-    def ask(
-        self, state: State, dice: Dice, pending: Counts, allowed: Arms | None = None, failures: Counts | None = None
-    ) -> tuple[Index, State]:
-        """As `choose`, at any time. The opening comes first, beginning with the arms that have had fewest `failures`.
-
-        Pulls that are `pending` count for the allocation, and are no evidence.
-        """
-        asked, opening = state.tally.counts + pending, state.opening
-
-        def ahead(_: Snapshot) -> Snapshot:
-            filled = state if opening is None else seldom(~state.opened, self._with_stand_ins, state)
-            view = self.look(filled, filled.tally.pulls, dice)
-            return eqx.filter(view.expecting(asked - view.counts, view.luck), eqx.is_array)
-
-        numbers, structure = eqx.partition(self.look(state, state.tally.pulls, dice), eqx.is_array)
-        view = eqx.combine(seldom(pending.any() | ~state.opened, ahead, numbers), structure)
-        arm, rule_state = self.choose(state, view, dice, allowed)
-        if opening is None:
-            return arm, state._replace(rule=rule_state)
-
-        unasked = (asked == 0) & (True if allowed is None else allowed)
-        turns = jnp.where(unasked, 0 if failures is None else failures, jnp.inf)[opening]
-        opens = turns.min() < jnp.inf
-        arm = jnp.where(opens, opening[jnp.argmin(turns)], arm).astype(jnp.int32)
-        return arm, state._replace(rule=where_tree(~opens, rule_state, state.rule))
-
-    def _after_verdict(self, state: State, view: Snapshot) -> Snapshot:
-        """The stop's test may have moved its hurdles since the view was taken."""
-        return changed(view, hurdles=self.hurdles(state))
-
-    def _with_stand_ins(self, state: State) -> State:
-        """Until its first result, an opening arm is allocated to as if it had had one, of average size."""
-        model, tally = self.problem.model, state.tally
-        missing = jnp.zeros(model.arms, bool).at[state.opening].set(True) & (tally.counts == 0)
-        neutral = model.family.interior(jnp.clip(jnp.zeros(model.reward_shape), *model.family.means), jnp.ones(()))
-        results = tally.weights.sum()
-        average = jnp.where(results > 0, tally.sums.sum(0) / jnp.maximum(results, 1), model.statistics(neutral))
-        sums = jnp.where(pad_axes(missing, average.ndim), average, 0)
-        tally = tally.add(missing, sums).pay(missing * self._as_observed(tally).costs(state.belief.theta))
-        return state._replace(tally=tally, belief=model.fit(tally))
 
     def _as_observed(self, tally: Tally) -> Problem:
         if tally.paid is None:

@@ -9,7 +9,8 @@ from jaxtyping import PyTree
 from cajax._base.errors import InputError
 from cajax._base.named import behaves_as, overridden
 from cajax._base.types import Answer, Flag, Index, Luck, PerPitfall, Values
-from cajax._learning.procedures.base import Evidence, Procedure, State, Verdict
+from cajax._learning.procedures.base import Evidence, State, Verdict
+from cajax._learning.procedures.with_rule import WithRule
 from cajax._learning.rules import PAN, Recommended
 from cajax._learning.stops import Mixture
 from cajax._learning.stops.base import NO_TRUTH
@@ -22,7 +23,7 @@ REVIEW_STEPS = 10, 300  # the least and the most, in the search for each candida
 REVIEW_TOLERANCE = 0.01
 
 
-class RuleAndStop(Procedure):
+class RuleAndStop(WithRule):
     @property
     def proven(self) -> bool:
         """A built-in family's closed forms and bounds say nothing about a subclass that has another law."""

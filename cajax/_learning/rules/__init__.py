@@ -1,5 +1,8 @@
 """Sampling rules, and the parts that they share."""
 
+from typing import Any
+
+from cajax._learning.race import Race
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.best_challenger import BestChallenger, GreedyChallenger
 from cajax._learning.rules.chernoff_overlap import ChernoffOverlap
@@ -14,7 +17,6 @@ from cajax._learning.rules.lingape import LinGapE
 from cajax._learning.rules.multi_fidelity import IISE, MFGrad
 from cajax._learning.rules.online import Game, MirrorAscent
 from cajax._learning.rules.pan import PAN
-from cajax._learning.rules.race import Race
 from cajax._learning.rules.rage import RAGE
 from cajax._learning.rules.rationing import SHRR
 from cajax._learning.rules.recommended import Recommended
@@ -24,7 +26,7 @@ from cajax._learning.rules.track_and_stop_paper import TrackAndStopPaper
 from cajax._learning.rules.uniform import Uniform
 from cajax._learning.rules.xy_adaptive import XYAdaptive
 
-_ALL: tuple[type[Rule], ...] = (
+_ALL: tuple[type[Rule | Race], ...] = (
     *(Recommended, Race, PAN, TrackAndStop, TrackAndStopPaper, CTAS, BestChallenger, GreedyChallenger),
     *(FrankWolfe, Game, MirrorAscent),
     *(TopTwo, TTTS, T3C, EBTCI, TSKKT, KLLUCB, LinGapE),
@@ -33,4 +35,4 @@ _ALL: tuple[type[Rule], ...] = (
     *(MFGrad, IISE),
     *(Uniform, FixedShares, Oracle, CostBlind),
 )
-RULES = {rule.name: rule for rule in _ALL}
+RULES: dict[str, type[Any]] = {rule.name: rule for rule in _ALL}

@@ -10,6 +10,7 @@ from cajax._base.checks import flag, integer
 from cajax._base.errors import InputError
 from cajax._base.named import Named
 from cajax._base.types import Answer, Counts, Flag, Index, PerArm, Theta
+from cajax._learning.race import Race
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import apportion, draw, positions
 from cajax._problem.problem import Problem
@@ -124,6 +125,8 @@ class Wrapper(Rule[State]):
 
 
 def check_pairing(rule: Rule, problem: Problem) -> None:
+    if isinstance(rule, Race):
+        raise InputError("the race both chooses and decides, so it cannot be wrapped as a rule can")
     if not isinstance(rule, Rule):
         raise InputError(f"rule must be a Rule such as cajax.PAN(), got {rule!r:.60}")
     if not rule.defines("propensities", "select"):

@@ -1,0 +1,1 @@
+"""Results as users give them, checked before they reach the log."""

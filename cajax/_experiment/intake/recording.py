@@ -1,0 +1,60 @@
+"""Counting results that were paid for elsewhere."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cajax._base.errors import InputError, note
+from cajax._experiment.intake import repeats
+from cajax._experiment.intake.recorded_tables import Earlier, Results
+from cajax._experiment.intake.results import trials_of
+from cajax._experiment.log.trials import DONE, NONE, Rows
+from cajax._experiment.state.by_pool import ByPool
+from cajax._experiment.state.by_race import ByRace
+from cajax._experiment.state.state import State
+
+
+def record(state: State, results: Results, all_are_new: bool) -> int:
+    """The number of new results."""
+    table, tasks = results.rows, [change["task"] for change in state.changes("task")]
+    if results.task and tasks and results.task not in tasks and not all_are_new:
+        advice = "if their questions are the same, give new=True, or --new"
+        raise InputError(f"these logs are of the task {results.task!r}, and the earlier ones of {tasks[0]!r}; {advice}")
+    if isinstance(state.method, ByPool):
+        rows = _new_to_a_pool(state, state.method, _as_rows(state, table))
+    else:  # only their values can tell
+        earlier = state.trials.rows[state.trials.rows["recorded"]]
+        fresh = table if all_are_new else repeats.new_rows(table, state.changes("record"), earlier)
+        rows = _as_rows(state, fresh)
+        periods = {label: number for number, label in enumerate(dict.fromkeys(row.period for row in fresh))}
+        if isinstance(state.method, ByRace):
+            rows["period"] = [periods[row.period] for row in fresh]
+            rows["period"] += state.trials.rows["period"].max(initial=NONE) + 1
+        elif len(periods) > 1:
+            note(f"rule {state.design.rule.name} assumes that no mean moves, so only the race would use the periods")
+    if len(rows):
+        task = [{"change": "task", "task": results.task}] if results.task and not tasks else []
+        state.log(rows, {"change": "record", "results": len(rows)} | repeats.fingerprint(table), *task)
+        state.place_periods()
+        state.judge()
+    return len(rows)
+
+
+def _as_rows(state: State, table: Sequence[Earlier]) -> Rows:
+    rows = state.trials.new(len(table), status=DONE, recorded=True)
+    if table:
+        rows["arm"], rows["reward"] = [row.arm for row in table], [row.reward for row in table]
+        rows["question"] = [NONE if row.question is None else row.question for row in table]
+    return rows
+
+
+def _new_to_a_pool(state: State, pool: ByPool, rows: Rows) -> Rows:
+    """A mean of epochs may round otherwise in another order, which is no conflict."""
+    holders = pool.holders(rows)
+    known, held = rows[holders > 0], state.trials.rows[holders[holders > 0] - 1]
+    for trial in trials_of(state.design.problem, held[~np.isclose(held["reward"], known["reward"], 1e-12, 0)][:1]):
+        cell = f"{trial.name!r} on question {trial.question!r}"
+        raise InputError(f"{cell} is trial {trial.number}, which conflicts; nothing was recorded")
+    rows = rows[holders == 0]
+    rows["trial"] = state.trials.new(len(rows))["trial"]
+    return rows

@@ -1,0 +1,1 @@
+"""What an experiment stores: its trials and its changes."""

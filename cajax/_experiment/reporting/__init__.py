@@ -1,0 +1,1 @@
+"""The state, for people."""

@@ -1,0 +1,162 @@
+"""From an experiment's state to its status."""
+
+from typing import cast
+
+import numpy as np
+
+from cajax._base.types import Answer, NamedAnswer, Record
+from cajax._experiment.log.trials import DONE, PENDING, STATUSES, WITHDRAWN
+from cajax._experiment.reporting import cautions
+from cajax._experiment.reporting.intervals import Estimates, PoolIntervals, RaceIntervals
+from cajax._experiment.reporting.statement import claim_of, epsilon_of
+from cajax._experiment.reporting.status import Status
+from cajax._experiment.state import steps
+from cajax._experiment.state.accounts import UNIT
+from cajax._experiment.state.by_pool import ByPool
+from cajax._experiment.state.by_race import ByRace
+from cajax._experiment.state.by_stop import ByStop
+from cajax._experiment.state.state import State
+from cajax._problem.problem import Problem
+from cajax._problem.queries import BeatsControl, BestArm, TopM, named
+from cajax._problem.ranges import scores_from_unit, width
+
+
+def status_of(state: State) -> Status:
+    design, decision, method = state.design, state.decision, state.method
+    procedure, problem, names = design.procedure, design.active_problem, design.active_problem.item_names
+    answer, evidence = steps.weigh(method.situation())
+    answer = _numbered(decision["answer"], names, answer) if decision else answer
+    by_rule = bool(decision and decision.get("by_rule"))
+    proven = bool(decision) and procedure.proven and not by_rule
+
+    averages = _averages(state)
+    race = (
+        PoolIntervals(method)
+        if isinstance(method, ByPool)
+        else RaceIntervals(method)
+        if isinstance(method, ByRace)
+        else None
+    )
+    if race is None:
+        means = Estimates(averages[design.arms], *cast(ByStop, method).intervals())
+    else:
+        means = race.means() if isinstance(race, PoolIntervals) else race.means(averages[design.arms])
+    in_doubt = evidence.in_doubt if race else evidence.in_doubt & ~_outclassed(problem, means.lows, means.highs)
+    contenders = [] if decision else [names[item] for item in np.flatnonzero(in_doubt)]
+    leader = _leader(problem, answer, means.values)
+    differences = None if leader is None else race.differences(leader) if race else means.less(leader)
+    return Status(
+        verdict=state.verdict,
+        answer=named(answer, names) if state.accounts.counts[DONE].any() else None,
+        stop=procedure.stop_name,
+        delta=design.stop.error_level,
+        decided_by=None if not decision else procedure.rule_name if by_rule else procedure.stop_name,
+        proven=proven,
+        contenders=contenders,
+        evidence=float(np.nan_to_num(evidence.statistic)),
+        threshold=float(evidence.threshold) if np.isfinite(evidence.threshold) else None,
+        budget=state.budget,
+        spent=state.spent,
+        reserved=state.accounts.reserved / UNIT,
+        _arms=_arms(state, averages, means, contenders),
+        warnings=cautions.warnings_for(state, means, leader, differences),
+        scope=problem.scope,
+        epsilon=epsilon_of(problem),
+        full_cost=_full_cost(state),
+        leader=None if leader is None else problem.names[leader],
+        _differences=[]
+        if leader is None or differences is None
+        else _differences(problem, leader, differences, proven),
+        **claim_of(state, answer, proven),
+    )
+
+
+def _numbered(answer: NamedAnswer, names: tuple[str, ...], like: Answer) -> Answer:
+    """The inverse of `named`."""
+    if not isinstance(answer, list):
+        return cast(Answer, np.asarray(answer if isinstance(answer, bool) else names.index(answer), like.dtype))
+    places = np.array([names.index(name) for name in answer], np.int32)
+    return cast(Answer, np.isin(np.arange(len(names)), places) if like.dtype == bool else places)
+
+
+def _averages(state: State) -> np.ndarray:
+    """Of each arm's known rewards."""
+    (statuses, rewards), problem = state.design.evidence_in(state.trials.rows), state.design.problem
+    arms, objectives = state.trials.rows["arm"][statuses == DONE], problem.model.variances[0].size
+    sums = [np.bincount(arms, column, problem.arms) for column in rewards[statuses == DONE].reshape(-1, objectives).T]
+    counts = np.bincount(arms, minlength=problem.arms)
+    return (sums / np.where(counts, counts, np.nan)).T.reshape(-1, *problem.model.reward_shape)
+
+
+def _leader(problem: Problem, answer: Answer, means: np.ndarray) -> int | None:
+    """The arm to compare the others with: the control, the answer if that is one arm, or else the best so far."""
+    if means.ndim > 1 or problem.model.has_items or np.isnan(means).all() or len(means) < 2:
+        return None
+    if isinstance(problem.query, BeatsControl):
+        return cast(int, problem.query.control)
+    return int(answer) if answer.ndim == 0 and answer.dtype != bool else int(np.nanargmax(problem.query.sign * means))
+
+
+def _arms(state: State, averages: np.ndarray, means: Estimates, contenders: list[str]) -> list[Record]:
+    design, accounts, rows = state.design, state.accounts, []
+    everyone = np.stack([averages, averages * np.nan, averages * np.nan])
+    everyone[:, design.arms], spans, contending = means, _spans(state), set(contenders)
+    for arm, name in enumerate(design.problem.names):
+        standing = "in contention" if name in contending else "decided"
+        standing = "in use" if design.problem.model.has_items else standing  # the items contend, and not the arms
+        mean, low, high = (
+            _columns(design.problem, *each) for each in zip(("mean", "low", "high"), everyone[:, arm], strict=True)
+        )
+        counts = {key: int(accounts.counts[STATUSES.index(key), arm]) for key in ("done", "pending", "cancelled")}
+        row = {"name": name} | counts | mean | {"spent": accounts.amounts[DONE:, arm].sum() / UNIT} | low | high
+        rows.append(row | spans[arm] | {"state": standing if design.positions[arm] >= 0 else "retired"})
+    return rows
+
+
+def _spans(state: State) -> list[Record]:
+    """In a race that allows for drift, the first and last trials of those that each arm's mean is over."""
+    arms, rows = state.design.problem.arms, state.trials.rows
+    if not isinstance(state.method, ByRace):
+        return [{}] * arms
+    rows, ends = rows[~np.isin(rows["status"], (PENDING, WITHDRAWN))], np.zeros((2, arms), int)
+    ends[0, rows["arm"][::-1]], ends[1, rows["arm"]] = rows["trial"][::-1], rows["trial"]
+    return [{"first_trial": first or None, "last_trial": last or None} for first, last in ends.T.tolist()]
+
+
+def _differences(problem: Problem, leader: int, found: Estimates, proven: bool) -> list[Record]:
+    if proven and isinstance(query := problem.query, BestArm):  # the decision itself bounds them on one side
+        found = found.within(*np.sort(query.sign * np.array([[-np.inf], [float(query.epsilon or 0)]]), 0))
+    scaled = np.transpose(found) * width(problem.reward_range) + 0.0
+    rows = [
+        dict(zip(("name", "difference", "low", "high"), (name, *map(_finite, own)), strict=True))
+        for name, own in zip(problem.names, scaled.tolist(), strict=True)
+    ]
+    return rows[:leader] + rows[leader + 1 :]
+
+
+def _full_cost(state: State) -> float | None:
+    if (questions := state.design.problem.questions) is None:
+        return None
+    lacking = np.maximum(len(questions) - state.accounts.counts[DONE], 0) * state.accounts.usual_costs()
+    return state.spent + float(lacking[state.design.arms].sum())
+
+
+def _outclassed(problem: Problem, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """The arms that the intervals rule out of the top. The stop cannot, while the leader is one with few results."""
+    query = problem.query
+    if not isinstance(query, BestArm | TopM) or problem.model.has_items:
+        return np.zeros((), bool)
+    worst, best = (lows, highs) if query.sign > 0 else (-highs, -lows)
+    places = query.m if isinstance(query, TopM) else 1
+    return best < np.sort(np.nan_to_num(worst, nan=-np.inf))[-places]
+
+
+def _columns(problem: Problem, heading: str, values: np.ndarray) -> Record:
+    """One for each objective, on the user's scale; None for a number that is unknown or unbounded."""
+    scaled = scores_from_unit(np.ravel(values), problem.reward_range).tolist()
+    headings = [f"{heading}_{i}" for i in range(len(scaled))] if len(scaled) > 1 else [heading]
+    return dict(zip(headings, map(_finite, scaled), strict=True))
+
+
+def _finite(value: float) -> float | None:
+    return value if np.isfinite(value) else None

@@ -1,0 +1,1 @@
+"""Making the trials, by calling a function of the user's."""

@@ -1,0 +1,1 @@
+"""What follows from the log. Nothing here touches a file."""

@@ -1,0 +1,212 @@
+"""Experiments that the race on independent arms decides. Each trial has a place in its order, under a logged plan."""
+
+import bisect
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from cajax._base.types import Index, PerArm, Record
+from cajax._compiler.host import on_host
+from cajax._experiment.log.trials import DONE, NONE, WITHDRAWN, Rows, Trials, with_room
+from cajax._experiment.state import steps
+from cajax._experiment.state.accounts import LONGEST_REST, Accounts, Purse
+from cajax._experiment.state.design import Design
+from cajax._experiment.state.method import Decision, Method, Proposal, as_lists, from_lists
+from cajax._experiment.state.ordering import Checkpoints, Places
+from cajax._learning.procedures import State
+from cajax._learning.procedures.races.estimates import Estimates
+from cajax._learning.procedures.races.randomised import GROWTH, Bets, Plan, RandomisedRace
+from cajax._numerics.randomness import Dice
+from cajax._numerics.select import positions, seldom, take
+
+AT_ONCE = 1024
+CACHED_EVERY = 2000  # places
+LEAST_RECORDED = 8  # under one plan
+MOST_FREE = 100_000  # trials of a free arm, unless the budget would buy more of the cheapest other
+
+
+class ByRace(Method):
+    """
+    Attributes:
+        size: the places so far.
+        arms: that of each.
+        plans: in order, over the arms that are not retired.
+    """
+
+    def __init__(self, design: Design, trials: Trials, accounts: Accounts) -> None:
+        super().__init__(design, trials, accounts)
+        self.race, self.places = cast(RandomisedRace, design.procedure), Places()
+        self.size, self.arms, self.plans = 0, np.zeros(0, np.int32), list[Plan]()
+        self._checkpoints, self._last_known, self._cached = Checkpoints(design.first_state.bets), 0, 0
+        self._first_free_plan = 0  # those before it were made for other arms
+
+    def note(self, change: Record) -> None:
+        if change["change"] == "restart":
+            self._first_free_plan = len(self.plans)
+        if change["change"] != "plan":
+            return
+
+        def active(key: str) -> np.ndarray:
+            values = np.array(change.get(key, []), float)
+            return np.pad(values, (0, self.design.problem.arms - len(values)))[self.design.arms]
+
+        odds = active("odds") if "odds" in change else active("left") / sum(change["left"])
+        if "level" in change:
+            basis = Estimates._make([active("counts"), active("lifts"), active("squares"), np.float64(change["level"])])
+        else:
+            basis = self.plans[-1].basis
+        self.plans.append(Plan._make([np.int32(change["start"]), odds, active("effort"), basis]))
+
+    def enter(self, rows: Rows) -> None:
+        rows = rows[rows["place"] != NONE]
+        (statuses, rewards), places = self.design.evidence_in(rows), rows["place"]
+        self.size = max(self.size, int(places.max(initial=-1)) + 1)
+        self.arms = with_room(self.arms, self.size)
+        self.arms[places] = self.design.positions[rows["arm"]]
+        self.places.enter(places, rows["trial"], statuses, rewards)
+        if len(known := places[statuses == DONE]):  # any other was counted at its worst, and still is
+            self._checkpoints.forget_after(known.min())
+            self._last_known = max(self._last_known, int(known.max()) + 1)
+
+    def bets(self) -> Bets:
+        """Those on all the places up to the last known result. A later one could only lose."""
+        position, bets = self._checkpoints.latest
+        while position < self._last_known and bets.standings.needed.any():
+            following = bisect.bisect_right(self.plans, position, key=lambda plan: int(plan.start))
+            end = min(position + AT_ONCE, self._last_known, *(int(plan.start) for plan in self.plans[following:][:1]))
+            trials = np.zeros(AT_ONCE, np.int32), np.zeros(AT_ONCE)
+            for padded, column in zip(trials, (self.arms, self.places.rewards), strict=True):
+                padded[: end - position] = column[position:end]
+            bets = _settled(self.race, bets, self.plans[following - 1], trials, np.int32(end))
+            self._checkpoints.keep(position := int(bets.position), bets)
+        return bets
+
+    def judge(self) -> Decision | None:
+        if self.bets().standings.needed.any():
+            return None
+        return Decision(steps.weigh(self.situation())[0], self.design.stop.error_level is not None)
+
+    def situation(self) -> steps.Situation:
+        state, counts = self.design.first_state, self.accounts.counts[DONE, self.design.arms]
+        state = self._with_tally(state, counts, np.asarray(state.tally.settled))._replace(bets=self.bets())
+        return steps.Situation(self.race, state, counts, counts, counts, self.design.dice(self.size))
+
+    def propose(self, size: int, purse: Purse) -> Proposal:
+        """Free places come first, each for the arm that was drawn for it. To leave them out would change the odds."""
+        room, places = self.accounts.room(self.design.positions >= 0), list[int]()
+        for place in np.flatnonzero((self.places.statuses[: self.size] == WITHDRAWN) & (self.arms[: self.size] >= 0)):
+            if len(places) < size and room[arm := self.design.arms[self.arms[place]]] and purse.buy(arm):
+                room[arm] -= 1
+                places.append(int(place))
+        plan, is_new = self._plan()
+        drawn = list(self._drawn(plan, size - len(places), purse))
+        arms = [*self.design.arms[self.arms[places]], *drawn]
+        rows = self.trials.new(
+            len(arms), arm=arms, cost=purse.prices[arms], place=[*places, *range(self.size, self.size + len(drawn))]
+        )
+        written = {"odds": self._for_all(plan.odds), "effort": self._for_all(plan.effort)}
+        return Proposal(rows, [self._entry(written, plan.basis)] if is_new and drawn else [])
+
+    def shuffled(self, rows: Rows) -> Iterator[Proposal]:
+        """Places for the results of one period, a plan at a time. Each is to be entered before the next is made.
+
+        Each place's arm is drawn by the shares of the rows that are left, and takes one of its own at random.
+        """
+        rng = np.random.default_rng([self.design.seed, self.size])
+        rows = rows[np.lexsort((rng.random(len(rows)), rows["arm"]))]
+        left, fresh_at = np.bincount(rows["arm"], minlength=self.design.problem.arms), 0
+        ends = np.cumsum(left)
+        while left.any():
+            basis = self.bets().estimates if self.size >= fresh_at else None
+            if basis is not None:
+                fresh_at = self.size + max(int(GROWTH * (self.size + 4 * len(left))), LEAST_RECORDED)
+            arms = rng.choice(len(left), fresh_at - self.size, p=left / left.sum())
+            turns = _turns(arms)
+            count = 1 + np.flatnonzero(turns + 1 == left[arms]).min(initial=len(arms) - 1)  # until an arm runs out
+            chosen = rows[((ends - left)[arms] + turns)[:count]]
+            chosen["place"] = self.size + np.arange(count)
+            yield Proposal(chosen[np.argsort(chosen["trial"])], [self._entry({"left": left.tolist()}, basis)])
+            left = left - np.bincount(arms[:count], minlength=len(left))
+
+    def to_cache(self) -> Record | None:
+        position, bets = self._checkpoints.latest
+        if abs(position - self._cached) < CACHED_EVERY:
+            return None
+        self._cached = position
+        return {"position": position, "bets": as_lists(bets)}
+
+    def recall(self, revision: int, cache: Record) -> bool:
+        later = self.trials.rows[(self.trials.rows["revision"] > revision) & (self.trials.rows["place"] != NONE)]
+        if self._checkpoints.latest[0] < cache["position"] <= later["place"].min(initial=self.size):
+            self._cached = cache["position"]
+            self._checkpoints.keep(self._cached, from_lists(cache["bets"], self.design.first_state.bets))
+        return True
+
+    def _plan(self) -> tuple[Plan, bool]:
+        """That for the next place, and whether it is new. An arm that keeps failing is drawn less often."""
+        state, arms = self.situation().unfitted, self.design.arms
+        effort = state.bets.standings.needed / np.where(self.accounts.are_failing()[arms], LONGEST_REST, 1)
+        last = self.plans[-1] if len(self.plans) > self._first_free_plan else self.design.first_state.rule
+        plan = _planned(self.race, state, last, np.int32(self.size), effort)
+        return plan, bool(plan.start == self.size)
+
+    def _drawn(self, plan: Plan, size: int, purse: Purse) -> Iterator[int]:
+        """The budget has to cover whichever arm may come, or else the odds would not be those of the plan."""
+        in_play, paid = self.design.arms[plan.odds > 0], purse.prices[purse.prices > 0]
+        if not (dearest := purse.prices[in_play].max()):
+            most = max(MOST_FREE, int(purse.budget / (paid.min() if len(paid) else 1)))
+            size = min(size, most - int(self.accounts.counts[:, in_play].sum(0).max()))
+        for start in range(0, size, AT_ONCE):
+            count = min(size - start, AT_ONCE)
+            for arm in self.design.arms[
+                _arms_drawn(self.race, plan.odds, self.design.dice(self.size + start), np.int32(count))[:count]
+            ]:
+                if not purse.covers(dearest):
+                    return
+                purse.buy(arm)
+                yield arm
+
+    def _entry(self, odds: Record, basis: Estimates | None) -> Record:
+        entry = {"change": "plan", "start": self.size} | odds
+        if basis is None:
+            return entry
+        return entry | dict(zip(basis._fields, [*map(self._for_all, basis[:3]), float(basis.level)], strict=True))
+
+    def _for_all(self, values: PerArm) -> list[float]:
+        return np.where(self.design.positions >= 0, np.asarray(values)[self.design.positions], 0).tolist()
+
+
+def _turns(arms: np.ndarray) -> np.ndarray:
+    """How often each entry has come before."""
+    order, turns = np.argsort(arms, kind="stable"), np.zeros(len(arms), int)
+    turns[order] = np.arange(len(arms)) - np.searchsorted(arms[order], arms[order])
+    return turns
+
+
+@on_host
+def _settled(race: RandomisedRace, bets: Bets, plan: Plan, trials: tuple[Array, Array], end: Index) -> Bets:
+    """The trials are the arms and rewards of the next places. It goes as far as `end`, or a decision."""
+    start = bets.position
+
+    def settle(bets: Bets) -> Bets:
+        return race.settled(bets, plan, *(take(column, bets.position - start) for column in trials))
+
+    return lax.while_loop(lambda bets: (bets.position < end) & bets.standings.needed.any(), settle, bets)
+
+
+@on_host
+def _planned(race: RandomisedRace, state: State, last: Plan, start: Index, effort: PerArm) -> Plan:
+    costs = race._as_observed(state.tally).costs(effort)
+    return seldom(
+        race.is_stale(last, state.bets, costs, effort), lambda _: race.planned(state.bets, start, costs, effort), last
+    )
+
+
+@on_host
+def _arms_drawn(race: RandomisedRace, odds: PerArm, dice: Dice, count: Index) -> Array:
+    return lax.fori_loop(
+        np.int32(0), count, lambda i, arms: arms.at[i].set(race.drawn(odds, dice.later(i))), positions(AT_ONCE)
+    )

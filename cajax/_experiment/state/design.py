@@ -1,0 +1,135 @@
+"""What an experiment asks, of which arms, and by which procedure."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Sequence
+from typing import Self, cast
+
+import numpy as np
+from jaxtyping import Array
+
+from cajax._base.checks import integer, number
+from cajax._base.errors import InputError
+from cajax._base.tracing import changed
+from cajax._base.types import Record
+from cajax._compiler.host import on_host
+from cajax._experiment.log.trials import CANCELLED, DONE, WITHDRAWN, Rows
+from cajax._experiment.state.lineup import among, with_arm
+from cajax._files.parts import configure, table_of
+from cajax._files.problems import parse_problem, problem_table
+from cajax._learning.procedures import Procedure, State, procedure_for
+from cajax._learning.race import Race
+from cajax._learning.rules import RULES, Rule
+from cajax._learning.stops import STOPS, Stop
+from cajax._numerics.randomness import Dice, replicate_keys
+from cajax._problem.problem import Problem
+from cajax._problem.ranges import scores_to_unit
+
+UNKNOWN, RANDOM = "unknown", "random"  # ways to take failures, beside giving them a score
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """The first fields are set at the start. The others are the *lineup*, which a change may replace.
+
+    Attributes:
+        reading: the options with which `record` reads tables.
+        standings: in a pool, the places that had been proven when an arm was added.
+        races: how many races those and the present one make.
+    """
+
+    first_problem: Problem
+    rule: Rule | Race
+    stop: Stop
+    budget: float
+    seed: int
+    reading: Record
+    failures: str | float = UNKNOWN
+    added: Sequence[Record] = ()
+    retired: Sequence[int] = ()
+    standings: Sequence[int] = ()
+    races: int = 1
+
+    def __post_init__(self) -> None:
+        if self.first_problem.prices is None:
+            raise InputError("costs must be numbers here, not a function; tell each trial's actual cost instead")
+        number("budget", self.budget, 0)
+        integer("seed", self.seed, 0, 2**64 - 1)
+
+    @classmethod
+    def from_definition(cls, definition: Record) -> Self:
+        parts = configure("rule", RULES, definition["rule"]), configure("stop", STOPS, definition["stop"])
+        settings = {key: value for key, value in definition.items() if key not in ("problem", "rule", "stop")}
+        return cls(parse_problem(definition["problem"]), *parts, **settings)
+
+    def definition(self) -> Record:
+        """The design at the start, as JSON data."""
+        parts = {"problem": problem_table(self.problem), "rule": table_of(self.rule, RULES)}
+        settings = {"budget": float(self.budget), "seed": int(self.seed), "reading": self.reading}
+        return json.loads(
+            json.dumps(parts | {"stop": table_of(self.stop, STOPS), "failures": self.failures} | settings)
+        )
+
+    @property
+    def lineup(self) -> Record:
+        return {key: getattr(self, key) for key in ("failures", "added", "retired", "standings", "races")}
+
+    @functools.cached_property
+    def problem(self) -> Problem:
+        """With the arms that were added, and those that are retired."""
+        return functools.reduce(lambda problem, arm: with_arm(problem, **arm), self.added, self.first_problem)
+
+    @functools.cached_property
+    def prices(self) -> np.ndarray:
+        return np.asarray(self.problem.prices)
+
+    @functools.cached_property
+    def arms(self) -> np.ndarray:
+        """Those that are not retired. To the procedure, the others were never there."""
+        return np.setdiff1d(np.arange(self.problem.arms), self.retired).astype(int)
+
+    @functools.cached_property
+    def positions(self) -> np.ndarray:
+        """Each arm's among those, or -1."""
+        positions = np.full(self.problem.arms, -1, np.int32)
+        positions[self.arms] = np.arange(len(self.arms))
+        return positions
+
+    @functools.cached_property
+    def active_problem(self) -> Problem:
+        return among(self.problem, self.arms) if self.retired else self.problem
+
+    @functools.cached_property
+    def procedure(self) -> Procedure:
+        return procedure_for(self.active_problem, self.rule, self.stop)
+
+    @functools.cached_property
+    def first_state(self) -> State:
+        return _first_state(self.procedure)
+
+    def dice(self, trials: int) -> Dice:
+        return Dice(self._key_data, cast(Array, np.int32(trials)))
+
+    def evidence_in(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The statuses that the trials count with, and their rewards on the learner's scale.
+
+        A failure stays cancelled, which means unknown, unless it is to be given a score or taken as never made.
+        """
+        statuses, rewards, failed = rows["status"].copy(), rows["reward"].copy(), rows["status"] == CANCELLED
+        if self.failures == RANDOM:
+            statuses[failed] = WITHDRAWN
+        elif self.failures != UNKNOWN:
+            statuses[failed], rewards[failed] = DONE, self.failures
+        rewards = scores_to_unit(rewards, self.problem.reward_range)
+        return statuses, rewards.clip(0, 1) if self.problem.cap else rewards
+
+    @functools.cached_property
+    def _key_data(self) -> Array:
+        return cast(Array, replicate_keys(int(self.seed), np.zeros(1))[:, 0])
+
+
+@on_host
+def _first_state(procedure: Procedure) -> State:
+    state = procedure.init()
+    return state.unfitted._replace(tally=changed(state.tally, scores=None))

@@ -1,0 +1,1 @@
+"""Files of earlier releases. Nothing else knows of their formats."""
