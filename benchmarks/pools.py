@@ -35,7 +35,7 @@ def plain_race(scores, costs, rng):
 
 def row(table):
     began = time.perf_counter()
-    instance = cx.instances.made_up_pool() if table is None else cx.load_instance(table, pool=True)
+    instance = cx.instances.made_up_pool() if table is None else cx.load_instance(table, pool=True, scope="pool")
     runs = cx.simulate(instance, stop=cx.Mixture(DELTA), replicates=ORDERS)
     seconds, (scores, costs), rng = time.perf_counter() - began, instance.recorded, np.random.default_rng(0)
     race = np.mean([plain_race(scores, costs, rng) for _ in range(ORDERS)])

@@ -14,7 +14,16 @@ from problems import typical
 import cajax as cx
 
 DELTA, ARMS = 0.05, 12
-FIRST_SEED = 1000  # the mixture's priors were fitted on seeds below 30
+FIRST_SEED = 1000  # the priors of the mixture and the race were fitted on seeds below 30
+QUERIES = {
+    "epsilon 0.05": cx.BestArm(0.05),
+    "top 3": cx.TopM(3),
+    "top 3, epsilon 0.05": cx.TopM(3, 0.05),
+    "threshold 0.5": cx.Threshold(0.5),
+    "control, margin 0.02": cx.BeatsControl(0, 0.02),
+    "cheapest within 0.1": cx.CheapestGood(0.1),
+    "price front": cx.PriceFront(),
+}
 KINDS = {
     "Gaussian, means N(0, 1)": lambda rng: {"family": "gaussian", "variances": 1, "means": rng.normal(size=ARMS)},
     "Gaussian, means U(0, 1)": lambda rng: {"family": "gaussian", "variances": 1, "means": rng.random(ARMS)},
@@ -23,6 +32,10 @@ KINDS = {
     "Bernoulli, U(0.01, 0.2)": lambda rng: {"family": "bernoulli", "means": rng.uniform(0.01, 0.2, ARMS)},
     "scores, U(0.1, 0.9), as coins": lambda rng: {"family": "bounded", "means": rng.uniform(0.1, 0.9, ARMS)},
     "scores, U(0.1, 0.9), sd 0.1": lambda rng: KINDS["scores, U(0.1, 0.9), as coins"](rng) | {"variances": 0.01},
+    **{
+        f"Bernoulli, {name}": lambda rng, query=query: KINDS["Bernoulli, U(0.1, 0.9)"](rng) | {"query": query}
+        for name, query in QUERIES.items()
+    },
     "Poisson, U(1, 10)": lambda rng: {"family": "poisson", "means": rng.uniform(1, 10, ARMS)},
     "exponential, U(1, 10)": lambda rng: {"family": "exponential", "means": rng.uniform(1, 10, ARMS)},
     "linear, d = 5": lambda rng: {"family": "gaussian", "variances": 1} | featured(rng),

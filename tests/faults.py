@@ -60,9 +60,6 @@ FAULTS = {
     "glr-at-five-deltas": Fault(
         "_problem/models/base.py", "- jnp.log(delta)", "- jnp.log(5 * delta)", "learning just_where"
     ),
-    "race-union-dropped": Fault(
-        "_learning/procedures/pool_race.py", ">= self.events()", ">= 1", "learning wealth_reaches"
-    ),
     "tilt-price-halved": Fault(
         "_problem/models/mixtures/independent.py", "= rates - price(", "= rates - 0.5 * price(", "learning pair_test"
     ),
@@ -79,10 +76,10 @@ FAULTS = {
         "_problem/families/builtin.py", "arms / 2 * jnp.log(4", "arms / 4 * jnp.log(4", "learning bernoulli_bound"
     ),
     "stake-too-high": Fault(
-        "_learning/procedures/betting.py", "MOST_STAKE = 0.95", "MOST_STAKE = 1.5", "learning fair_at_best"
+        "_learning/procedures/races/pool_bets.py", "MOST_STAKE = 0.95", "MOST_STAKE = 1.5", "learning fair_at_best"
     ),
     "live-at-ten-deltas": Fault(
-        "_experiment/experiment.py", "(rule, stop, delta)", "(rule, stop, 10 * delta)", "experiment with_delays"
+        "_experiment/experiment.py", "(rule, stop, delta, ", "(rule, stop, 10 * delta, ", "experiment with_delays"
     ),
     "prior-follows-data": Fault(
         "_problem/problem.py", "_listed=listed_prices(problem)", "_listed=prices", "learning listed_costs"
@@ -95,10 +92,13 @@ FAULTS = {
     ),
     "one-order-for-all": Fault("_experiment/experiment.py", "secrets.randbits(53)", "0", "experiment fresh_order"),
     "float32-totals-drift": Fault(
-        "_learning/procedures/pool_race.py", "column - bets.excess", "column", "learning long_pool"
+        "_learning/procedures/races/pool.py", "weight * scores - bets.excess", "weight * scores", "learning long_pool"
     ),
     "drivers-disagree": Fault(
-        "_learning/procedures/base.py", "changed(view, hurdles=self.hurdles(state))", "view", "learning drivers_agree"
+        "_learning/procedures/with_rule.py",
+        "changed(view, hurdles=self.hurdles(state))",
+        "view",
+        "learning drivers_agree",
     ),
     "screened-ones-untested": Fault(
         "_learning/stops/mixture.py",
@@ -112,66 +112,101 @@ FAULTS = {
         "_Search(jnp.int32(0), guesses",
         "simulation too_high",
     ),
-    "calls-merged": Fault("_experiment/running.py", "uuid.uuid4().hex", "''", "experiment never_one_call"),
-    "level-does-not-cancel": Fault(
-        "_learning/procedures/duels.py", "- stakes * errors[1]", "- stakes * errors[0]", "learning duel_is_fair"
-    ),
-    "margin-ignored": Fault(
-        "_learning/procedures/duels.py", "= centre + margins, centre", "= centre, centre", "learning duel_is_fair"
-    ),
-    "rounds-overlap": Fault(
-        "_learning/procedures/round_race.py", "closed=tally,", "closed=before,", "learning under_common_drift"
-    ),
-    "round-at-three-deltas": Fault(
-        "_learning/procedures/round_race.py", ">= self._odds)", ">= self._odds - 1.1)", "learning errs_under_delta"
-    ),
-    "control-union-dropped": Fault(
-        "_learning/procedures/round_kinds.py", "self.problem.arms - 1", "1", "learning errs_under_delta"
-    ),
-    "hub-inherits-gains": Fault(
-        "_learning/procedures/round_kinds.py",
-        "jnp.minimum(self._wealth(rounds)[1], rounds.carried)",
-        "self._wealth(rounds)[1]",
-        "learning new_hub",
-    ),
-    "rounds-in-order-told": Fault(
-        "_experiment/round_log.py",
-        "self._rows[row.trial] = row",
-        "self._rows[1 + sum(each.status == 'done' for each in self._rows.values())] = row",
-        "learning late_results",
-    ),
-    "plan-changes-in-mid-round": Fault(
-        "_learning/procedures/round_race.py", "(asked >= plan.end) |", "(asked >= 0) |", "learning plan_is_kept"
-    ),
     "population-is-finite": Fault(
-        "_learning/procedures/pool_race.py",
+        "_learning/procedures/races/pool.py",
         "None if self.problem.population else",
         "None if False else",
         "experiment identical_random",
     ),
     "weights-ignored": Fault(
-        "_learning/procedures/betting.py", "bars + weight * (draws - bars)", "draws", "learning weighted_pool"
-    ),
-    "intervals-too-narrow": Fault(
-        "_experiment/comparison.py", "odds = arms * (arms - 1) /", "odds = 0.3 /", "experiment cover_at_their"
-    ),
-    "quick-results-first": Fault(
-        "_experiment/claims.py", "if trial in done and trial > first]", "if False]", "experiment slow_results"
+        "_learning/procedures/races/pool_bets.py", "bars + weight * (draws - bars)", "draws", "learning weighted_pool"
     ),
     "added-arm-same-order": Fault(
-        "_experiment/design.py", "np.array([len(self.added)])", "np.array([0])", "experiment tuned_on"
+        "_experiment/state/by_pool.py", "np.array([len(design.added)])", "np.array([0])", "experiment tuned_on"
+    ),
+    "race-union-dropped": Fault(
+        "_learning/procedures/races/goals.py", ">= self.events()", ">= 1", "learning wealth_reaches"
     ),
     "cheapest-union-dropped": Fault(
-        "_learning/procedures/pool_kinds.py",
-        "3.0, 3.0, 3.0 * (self.problem.arms - 1)",
-        "3.0, 3.0, 3.0",
-        "learning wealth_reaches",
+        "_learning/procedures/races/goals.py", "others=3.0 * (self.arms - 1)", "others=3.0", "learning wealth_reaches"
     ),
     "front-union-dropped": Fault(
-        "_learning/procedures/pool_kinds.py",
-        "self.problem.arms * (self.problem.arms - 1) / 2",
-        "1",
-        "learning wealth_reaches",
+        "_learning/procedures/races/goals.py", "self.arms * (self.arms - 1) / 2", "1", "learning wealth_reaches"
+    ),
+    "odds-ignored": Fault(
+        "_learning/procedures/races/trial_bets.py",
+        "(centres[1] - score) / behind.odds",
+        "(centres[1] - score) / ahead.odds",
+        "learning false_claim",
+    ),
+    "margin-ignored": Fault(
+        "_learning/procedures/races/trial_bets.py",
+        "return lower + margins, lower",
+        "return lower, lower",
+        "learning false_claim",
+    ),
+    "unknown-at-its-best": Fault(
+        "_learning/procedures/races/trial_bets.py",
+        "jnp.isnan(reward), ~went_ahead",
+        "jnp.isnan(reward), went_ahead",
+        "learning false_claim",
+    ),
+    "stand-ins-differ": Fault(
+        "_learning/procedures/races/trial_bets.py",
+        "total - jnp.where(went_ahead, ahead.variances, behind.variances)",
+        "total",
+        "learning false_claim",
+    ),
+    "batch-learns-for-free": Fault(
+        "_learning/procedures/races/randomised.py", "1 - HELD_BACK, HELD_BACK", "1, HELD_BACK", "learning large_batch"
+    ),
+    "drawn-at-other-odds": Fault(
+        "_experiment/state/by_race.py", "race.drawn(odds, ", "race.drawn(odds**2, ", "learning drivers_agree"
+    ),
+    "unknown-left-out": Fault(
+        "_learning/procedures/races/randomised.py",
+        "bets.standings.needed.any(), arm, -1",
+        "bets.standings.needed.any() & ~jnp.isnan(reward), arm, -1",
+        "experiment go_missing",
+    ),
+    "late-results-ignored": Fault(
+        "_experiment/state/by_race.py",
+        "self._checkpoints.forget_after(self.draws.enter(rows))",
+        "self.draws.enter(rows)",
+        "experiment any_history",
+    ),
+    "places-not-made-up": Fault(
+        "_experiment/state/by_race.py", "np.minimum(draws.free, ", "np.minimum(0, ", "experiment count_for_nothing"
+    ),
+    "periods-pooled": Fault(
+        "_experiment/intake/recording.py", "periods[row.period] for", "0 for", "experiment their_periods"
+    ),
+    "table-not-shuffled": Fault(
+        "_experiment/state/by_race.py", "rng.random(len(rows))", 'rows["trial"]', "experiment sorted_by_reward"
+    ),
+    "pool-drops-failures": Fault(
+        "_learning/procedures/races/pool.py", "lows + doubts", "lows", "experiment missing_scores"
+    ),
+    "stop-drops-failures": Fault(
+        "_experiment/state/by_stop.py",
+        "if not (unknown := self.unknown()).any():",
+        "if (unknown := self.unknown()).all() or True:",
+        "experiment go_missing",
+    ),
+    "quick-results-first": Fault(
+        "_experiment/state/by_stop.py", "frontier(pending)", "len(rows)", "experiment with_delays"
+    ),
+    "intervals-too-narrow": Fault(
+        "_experiment/reporting/intervals.py",
+        "self._endless, events / self._delta",
+        "self._endless, 0.3 / self._delta",
+        "experiment cover_at_their",
+    ),
+    "unbegun-calls-made": Fault(
+        "_experiment/running/calls.py",
+        "if not take(ticket):",
+        "if not take(ticket) and False:",
+        "experiment inside_submit",
     ),
     "card-never-compared": Fault("_simulation/rehearsal.py", "< LEAST_ALIKE", "< 0", "simulation card_that"),
     "threads-never-compared": Fault(

@@ -56,7 +56,7 @@ def positive_per_arm(field: str, value: object, arms: int, each: str = "arms", o
     """One positive number for each arm; a single number stands for all."""
     single = isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0
     array = number_array(field, value, 0 if single else 1)
-    require(field, array, array >= 0 if or_zero else array > 0, "at least 0" if or_zero else "positive")
+    require(field, array, array >= 0 if or_zero else array > 0, "positive or 0" if or_zero else "positive")
     if not single and len(array) != arms:
         raise InputError(f"{field} has {len(array)} entries for {arms} {each}")
     return array * np.ones(arms, array.dtype)

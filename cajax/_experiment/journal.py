@@ -45,7 +45,6 @@ class Journal:
         else:
             return state
         state.recall(self.database.cache())
-        state.place_periods()
         return state
 
     def write(self, state: State) -> None:

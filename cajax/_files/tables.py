@@ -26,7 +26,7 @@ _SUMMARIES = ["total", "totals", "grand_total", "subtotal", "sum", "average", "m
 _NO_GUESS = (
     "a rare large reward can carry a mean, and no sample shows that there is none. Give the lowest and highest that "
     "there can be with --reward-range LOW,HIGH, and for revenue or latency add --cap, to count any beyond those as the "
-    "end. Or give --family bounded for scores from 0 to 1, or --family gaussian if the rewards really are normal"
+    "end. Or give --family bounded for scores from 0 to 1, or --family gaussian and any --variance for normal rewards"
 )
 
 
@@ -285,6 +285,7 @@ class _Reader:
             complaint += "; for percentages, use --percent" * (not scale)
         if family.means[1] == 1:
             complaint += "; for scores on another scale, use --reward-range LOW,HIGH"
+            complaint += ", and for revenue or latency add --cap, since a rare large one can carry a mean" * self.live
         if fix and (values > 1).mean() > 0.5:
             self.columns.suggest(f"{complaint} (it goes up to {values.max():g}, in row {values.idxmax()})", *fix)
         else:

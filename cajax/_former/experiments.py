@@ -34,9 +34,7 @@ def migrate(db: Connection, schema: Sequence[str]) -> None:
     if "questions" in definition["problem"]:
         definition["problem"].setdefault("scope", "pool")
     elif definition["rule"]["kind"] == "race":
-        db.executemany(
-            "UPDATE trials SET period = ? WHERE trial > ? AND trial <= ? AND status = 'done'", _rounds(db, memory)
-        )
+        db.executemany("UPDATE trials SET period = ? WHERE trial > ? AND trial <= ?", _rounds(db))
     db.execute("INSERT INTO experiment VALUES (?)", (json.dumps(definition),))
     db.executemany("INSERT INTO changes VALUES (NULL, 0, ?)", [(json.dumps(each),) for each in _changes(db, memory)])
     for run, held in memory.get("runs", {}).items():
@@ -57,12 +55,8 @@ def _changes(db: Connection, memory: Record) -> Iterator[Record]:
         yield {"change": "task", "task": memory["task"]}
 
 
-def _rounds(db: Connection, memory: Record) -> list[tuple[int, int, int]]:
-    """The race of format 3 ran in rounds, within which no mean moved. Each that had closed is now a period."""
-    trials = db.execute("SELECT trial, arm, status FROM trials ORDER BY trial").fetchall()
-    awaited = (trial for trial, arm, status in trials if status == "pending" and arm not in memory.get("retired", ()))
-    settled, start, rounds = next(awaited, len(trials) + 1) - 1, 0, list[tuple[int, int, int]]()
-    while (end := start + max(int(0.7 * math.sqrt(start)), 10)) <= settled:
-        rounds.append((len(rounds), start, end))
-        start = end
-    return rounds
+def _rounds(db: Connection) -> Iterator[tuple[int, int, int]]:
+    """The race of format 3 ran in rounds, within which no mean moved. Each is now a period, known by its start."""
+    start, (trials,) = 0, db.execute("SELECT count(*) FROM trials").fetchone()
+    while start < trials:
+        yield start, start, (start := start + max(int(0.7 * math.sqrt(start)), 10))

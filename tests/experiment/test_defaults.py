@@ -79,17 +79,30 @@ def test_failures_that_have_no_worst_withhold_a_verdict_until_they_are_said_to_b
 
 @pytest.mark.parametrize("how", ["withdraw", "cancel"])
 def test_trials_that_count_for_nothing_are_made_up_for_so_the_odds_stay(how):
-    """Were they simply left out, arm a would be drawn more than the bets assume, and the rise would be its own."""
-    experiment, rng = arms(budget=1200, failures="random"), np.random.default_rng(0)
-    while trials := experiment.ask(40):
-        for trial in (gone := [trial for trial in trials if trial.name == "b" and rng.random() < 0.5]):
-            getattr(experiment, how)(trial)
-        tell(experiment, [(trial, min(trial.number / 1000, 1)) for trial in trials if trial not in gone])
-        if gone and (again := experiment.ask(len(gone))):
-            assert how == "cancel" or {trial.name for trial in again} == {"b"}  # failures bring a rest
-            tell(experiment, [(trial, min(old.number / 1000, 1)) for trial, old in zip(again, gone, strict=False)])
-    status = experiment.status()
-    assert status.verdict == "inconclusive" and status.spent == status.arms[["done", "cancelled"]].to_numpy().sum()
+    experiment = arms(failures="random")
+    trials = experiment.ask(60)
+    for trial in (gone := [trial for trial in trials if trial.name == "b"][:12:2]):
+        getattr(experiment, how)(trial)
+    tell(experiment, [(trial, 0.5) for trial in trials if trial not in gone])
+    assert [trial.name for trial in experiment.ask(6)] == ["b"] * 6
+    assert experiment.status().spent == 60 - 6 * (how == "withdraw")
+
+
+def test_one_batch_with_random_failures_decides_once_they_are_said_to_be_so():
+    experiment, rng = arms(budget=1000), np.random.default_rng(0)
+    status = play(experiment, lambda t: None if rng.random() < 0.3 else float(rng.random() < 0.4 + 0.2 * t.arm), 1000)
+    experiment.set_failures("random")
+    assert (status.verdict, experiment.verdict, experiment.status().answer) == ("inconclusive", "decided", "b")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"rule": cx.Recommended(0.05)}, {"problem": {"questions": 3000}}], ids=["race", "rule", "pool"]
+)
+def test_many_trials_that_are_never_told_do_not_stall_it(options):
+    experiment, rng = arms(budget=3000, **options), np.random.default_rng(0)
+    while trials := experiment.ask(100):
+        tell(experiment, [(trial, 0.1 + 0.8 * trial.arm) for trial in trials if rng.random() > 0.15])
+    assert experiment.status().answer == "b" and experiment.verdict == "decided" and experiment.status().spent < 600
 
 
 def test_two_copies_of_a_model_are_not_decided_and_it_says_who_leads():
@@ -151,6 +164,17 @@ def test_recorded_results_are_compared_within_their_periods(tables):
     assert (status.answer, status.proven) == ("B", True) and "go by the differences" in status.warnings[0]
     assert status.differences["difference"].item() == pytest.approx(-0.015, abs=1e-4)
     assert status.arms["mean"].tolist() == pytest.approx([0.185, 0.076])
+
+
+@pytest.mark.parametrize("times", [["1", "2", "2"], ["2026-01-01 09:30", "2026-01-02T10:15", "2026-01-02 23:59:01"]])
+def test_an_arm_that_was_launched_late_is_compared_only_from_then(times):
+    table = pd.DataFrame(
+        {"name": list("AAB"), "date": times, "trials": [30_000, 8000, 8000], "successes": [6000, 400, 640]}
+    )
+    experiment = arms("AB", family="bernoulli")
+    with pytest.warns(cx.Note, match="30,000 of these results are in periods with just one arm"):
+        experiment.record(table)
+    assert (experiment.status().answer, experiment.verdict) == ("B", "decided")
 
 
 def test_a_table_that_is_sorted_by_reward_is_no_evidence_of_a_difference():
@@ -232,3 +256,11 @@ def test_the_intervals_cover_under_drift(family):
         misses += not pd.Series(lifts[[0, 2]], found.index).between(found["low"], found["high"]).all()
         widths.append((found["high"] - found["low"]).min())
     assert misses <= 10 and np.mean(widths) < 0.3
+
+
+def test_a_pools_missing_scores_count_for_the_arm_when_it_is_said_to_be_behind():
+    status = play(
+        arms(problem={"questions": 600}),
+        lambda trial: 0.6 if trial.name == "a" else None if trial.question % 4 == 0 else 0.55,
+    )
+    assert status.verdict == "inconclusive"

@@ -176,6 +176,8 @@ def test_calls_stay_in_flight_with_no_barrier_and_async_ones_share_a_loop():
         if len(most) == 60:
             others_ended.set()
         await asyncio.wait_for(others_ended.wait() if len(most) == 1 else asyncio.sleep(0.02), 20)
+        while len(most) < 20:
+            await asyncio.sleep(0.01)
         flying.pop()
         return 0.5
 

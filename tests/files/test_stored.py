@@ -14,6 +14,7 @@ from conftest import python
 from stored import EXPERIMENTS, FOLDER, sweep
 
 import cajax as cx
+from cajax._experiment.log.trials import DONE
 from cajax._sweep.store import Store
 
 
@@ -121,9 +122,9 @@ def test_an_experiment_of_0_3_opens_whole_and_goes_on(name, tmp_path):
         experiment.set_budget(expected["budget"])
         assert stored_0_3.contents(experiment) | {"changes": expected["changes"]} == expected
     if name == "rounds":  # the race is another, so only its evidence carries over
-        with cx.Experiment.open(file) as experiment:
-            assert experiment.status().differences["difference"].lt(0).all()
         assert stored_0_3.finished(file)[0] == answer
+        with cx.Experiment.open(file) as experiment, experiment._journal.begin(writes=False) as state:
+            assert (state.trials.rows["place"][state.trials.rows["status"] == DONE] >= 0).all()
     else:
         assert stored_0_3.finished(file) == [answer, trials]
 

@@ -336,11 +336,11 @@ def test_a_scenario_scales_the_gaps_from_the_best_mean_or_from_the_level():
 
 def test_a_plan_is_the_simulation_in_plain_words(cli, tmp_path):
     (tmp_path / "arms.csv").write_text("name,mean,cost\n$x_$,0.7,1\n=1+1,0.5,9\nc,0.1,30\n")
-    arguments = "plan", tmp_path / "arms.csv", "--budget", 2900, "--replicates", 60, "--out", tmp_path / "plan.svg"
+    arguments = "plan", tmp_path / "arms.csv", "--budget", 2300, "--replicates", 60, "--out", tmp_path / "plan.svg"
     plan = cli(*arguments, "--json").json
-    runs = cx.simulate(cx.load_instance(tmp_path / "arms.csv"), replicates=60)
+    runs = cx.simulate(cx.load_instance(tmp_path / "arms.csv"), cx.Race(), replicates=60)
     assert (plan["median_cost"], plan["answer"]) == (runs.summary().median_budget, "$x_$")
-    assert 0 < plan["chance_within_budget"] == (runs.budget <= 2900).mean() < 1 and 0.5 < plan["saving"] < 1
+    assert 0 < plan["chance_within_budget"] == (runs.budget <= 2300).mean() < 1 and 0.5 < plan["saving"] < 1
     assert 3 < plan["scenarios"]["gaps half as wide"]["median_cost"] / plan["median_cost"] < 6
     assert "one time in ten" in " ".join(cli(*arguments).out.split())
     assert "<!-- $x_$ -->" in (tmp_path / "plan.svg").read_text()

@@ -23,7 +23,7 @@ def renamed(kind):
 
 def test_a_pool_is_raced_alike():
     own = cx.make_instance(
-        "bounded", scores=POOL.recorded.scores, costs=POOL.recorded.costs, query=renamed(cx.BestArm)()
+        "bounded", scope="pool", scores=POOL.recorded.scores, costs=POOL.recorded.costs, query=renamed(cx.BestArm)()
     )
     runs = cx.simulate(own, renamed(cx.Recommended)(), renamed(cx.Mixture)(), replicates=8)
     np.testing.assert_array_equal(runs.counts, cx.simulate(POOL, replicates=8).counts)

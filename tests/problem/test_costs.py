@@ -50,7 +50,7 @@ def test_costs_are_told_if_and_only_if_they_are_observed():
     for problem, cost in ((NOISY.problem, None), (cx.instances.kanarios().problem, 1.0)):
         with pytest.raises(cx.InputError, match="cost_variances"):
             cx.Learner(problem).tell(None, 0, 0.0, cost)
-    with pytest.raises(cx.InputError, match=r"cost_variances\[1\] must be at least 0"):
+    with pytest.raises(cx.InputError, match=r"cost_variances\[1\] must be positive or 0"):
         cx.make_instance(**KANARIOS, cost_variances=[1, -1, 1])
 
 

@@ -32,7 +32,7 @@ READING = (
 )
 MOST_COUNTED = 5_000_000  # each becomes a trial in the file
 MOST_PERIODS = 5000
-PERIODS = "day", "date", "week", "month"  # headings that stand for `period`
+PERIODS = "day", "date", "week", "month", "timestamp"  # headings that stand for `period`
 
 
 class Earlier(NamedTuple):
@@ -143,15 +143,16 @@ def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> Resul
 
 
 def _periods(columns: Columns, name: str) -> list[str]:
-    """Each row's. A column of dates is not used if it has most arms apart, as timestamps do."""
+    """Each row's. A date with a time of day stands for its day."""
     sheet = columns.sheet
-    if (column := columns.find("period")) is None:
-        column = sheet.first_of(PERIODS)
-        if column is None or sheet.cells.groupby(column)[name].transform("nunique").gt(1).mean() < 0.5:
-            return [""] * len(sheet.cells)
+    if (column := columns.find("period") or sheet.first_of(PERIODS)) is None:
+        return [""] * len(sheet.cells)
     sheet.complain(sheet.is_blank(column), f"{column} is blank; fill it or delete the row", name)
-    integer(f"the number of different values of {column}", sheet.cells[column].nunique(), 1, MOST_PERIODS)
-    return list(sheet.cells[column])
+    periods = sheet.cells[column].str.replace(r"[T ]\d+:\d\d.*", "", regex=True)
+    if periods.nunique() > MOST_PERIODS:
+        advice = "add a column period, such as the day, within which no mean moves"
+        raise InputError(f"{sheet.title}: {column} has over {MOST_PERIODS:,} different values; {advice}")
+    return list(periods)
 
 
 def _spelled_out(

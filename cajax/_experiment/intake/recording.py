@@ -29,13 +29,15 @@ def record(state: State, results: Results, all_are_new: bool) -> int:
         periods = {label: number for number, label in enumerate(dict.fromkeys(row.period for row in fresh))}
         if isinstance(state.method, ByRace):
             rows["period"] = [periods[row.period] for row in fresh]
+            if not state.method.race.goal.of_levels and (lone := _of_one_arm(rows)):
+                advice = "give all the arms of a period in one table"
+                note(f"{lone:,} of these results are in periods with just one arm, so they compare nothing; {advice}")
             rows["period"] += state.trials.rows["period"].max(initial=NONE) + 1
         elif len(periods) > 1:
             note(f"rule {state.design.rule.name} assumes that no mean moves, so only the race would use the periods")
     if len(rows):
         task = [{"change": "task", "task": results.task}] if results.task and not tasks else []
         state.log(rows, {"change": "record", "results": len(rows)} | repeats.fingerprint(table), *task)
-        state.place_periods()
         state.judge()
     return len(rows)
 
@@ -46,6 +48,12 @@ def _as_rows(state: State, table: Sequence[Earlier]) -> Rows:
         rows["arm"], rows["reward"] = [row.arm for row in table], [row.reward for row in table]
         rows["question"] = [NONE if row.question is None else row.question for row in table]
     return rows
+
+
+def _of_one_arm(rows: Rows) -> int:
+    """How many are in a period that has no other arm."""
+    first_arms = rows["arm"][np.unique(rows["period"], return_index=True)[1]]
+    return np.count_nonzero(~np.isin(rows["period"], rows["period"][rows["arm"] != first_arms[rows["period"]]]))
 
 
 def _new_to_a_pool(state: State, pool: ByPool, rows: Rows) -> Rows:

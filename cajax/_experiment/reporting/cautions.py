@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cajax._experiment.log.trials import CANCELLED, DONE, PENDING
-from cajax._experiment.reporting.intervals import Estimates
+from cajax._experiment.log.trials import CANCELLED, DONE, PENDING, WITHDRAWN
+from cajax._experiment.reporting.intervals import Bounds
+from cajax._experiment.state.by_pool import ByPool
 from cajax._experiment.state.by_race import ByRace
 from cajax._experiment.state.by_stop import ByStop
 from cajax._experiment.state.design import UNKNOWN
+from cajax._experiment.state.ordering import frontier
 from cajax._experiment.state.state import State
 from cajax._problem.families import Gaussian
 from cajax._problem.queries import PricedQuery
@@ -19,7 +21,7 @@ FALSE_ALARMS = 1e-3  # the chance of a warning of drift where there is none
 WILDEST = 6  # standard deviations, which normal rewards all but never reach
 
 
-def warnings_for(state: State, means: Estimates, leader: int | None, differences: Estimates | None) -> list[str]:
+def warnings_for(state: State, means: Bounds, leader: int | None, differences: Bounds | None) -> list[str]:
     warnings = [*_of_failures(state), *_of_prices(state), *_of_rewards(state)]
     problem = state.design.active_problem
     if fault := problem.contradiction(means.lows, means.highs):
@@ -45,24 +47,29 @@ def _of_failures(state: State) -> Iterator[str]:
     for arm in design.arms[state.accounts.are_failing()[design.arms]]:
         failures = len(state.accounts.failing[arm])
         yield f"{names[arm]} has failed {failures} times running, so it is backed off from; mend it, or retire it"
-    failed = design.arms[counts[CANCELLED, design.arms] > 0]
-    if design.failures == UNKNOWN and len(failed):
-        tried = counts[DONE] + counts[CANCELLED]
-        whose = _some(
-            [
-                f"{names[arm]} ({counts[CANCELLED, arm]:,} of {tried[arm]:,})"
-                for arm in sorted(failed, key=lambda arm: -counts[CANCELLED, arm] / tried[arm])
-            ]
-        )
+    if design.failures == UNKNOWN and (whose := _whose(state, counts[CANCELLED])):
         yield (
-            f"trials of {whose} have failed. Their results are unknown, so they count at their worst, which holds "
-            "back a decision. If a failure is the arm's own fault, give failures the worst score with set-failures, or "
+            f"trials of {whose} have failed. Their results are unknown, so they count at their worst, which holds back "
+            "a decision. If a failure is the arm's own fault, give failures the worst score with set-failures, or "
             "amend each; if failing has nothing to do with the result, say so with set-failures random"
         )
+    pending = state.trials.rows["status"] == PENDING
+    overdue = state.trials.rows["arm"][np.flatnonzero(pending[: frontier(pending)])]
+    if whose := _whose(state, np.bincount(overdue, minlength=design.problem.arms)):
+        yield f"trials of {whose} are overdue, so they count at their worst; tell, cancel or withdraw them"
+    if state.verdict == "inconclusive" and isinstance(state.method, ByPool) and state.method.has_holes:
+        yield "some questions have to be asked again before the later scores can count, which takes more budget"
     if isinstance(state.method, ByStop) and state.method.is_held:
         yield "no more trials are asked for, since only the results that are unknown or pending stand in the way"
     elif state.verdict == "inconclusive" and isinstance(state.method, ByRace) and not design.prices.all():
         yield "a free arm's trials have a limit too, which a larger budget raises"
+
+
+def _whose(state: State, some: np.ndarray) -> str:
+    """The arms that have any of some trials, with their share, the worst first."""
+    arms, tried = state.design.arms[some[state.design.arms] > 0], state.accounts.counts[:WITHDRAWN].sum(0)
+    arms = arms[np.argsort(-some[arms] / tried[arms], kind="stable")]
+    return _some([f"{state.design.problem.names[arm]} ({some[arm]:,} of {tried[arm]:,})" for arm in arms])
 
 
 def _of_prices(state: State) -> Iterator[str]:

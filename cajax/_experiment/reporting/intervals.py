@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cajax._compiler.host import on_host
-from cajax._experiment.log.trials import DONE, NONE, PENDING, WITHDRAWN
+from cajax._experiment.log.trials import NONE, PENDING, WITHDRAWN
 from cajax._experiment.state.by_pool import ByPool
 from cajax._experiment.state.by_race import ByRace
 from cajax._experiment.state.ordering import frontier
@@ -22,22 +22,20 @@ MOST_MEMORY = 200  # results' worth of a plan's estimate, in the centre of a bet
 _are_proven = on_host(are_proven)
 
 
-class Estimates(NamedTuple):
+class Bounds(NamedTuple):
     """For each arm that is not retired, on the learner's scale. What is not known is NaN or infinite."""
 
     values: np.ndarray
     lows: np.ndarray
     highs: np.ndarray
 
-    def within(self, lows: np.ndarray, highs: np.ndarray) -> "Estimates":
+    def within(self, lows: np.ndarray, highs: np.ndarray) -> "Bounds":
         """With bounds that are surer than its own."""
         lows, highs = np.clip(np.fmax(self.lows, lows), lows, highs), np.clip(np.fmin(self.highs, highs), lows, highs)
-        return Estimates(np.clip(self.values, lows, highs), lows, highs)
+        return Bounds(np.clip(self.values, lows, highs), lows, highs)
 
-    def less(self, leader: int) -> "Estimates":
-        return Estimates(
-            self.values - self.values[leader], self.lows - self.highs[leader], self.highs - self.lows[leader]
-        )
+    def less(self, leader: int) -> "Bounds":
+        return Bounds(self.values - self.values[leader], self.lows - self.highs[leader], self.highs - self.lows[leader])
 
 
 def _highest(is_proven: Callable[[np.ndarray], np.ndarray], lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
@@ -57,21 +55,21 @@ class PoolIntervals:
         self._scores, self._delta = pool.scores(), float(pool.race.delta)
         self._endless, self._arms = pool.race.pool_size is None, len(pool.design.arms)
 
-    def means(self) -> Estimates:
+    def means(self) -> Bounds:
         scores = self._scores
         ends = self._bounds(scores, scores.scores, scores.scores + ~scores.done, 2 * self._arms)
-        return Estimates(scores.comparable_means(), *ends).within(
+        return Bounds(scores.comparable_means(), *ends).within(
             *(np.array([[0], [1]]) if self._endless else scores.box())
         )
 
-    def differences(self, leader: int) -> Estimates:
+    def differences(self, leader: int) -> Bounds:
         scores, pairs = self._scores, self._scores.against(leader)
         lows, highs = scores.scores, scores.scores + ~scores.done
         ends = self._bounds(
             pairs, (1 + lows - highs[leader]) / 2, (1 + highs - lows[leader]) / 2, self._arms * (self._arms - 1)
         )
-        surely = np.array([[-1], [1]]) if self._endless else Estimates(ends[0], *scores.box()).less(leader)[1:]
-        return Estimates(*(2 * each - 1 for each in (pairs.means(), *ends))).within(*surely)
+        surely = np.array([[-1], [1]]) if self._endless else Bounds(ends[0], *scores.box()).less(leader)[1:]
+        return Bounds(*(2 * each - 1 for each in (pairs.means(), *ends))).within(*surely)
 
     def _bounds(
         self, scores: PoolScores, lows: np.ndarray, highs: np.ndarray, events: int
@@ -100,42 +98,42 @@ class RaceIntervals:
 
     def __init__(self, race: ByRace) -> None:
         self._race, self._delta, self._arms = race, float(race.race.delta), len(race.design.arms)
-        arms, statuses = race.arms[: race.size], race.places.statuses[: race.size]
-        size = frontier(np.where(arms < 0, DONE, np.where(statuses == WITHDRAWN, PENDING, statuses)))
+        self._draws = draws = race.draws
+        arms = draws.arms[: draws.size]
+        size = frontier(np.isin(draws.statuses[: draws.size], (PENDING, WITHDRAWN)) & (arms >= 0))
         order = np.argsort(arms[:size], kind="stable")
         self._places = np.split(order, np.searchsorted(arms[order], np.arange(self._arms)))[1:]
         self._starts = np.array([plan.start for plan in race.plans], int)
         tables = [(plan.odds, plan.basis.counts, plan.basis.level + plan.basis.lifts) for plan in race.plans]
-        by_arm = np.reshape(tables, (-1, 3, self._arms)).T
+        by_arm: np.ndarray = np.reshape(tables, (-1, 3, self._arms)).T
         self._odds, self._counts, self._expected = by_arm[:, 0], by_arm[:, 1], by_arm[:, 2]
         self._variances = np.asarray(race.race.problem.model.variances)
 
-    def means(self, averages: np.ndarray) -> Estimates:
+    def means(self, averages: np.ndarray) -> Bounds:
         """Each is over the arm's own trials."""
         ends = []
         for arm, places in enumerate(self._places):
             ones = np.ones(len(places))
-            own = _Trials(ones, ones, self._race.places.rewards[places], 0 * ones, self._variances[arm] * ones)
+            own = _Trials(ones, ones, self._draws.rewards[places], 0 * ones, self._variances[arm] * ones)
             ends.append(self._bounds(own, averages[arm], 2 * self._arms, 1))
-        return Estimates(averages, *np.transpose(ends))
+        return Bounds(averages, *np.transpose(ends))
 
-    def differences(self, leader: int) -> Estimates:
+    def differences(self, leader: int) -> Bounds:
         found = [(0, 0, 0) if arm == leader else self._difference(arm, leader) for arm in range(self._arms)]
-        return Estimates(*np.transpose(found))
+        return Bounds(*np.transpose(found))
 
     def _difference(self, arm: int, leader: int) -> tuple[float, float, float]:
         places = np.sort(np.r_[self._places[arm], self._places[leader]])
         plans = np.searchsorted(self._starts, places, "right") - 1
         least = np.minimum(self._odds[arm], self._odds[leader])
         places, plans = places[least[plans] > 0], plans[least[plans] > 0]
-        arms, rewards = self._race.arms[places], self._race.places.rewards[places]
+        arms, rewards = self._draws.arms[places], self._draws.rewards[places]
         signs, weights = np.where(arms == arm, 1.0, -1.0), least[plans] / self._odds[arms, plans]
         centres = self._centres([arm, leader], plans, rewards)
         pair = _Trials(signs, weights, rewards, centres, self._variances[arms])
         estimate = self._estimate(pair, places)
-        low, high = self._bounds(
-            pair, estimate, 2 * self._arms * (self._arms - 1), 2
-        )  # twice, for the two kinds of centre
+        events = 2 * self._arms * (self._arms - 1)  # twice, for the two kinds of centre
+        low, high = self._bounds(pair, estimate, events, 2)
         return np.clip(estimate, low, high), low, high
 
     def _centres(self, pair: list[int], plans: np.ndarray, rewards: np.ndarray) -> np.ndarray:
@@ -153,7 +151,7 @@ class RaceIntervals:
 
     def _estimate(self, pair: _Trials, places: np.ndarray) -> float:
         """In a recorded period the odds wander as the rows run out, so there the weights go by the whole period."""
-        periods, weights = self._race.trials.rows["period"][self._race.places.holders[places] - 1], pair.weights.copy()
+        periods, weights = self._draws.periods[places], pair.weights.copy()
         is_recorded, side = (periods != NONE) & ~np.isnan(pair.rewards), (pair.signs > 0).astype(int)
         counts = np.zeros((periods.max(initial=0) + 1, 2))
         np.add.at(counts, cells := (periods[is_recorded], side[is_recorded]), 1)

@@ -1,5 +1,6 @@
 """What an experiment has proven, in a sentence."""
 
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
@@ -33,83 +34,63 @@ def claim_of(state: State, answer: Answer, proven: bool) -> Record:
     """The fields `claim`, `ties` and `holds_beyond` of a status."""
     design, problem, pool = state.design, state.design.active_problem, state.method
     if not proven:
-        epsilon = epsilon_of(problem)
-        about = f"the means {_scope(state)}" + ("" if epsilon is None else f", to within {epsilon:g}")
-        sentences = [f"Nothing is proven. The experiment is about {about}.", *_provisos(state)]
-        return {
-            "claim": " ".join(
-                sentences + (_at_the_end(pool, problem) if isinstance(pool, ByPool) and not state.decision else [])
-            )
-        }
-    finding = f"{_scope(state)}, {_finding(problem, named(answer, problem.item_names))}"
-    sentences = [
-        f"Proven, with at most a {100 * design.races * float(design.procedure.delta):g}% chance of error: {finding}."
-    ]
+        tolerance = "" if (epsilon := epsilon_of(problem)) is None else f", to within {epsilon:g}"
+        opening = f"Nothing is proven. The experiment is about the means {_scope(state)}{tolerance}."
+        ending = _at_the_end(pool) if isinstance(pool, ByPool) and not state.decision else ()
+        return {"claim": " ".join([opening, *_provisos(state), *ending])}
+    error, finding = design.races * float(design.procedure.delta), _finding(problem, named(answer, problem.item_names))
+    sentences = [f"Proven, with at most a {100 * error:g}% chance of error: {_scope(state)}, {finding}."]
     sentences += _provisos(state)
     if not isinstance(pool, ByPool) or problem.population:
         return {"claim": " ".join(sentences)}
-    ties, beyond = _tied_with(pool, answer), _level_beyond(pool, answer)
-    if ties:
+    if ties := _tied_with(pool, answer):
         sentences.append(f"It is an exact tie with {in_words(ties)}; at a tie, the cheaper arm is named.")
-    if beyond is None:
-        sentences.append(
-            "Whether that holds on other questions, or in another pass, is not shown; that takes --scope population."
-        )
-    else:
+    if beyond := _level_beyond(pool, answer):
         sentences.append(f"It also holds for questions like these, with at most a {100 * beyond:g}% chance of error.")
+    else:
+        sentences.append("Whether that holds on other questions, or in another pass, is not shown.")
     return {"claim": " ".join(sentences), "ties": ties, "holds_beyond": beyond is not None}
 
 
 def _scope(state: State) -> str:
     problem = state.design.problem
+    if isinstance(state.method, ByRace):
+        return "over many trials like these, though all the arms may drift together"
     if problem.questions is None:
-        return "over many trials like these" + (
-            ", though all the arms may drift together" if isinstance(state.method, ByRace) else " with no drift"
-        )
-    return (
-        "on questions like these, allowing for each arm's own randomness"
-        if problem.population
-        else f"on {_these(problem)}, in this one pass"
-    )
+        return "over many trials like these with no drift"
+    if problem.population:
+        return "on questions like these, allowing for each arm's own randomness"
+    return f"on {_these(problem)}, in this one pass"
 
 
 def _these(problem: Problem) -> str:
-    count = len(problem.questions or ())
-    return ("this one question" if count == 1 else f"these {count:,} questions") + " as weighted" * (
-        problem.weights is not None
-    )
+    which = "this one question" if (count := len(problem.questions or ())) == 1 else f"these {count:,} questions"
+    return which if problem.weights is None else f"{which} as weighted"
 
 
-def _provisos(state: State) -> list[str]:
-    problem, failures, sentences = state.design.problem, state.design.failures, []
-    if problem.cap:
-        sentences.append(
-            "The means are those of rewards capped to the range from {:g} to {:g}.".format(*problem.reward_range or ())
-        )
+def _provisos(state: State) -> Iterator[str]:
+    problem, failures = state.design.problem, state.design.failures
+    if problem.cap and problem.reward_range:
+        yield "The means are those of rewards capped to the range from {:g} to {:g}.".format(*problem.reward_range)
     if failures == RANDOM:
-        sentences.append("It is assumed that failures are random, and have nothing to do with the results.")
+        yield "It is assumed that failures are random, and have nothing to do with the results."
     elif failures != UNKNOWN:
-        sentences.append(f"A trial that fails scores {failures:g}.")
-    return sentences
+        yield f"A trial that fails scores {failures:g}."
 
 
-def _at_the_end(pool: ByPool, problem: Problem) -> list[str]:
+def _at_the_end(pool: ByPool) -> Iterator[str]:
     """Who leads, once the questions have run out."""
-    bets, scores = pool.bets(), pool.scores()
+    problem, bets = pool.design.active_problem, pool.bets()
     if bets.position < pool.race.questions:
-        return []
-    sentences = ["The questions have run out, so a decision needs more of them, or a wider tolerance."]
-    means = problem.query.sign * scores.means() * width(problem.reward_range)
-    order = [
-        arm for arm in np.argsort(-means, kind="stable") if bets.standings.needed[arm] and not np.isnan(means[arm])
-    ]
-    if len(order) > 1:
-        (first, second), lead = (problem.names[arm] for arm in order[:2]), means[order[0]] - means[order[1]]
-        standing = f"{first} leads {second} by {lead:.3g}" if lead > POOL_TIE else f"{first} and {second} tie"
-        sentences.append(
-            f"On {_these(problem)}, {standing}" + " among the arms in contention" * (len(order) < len(means)) + "."
-        )
-    return sentences
+        return
+    yield "The questions have run out, so a decision needs more of them, or a wider tolerance."
+    means = problem.query.sign * pool.scores().means() * width(problem.reward_range)
+    contenders = np.flatnonzero(bets.standings.needed & ~np.isnan(means))
+    if len(contenders) > 1:
+        first, second = contenders[np.argsort(-means[contenders], kind="stable")[:2]]
+        lead, one, other = means[first] - means[second], problem.names[first], problem.names[second]
+        standing = f"{one} leads {other} by {lead:.3g}" if lead > POOL_TIE else f"{one} and {other} tie"
+        yield f"On {_these(problem)}, {standing}{' among the arms in contention' * (len(contenders) < len(means))}."
 
 
 def _tied_with(pool: ByPool, answer: Answer) -> list[str]:
@@ -117,10 +98,8 @@ def _tied_with(pool: ByPool, answer: Answer) -> list[str]:
     scores, names = pool.scores(), pool.design.active_problem.names
     (means, _), whole = scores.box(), scores.done.all(1)
     chosen = np.asarray(answer if answer.ndim else np.arange(len(names)) == answer)
-    return [
-        names[arm]
-        for arm in np.flatnonzero(whole & ~chosen & (abs(means[:, None] - means[chosen & whole]) <= POOL_TIE).any(1))
-    ]
+    ties = whole & ~chosen & (abs(means[:, None] - means[chosen & whole]) <= POOL_TIE).any(1)
+    return [names[arm] for arm in np.flatnonzero(ties)]
 
 
 def _level_beyond(pool: ByPool, answer: Answer) -> float | None:

@@ -7,7 +7,7 @@ import numpy as np
 from cajax._base.types import Answer, NamedAnswer, Record
 from cajax._experiment.log.trials import DONE, PENDING, STATUSES, WITHDRAWN
 from cajax._experiment.reporting import cautions
-from cajax._experiment.reporting.intervals import Estimates, PoolIntervals, RaceIntervals
+from cajax._experiment.reporting.intervals import Bounds, PoolIntervals, RaceIntervals
 from cajax._experiment.reporting.statement import claim_of, epsilon_of
 from cajax._experiment.reporting.status import Status
 from cajax._experiment.state import steps
@@ -38,7 +38,7 @@ def status_of(state: State) -> Status:
         else None
     )
     if race is None:
-        means = Estimates(averages[design.arms], *cast(ByStop, method).intervals())
+        means = Bounds(averages[design.arms], *cast(ByStop, method).intervals())
     else:
         means = race.means() if isinstance(race, PoolIntervals) else race.means(averages[design.arms])
     in_doubt = evidence.in_doubt if race else evidence.in_doubt & ~_outclassed(problem, means.lows, means.highs)
@@ -97,7 +97,7 @@ def _leader(problem: Problem, answer: Answer, means: np.ndarray) -> int | None:
     return int(answer) if answer.ndim == 0 and answer.dtype != bool else int(np.nanargmax(problem.query.sign * means))
 
 
-def _arms(state: State, averages: np.ndarray, means: Estimates, contenders: list[str]) -> list[Record]:
+def _arms(state: State, averages: np.ndarray, means: Bounds, contenders: list[str]) -> list[Record]:
     design, accounts, rows = state.design, state.accounts, []
     everyone = np.stack([averages, averages * np.nan, averages * np.nan])
     everyone[:, design.arms], spans, contending = means, _spans(state), set(contenders)
@@ -123,7 +123,7 @@ def _spans(state: State) -> list[Record]:
     return [{"first_trial": first or None, "last_trial": last or None} for first, last in ends.T.tolist()]
 
 
-def _differences(problem: Problem, leader: int, found: Estimates, proven: bool) -> list[Record]:
+def _differences(problem: Problem, leader: int, found: Bounds, proven: bool) -> list[Record]:
     if proven and isinstance(query := problem.query, BestArm):  # the decision itself bounds them on one side
         found = found.within(*np.sort(query.sign * np.array([[-np.inf], [float(query.epsilon or 0)]]), 0))
     scaled = np.transpose(found) * width(problem.reward_range) + 0.0

@@ -5,12 +5,12 @@ from typing import cast
 import numpy as np
 
 from cajax._compiler.host import on_host
-from cajax._experiment.log.trials import DONE, WITHDRAWN, Rows, Trials
+from cajax._experiment.log.trials import DONE, PENDING, WITHDRAWN, Rows, Trials
 from cajax._experiment.state import steps
 from cajax._experiment.state.accounts import Accounts
 from cajax._experiment.state.design import Design
 from cajax._experiment.state.method import Decision
-from cajax._experiment.state.ordering import Checkpoints, Places, frontier
+from cajax._experiment.state.ordering import Checkpoints, frontier
 from cajax._experiment.state.pool_scores import PoolScores
 from cajax._experiment.state.with_rule import WithRule
 from cajax._learning.procedures import State
@@ -23,14 +23,20 @@ _advance, _certain, _in_order = on_host(PoolRace.advance), on_host(PoolRace.cert
 class ByPool(WithRule):
     """Its tables have a row for each arm, and a column for each place in the `order` of the questions.
 
-    There is a new order for each arm that is added, which may have been tuned on the questions so far.
+    A cell is held by its first trial that was not withdrawn. There is a new order for each arm that is added, which
+    may have been tuned on the questions so far.
     """
 
     def __init__(self, design: Design, trials: Trials, accounts: Accounts) -> None:
         super().__init__(design, trials, accounts)
         problem, self.race = design.problem, cast(PoolRace, design.procedure)
         self.order = question_orders(design.seed, np.array([len(design.added)]), self.race.questions)[:, 0]
-        self._places_of, self._cells = np.argsort(self.order), Places(problem.arms * len(self.order))
+        self._places_of, shape = np.argsort(self.order), (problem.arms, len(self.order))
+        self._holders, self._pending, self._scores = (
+            np.zeros(shape, np.int32),
+            np.zeros(shape, bool),
+            np.full(shape, np.nan),
+        )
         self._answered, self._asked, self._known = np.zeros((3, problem.arms), np.int32)
         self._sums = np.zeros(problem.arms)
         bets = (
@@ -42,18 +48,30 @@ class ByPool(WithRule):
         self._checkpoints = Checkpoints(bets)
 
     def enter(self, rows: Rows) -> None:
-        self._cells.enter(self._cell(rows), rows["trial"], *self.design.evidence_in(rows))
-        self._checkpoints.forget_after(self._places_of[rows["question"]].min(initial=len(self.order)))
-        for arm in np.unique(rows["arm"]):
-            statuses, free = self._table(self._cells.statuses)[arm], self._table(self._cells.holders)[arm] == 0
-            self._asked[arm] = free.argmax() if free.any() else len(free)
-            self._answered[arm] = frontier(statuses[: self._asked[arm]])
-            rewards = self._table(self._cells.rewards)[arm, : self._answered[arm]]
-            self._known[arm], self._sums[arm] = np.count_nonzero(rewards == rewards), np.nansum(rewards)
+        (statuses, rewards), (arms, places) = self.design.evidence_in(rows), self._cells(rows)
+        freed = (statuses == WITHDRAWN) & (self.holders(rows) == rows["trial"])
+        self._holders[arms[freed], places[freed]] = 0
+        may_hold = (statuses != WITHDRAWN) & ((self.holders(rows) == 0) | (self.holders(rows) == rows["trial"]))
+        firsts = np.flatnonzero(may_hold)[np.unique((arms * len(self.order) + places)[may_hold], return_index=True)[1]]
+        cells = arms[firsts], places[firsts]
+        self._holders[cells], self._pending[cells] = rows["trial"][firsts], statuses[firsts] == PENDING
+        self._scores[cells] = np.where(statuses[firsts] == DONE, rewards[firsts], np.nan)
+
+        self._checkpoints.forget_after(places.min())
+        for arm in np.unique(arms):
+            self._asked[arm] = free.argmax() if (free := self._holders[arm] == 0).any() else len(free)
+            self._answered[arm] = frontier(self._pending[arm, : self._asked[arm]])
+            scores = self._scores[arm, : self._answered[arm]]
+            self._known[arm], self._sums[arm] = np.count_nonzero(~np.isnan(scores)), np.nansum(scores)
 
     def holders(self, rows: Rows) -> np.ndarray:
         """The trials that have these arms and questions, or 0."""
-        return self._cells.holders[self._cell(rows)]
+        return self._holders[self._cells(rows)]
+
+    @property
+    def has_holes(self) -> bool:
+        """Whether some arm has scores beyond a question that is free."""
+        return bool((np.count_nonzero(self._holders, 1) > self._asked)[self.design.arms].any())
 
     def judge(self) -> Decision | None:
         verdict, answer, state = steps.judge(self.situation())
@@ -69,12 +87,12 @@ class ByPool(WithRule):
     def bets(self) -> Bets:
         (position, bets), answered = self._checkpoints.latest, self._answered[self.design.arms]
         if bets.standings.needed.any() and (answered > position)[bets.standings.needed].all():
-            bets = _advance(self.race, bets, self._active(self._cells.rewards), answered)
+            bets = _advance(self.race, bets, self._active(self._scores), answered)
             self._checkpoints.keep(int(bets.position), bets)
         return bets
 
     def scores(self) -> PoolScores:
-        rewards, holders = self._active(self._cells.rewards), self._active(self._cells.holders)
+        rewards, holders = self._active(self._scores), self._active(self._holders)
         recorded, weights = np.r_[False, self.trials.rows["recorded"]][holders], self._checkpoints.latest[1].weights
         weights = np.ones(len(self.order)) if weights is None else np.asarray(weights)
         return PoolScores(
@@ -96,21 +114,16 @@ class ByPool(WithRule):
         arms, answered = self.design.arms, self._answered[self.design.arms]
         sums = self._sums[arms] * (answered / np.maximum(self._known[arms], 1))
         state = self._with_tally(state, answered, sums)._replace(bets=self.bets())
-        free = len(self.order) - np.count_nonzero(self._active(self._cells.holders), 1)
+        free = len(self.order) - np.count_nonzero(self._active(self._holders), 1)
         return state, self._asked[arms] - answered, free * self.race.wanted(state)
 
     def _with_questions(self, rows: Rows) -> Rows:
         for arm, count in zip(*np.unique(rows["arm"], return_counts=True), strict=True):
-            rows["question"][rows["arm"] == arm] = self.order[self._table(self._cells.statuses)[arm] == WITHDRAWN][
-                :count
-            ]
+            rows["question"][rows["arm"] == arm] = self.order[self._holders[arm] == 0][:count]
         return rows
 
-    def _cell(self, rows: Rows) -> np.ndarray:
-        return rows["arm"] * len(self.order) + self._places_of[rows["question"]]
+    def _cells(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        return rows["arm"], self._places_of[rows["question"]]
 
-    def _table(self, cells: np.ndarray) -> np.ndarray:
-        return cells.reshape(-1, len(self.order))
-
-    def _active(self, cells: np.ndarray) -> np.ndarray:
-        return self._table(cells)[self.design.arms if self.design.retired else slice(None)]
+    def _active(self, table: np.ndarray) -> np.ndarray:
+        return table[self.design.arms if self.design.retired else slice(None)]

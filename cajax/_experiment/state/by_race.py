@@ -1,6 +1,7 @@
 """Experiments that the race on independent arms decides. Each trial has a place in its order, under a logged plan."""
 
 import bisect
+import hashlib
 from collections.abc import Iterator
 from typing import cast
 
@@ -10,12 +11,13 @@ from jaxtyping import Array
 
 from cajax._base.types import Index, PerArm, Record
 from cajax._compiler.host import on_host
-from cajax._experiment.log.trials import DONE, NONE, WITHDRAWN, Rows, Trials, with_room
+from cajax._experiment.log.trials import DONE, Rows, Trials
 from cajax._experiment.state import steps
 from cajax._experiment.state.accounts import LONGEST_REST, Accounts, Purse
 from cajax._experiment.state.design import Design
+from cajax._experiment.state.draws import Draws
 from cajax._experiment.state.method import Decision, Method, Proposal, as_lists, from_lists
-from cajax._experiment.state.ordering import Checkpoints, Places
+from cajax._experiment.state.ordering import Checkpoints
 from cajax._learning.procedures import State
 from cajax._learning.procedures.races.estimates import Estimates
 from cajax._learning.procedures.races.randomised import GROWTH, Bets, Plan, RandomisedRace
@@ -29,23 +31,17 @@ MOST_FREE = 100_000  # trials of a free arm, unless the budget would buy more of
 
 
 class ByRace(Method):
-    """
-    Attributes:
-        size: the places so far.
-        arms: that of each.
-        plans: in order, over the arms that are not retired.
-    """
+    """Its `plans` are in order, and over the arms that are not retired."""
 
     def __init__(self, design: Design, trials: Trials, accounts: Accounts) -> None:
         super().__init__(design, trials, accounts)
-        self.race, self.places = cast(RandomisedRace, design.procedure), Places()
-        self.size, self.arms, self.plans = 0, np.zeros(0, np.int32), list[Plan]()
-        self._checkpoints, self._last_known, self._cached = Checkpoints(design.first_state.bets), 0, 0
-        self._first_free_plan = 0  # those before it were made for other arms
+        self.race, self.draws, self.plans = cast(RandomisedRace, design.procedure), Draws(design, trials), list[Plan]()
+        self._checkpoints, self._cached = Checkpoints(design.first_state.bets), 0
+        self._outdated = 0  # the plans that were made before a restart
 
     def note(self, change: Record) -> None:
         if change["change"] == "restart":
-            self._first_free_plan = len(self.plans)
+            self._outdated = len(self.plans)
         if change["change"] != "plan":
             return
 
@@ -61,24 +57,19 @@ class ByRace(Method):
         self.plans.append(Plan._make([np.int32(change["start"]), odds, active("effort"), basis]))
 
     def enter(self, rows: Rows) -> None:
-        rows = rows[rows["place"] != NONE]
-        (statuses, rewards), places = self.design.evidence_in(rows), rows["place"]
-        self.size = max(self.size, int(places.max(initial=-1)) + 1)
-        self.arms = with_room(self.arms, self.size)
-        self.arms[places] = self.design.positions[rows["arm"]]
-        self.places.enter(places, rows["trial"], statuses, rewards)
-        if len(known := places[statuses == DONE]):  # any other was counted at its worst, and still is
-            self._checkpoints.forget_after(known.min())
-            self._last_known = max(self._last_known, int(known.max()) + 1)
+        self._checkpoints.forget_after(self.draws.enter(rows))
 
     def bets(self) -> Bets:
         """Those on all the places up to the last known result. A later one could only lose."""
+        draws = self.draws
+        last = _length_to_last(draws.statuses[: draws.size] == DONE)
+        self._checkpoints.forget_after(last)
         position, bets = self._checkpoints.latest
-        while position < self._last_known and bets.standings.needed.any():
+        while position < last and bets.standings.needed.any():
             following = bisect.bisect_right(self.plans, position, key=lambda plan: int(plan.start))
-            end = min(position + AT_ONCE, self._last_known, *(int(plan.start) for plan in self.plans[following:][:1]))
-            trials = np.zeros(AT_ONCE, np.int32), np.zeros(AT_ONCE)
-            for padded, column in zip(trials, (self.arms, self.places.rewards), strict=True):
+            end = min(position + AT_ONCE, last, *(int(plan.start) for plan in self.plans[following:][:1]))
+            trials: tuple[np.ndarray, np.ndarray] = np.zeros(AT_ONCE, np.int32), np.zeros(AT_ONCE)
+            for padded, column in zip(trials, (draws.arms, draws.rewards), strict=True):
                 padded[: end - position] = column[position:end]
             bets = _settled(self.race, bets, self.plans[following - 1], trials, np.int32(end))
             self._checkpoints.keep(position := int(bets.position), bets)
@@ -92,21 +83,18 @@ class ByRace(Method):
     def situation(self) -> steps.Situation:
         state, counts = self.design.first_state, self.accounts.counts[DONE, self.design.arms]
         state = self._with_tally(state, counts, np.asarray(state.tally.settled))._replace(bets=self.bets())
-        return steps.Situation(self.race, state, counts, counts, counts, self.design.dice(self.size))
+        return steps.Situation(self.race, state, counts, counts, counts, self.design.dice(self.draws.size))
 
     def propose(self, size: int, purse: Purse) -> Proposal:
-        """Free places come first, each for the arm that was drawn for it. To leave them out would change the odds."""
-        room, places = self.accounts.room(self.design.positions >= 0), list[int]()
-        for place in np.flatnonzero((self.places.statuses[: self.size] == WITHDRAWN) & (self.arms[: self.size] >= 0)):
-            if len(places) < size and room[arm := self.design.arms[self.arms[place]]] and purse.buy(arm):
-                room[arm] -= 1
-                places.append(int(place))
+        """Trials for the places that are free come first."""
+        draws, arms = self.draws, list[int]()
+        owed = np.minimum(draws.free, self.accounts.room(self.design.positions >= 0))
+        for arm in np.flatnonzero(owed).tolist():
+            arms += [arm for _ in range(min(owed[arm], size - len(arms))) if purse.buy(arm)]
         plan, is_new = self._plan()
-        drawn = list(self._drawn(plan, size - len(places), purse))
-        arms = [*self.design.arms[self.arms[places]], *drawn]
-        rows = self.trials.new(
-            len(arms), arm=arms, cost=purse.prices[arms], place=[*places, *range(self.size, self.size + len(drawn))]
-        )
+        drawn = list(self._drawn(plan, size - len(arms), purse))
+        places, arms = [draws.size - 1] * len(arms) + list(range(draws.size, draws.size + len(drawn))), arms + drawn
+        rows = self.trials.new(len(arms), arm=arms, cost=purse.prices[arms], place=places)
         written = {"odds": self._for_all(plan.odds), "effort": self._for_all(plan.effort)}
         return Proposal(rows, [self._entry(written, plan.basis)] if is_new and drawn else [])
 
@@ -115,19 +103,19 @@ class ByRace(Method):
 
         Each place's arm is drawn by the shares of the rows that are left, and takes one of its own at random.
         """
-        rng = np.random.default_rng([self.design.seed, self.size])
+        rng = np.random.default_rng([self.design.seed, self.draws.size])
         rows = rows[np.lexsort((rng.random(len(rows)), rows["arm"]))]
         left, fresh_at = np.bincount(rows["arm"], minlength=self.design.problem.arms), 0
         ends = np.cumsum(left)
         while left.any():
-            basis = self.bets().estimates if self.size >= fresh_at else None
+            basis = self.bets().estimates if self.draws.size >= fresh_at else None
             if basis is not None:
-                fresh_at = self.size + max(int(GROWTH * (self.size + 4 * len(left))), LEAST_RECORDED)
-            arms = rng.choice(len(left), fresh_at - self.size, p=left / left.sum())
+                fresh_at = self.draws.size + max(int(GROWTH * (self.draws.size + 4 * len(left))), LEAST_RECORDED)
+            arms = rng.choice(len(left), fresh_at - self.draws.size, p=left / left.sum())
             turns = _turns(arms)
             count = 1 + np.flatnonzero(turns + 1 == left[arms]).min(initial=len(arms) - 1)  # until an arm runs out
             chosen = rows[((ends - left)[arms] + turns)[:count]]
-            chosen["place"] = self.size + np.arange(count)
+            chosen["place"] = self.draws.size + np.arange(count)
             yield Proposal(chosen[np.argsort(chosen["trial"])], [self._entry({"left": left.tolist()}, basis)])
             left = left - np.bincount(arms[:count], minlength=len(left))
 
@@ -136,47 +124,53 @@ class ByRace(Method):
         if abs(position - self._cached) < CACHED_EVERY:
             return None
         self._cached = position
-        return {"position": position, "bets": as_lists(bets)}
+        return {"position": position, "digest": self._digest(position), "bets": as_lists(bets)}
 
     def recall(self, revision: int, cache: Record) -> bool:
-        later = self.trials.rows[(self.trials.rows["revision"] > revision) & (self.trials.rows["place"] != NONE)]
-        if self._checkpoints.latest[0] < cache["position"] <= later["place"].min(initial=self.size):
-            self._cached = cache["position"]
-            self._checkpoints.keep(self._cached, from_lists(cache["bets"], self.design.first_state.bets))
+        position = cache["position"]
+        if self._checkpoints.latest[0] < position and cache["digest"] == self._digest(position):
+            self._cached = position
+            self._checkpoints.keep(position, from_lists(cache["bets"], self.design.first_state.bets))
         return True
+
+    def _digest(self, position: int) -> str:
+        """That of the results which the bets on so many places rest on."""
+        return hashlib.sha256(self.draws.rewards[:position].tobytes()).hexdigest()
 
     def _plan(self) -> tuple[Plan, bool]:
         """That for the next place, and whether it is new. An arm that keeps failing is drawn less often."""
         state, arms = self.situation().unfitted, self.design.arms
         effort = state.bets.standings.needed / np.where(self.accounts.are_failing()[arms], LONGEST_REST, 1)
-        last = self.plans[-1] if len(self.plans) > self._first_free_plan else self.design.first_state.rule
-        plan = _planned(self.race, state, last, np.int32(self.size), effort)
-        return plan, bool(plan.start == self.size)
+        last = self.plans[-1] if len(self.plans) > self._outdated else self.design.first_state.rule
+        plan = _planned(self.race, state, last, np.int32(self.draws.size), effort)
+        return plan, bool(plan.start == self.draws.size)
 
     def _drawn(self, plan: Plan, size: int, purse: Purse) -> Iterator[int]:
         """The budget has to cover whichever arm may come, or else the odds would not be those of the plan."""
         in_play, paid = self.design.arms[plan.odds > 0], purse.prices[purse.prices > 0]
-        if not (dearest := purse.prices[in_play].max()):
+        if not (highest := purse.prices[in_play].max()):
             most = max(MOST_FREE, int(purse.budget / (paid.min() if len(paid) else 1)))
             size = min(size, most - int(self.accounts.counts[:, in_play].sum(0).max()))
         for start in range(0, size, AT_ONCE):
-            count = min(size - start, AT_ONCE)
-            for arm in self.design.arms[
-                _arms_drawn(self.race, plan.odds, self.design.dice(self.size + start), np.int32(count))[:count]
-            ]:
-                if not purse.covers(dearest):
+            count, dice = min(size - start, AT_ONCE), self.design.dice(self.draws.size + start)
+            for arm in self.design.arms[_arms_drawn(self.race, plan.odds, dice, np.int32(count))[:count]]:
+                if not purse.covers(highest):
                     return
                 purse.buy(arm)
                 yield arm
 
     def _entry(self, odds: Record, basis: Estimates | None) -> Record:
-        entry = {"change": "plan", "start": self.size} | odds
+        entry = {"change": "plan", "start": self.draws.size} | odds
         if basis is None:
             return entry
         return entry | dict(zip(basis._fields, [*map(self._for_all, basis[:3]), float(basis.level)], strict=True))
 
     def _for_all(self, values: PerArm) -> list[float]:
         return np.where(self.design.positions >= 0, np.asarray(values)[self.design.positions], 0).tolist()
+
+
+def _length_to_last(flags: np.ndarray) -> int:
+    return len(flags) - int(flags[::-1].argmax()) if flags.any() else 0
 
 
 def _turns(arms: np.ndarray) -> np.ndarray:
@@ -200,13 +194,13 @@ def _settled(race: RandomisedRace, bets: Bets, plan: Plan, trials: tuple[Array, 
 @on_host
 def _planned(race: RandomisedRace, state: State, last: Plan, start: Index, effort: PerArm) -> Plan:
     costs = race._as_observed(state.tally).costs(effort)
-    return seldom(
-        race.is_stale(last, state.bets, costs, effort), lambda _: race.planned(state.bets, start, costs, effort), last
-    )
+    is_stale = race.is_stale(last, state.bets, costs, effort)
+    return seldom(is_stale, lambda _: race.planned(state.bets, start, costs, effort), last)
 
 
 @on_host
 def _arms_drawn(race: RandomisedRace, odds: PerArm, dice: Dice, count: Index) -> Array:
-    return lax.fori_loop(
-        np.int32(0), count, lambda i, arms: arms.at[i].set(race.drawn(odds, dice.later(i))), positions(AT_ONCE)
-    )
+    def draw(i: Index, arms: Array) -> Array:
+        return arms.at[i].set(race.drawn(odds, dice.later(i)))
+
+    return lax.fori_loop(np.int32(0), count, draw, positions(AT_ONCE))

@@ -85,8 +85,10 @@ class ByStop(WithRule):
         if "counts" not in self.memory:
             size = self.design.problem.arms
             self.memory |= {"counts": [0] * size, "sums": [[0] * state.tally.sums[0].size for _ in range(size)]}
-        statuses = np.where(self.design.positions[rows["arm"][counted:]] < 0, WITHDRAWN, rows["status"][counted:])
-        self.memory["counted"] = end = max(counted + frontier(statuses), self.memory.get("least_counted", 0))
+        pending = rows["status"] == PENDING
+        if self.design.retired:
+            pending &= self.design.positions[rows["arm"]] >= 0
+        self.memory["counted"] = end = max(counted, frontier(pending), self.memory.get("least_counted", 0))
         self._add(rows[counted:end])
         counts = np.array(self.memory["counts"])[arms]
         sums = np.reshape(

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from cajax._base.types import Record
-from cajax._experiment.log.trials import NONE, PENDING, Rows, Trials
+from cajax._experiment.log.trials import DONE, NONE, PENDING, Rows, Trials
 from cajax._experiment.state.accounts import UNIT, Accounts, Purse
 from cajax._experiment.state.by_pool import ByPool
 from cajax._experiment.state.by_race import ByRace
@@ -36,7 +36,7 @@ class State:
     def __init__(self, first: Design, rows: Rows, entries: Sequence[Entry]) -> None:
         self._first, self.trials, self.entries = first, Trials(rows), list(entries)
         self.revision = int(max([rows["revision"].max(initial=0), *(revision for revision, _ in entries)]))
-        self.unsaved_rows, self.unsaved_changes = list[Rows](), list[Record]()
+        self.unsaved_rows, self.unsaved_changes, self._has_unplaced = list[Rows](), list[Record](), False
         self._derive()
 
     # Reading the log
@@ -56,6 +56,8 @@ class State:
         is_recalled = cache is not None and cache[0] >= self._restart[0] and self.method.recall(*cache)
         if not is_recalled:
             self.method.memory = self._replayed().method.memory if self.method.needs_history else {}
+        if self._has_unplaced:  # as a migration may leave them
+            self.judge()
 
     def changes(self, kind: str | None = None) -> list[Record]:
         """Those of one kind, or all that users made."""
@@ -93,17 +95,21 @@ class State:
             self.method.memory = memory or self.method.memory
         return rows
 
-    def place_periods(self) -> None:
-        """Give the results that were recorded their places in the race."""
+    def _place_periods(self) -> None:
+        """Give the results of each period their places in the race, up to one that still awaits a result."""
+        if not isinstance(self.method, ByRace) or not self._has_unplaced:
+            return
         rows = self.trials.rows[(self.trials.rows["period"] != NONE) & (self.trials.rows["place"] == NONE)]
-        if isinstance(self.method, ByRace) and len(rows):
-            rows = rows[np.argsort(rows["period"], kind="stable")]
-            for period in np.split(rows, np.flatnonzero(np.diff(rows["period"])) + 1):
-                for placed, changes, _ in self.method.shuffled(period):
-                    self.log(placed, *changes)
+        awaited = rows["period"][(rows["status"] == PENDING) & (self.design.positions[rows["arm"]] >= 0)]
+        ready = (rows["status"] == DONE) & (rows["recorded"] | (rows["period"] < awaited.min(initial=2**31 - 1)))
+        for period in _grouped(rows[ready], "period").values():
+            for placed, changes, _ in self.method.shuffled(period):
+                self.log(placed, *changes)
+        self._has_unplaced = len(awaited) > 0
 
     def judge(self) -> None:
         """A proven bound holds at all times at once, so a decision is logged, and stands."""
+        self._place_periods()
         if self.decision is None and (decision := self.method.judge()):
             answer = named(decision.answer, self.design.active_problem.item_names)
             self.log(None, {"change": "decision", "answer": answer} | ({} if decision.by_stop else {"by_rule": True}))
@@ -143,6 +149,7 @@ class State:
             elif change["change"] in ("decision", "restart"):
                 self.decision = change if change["change"] == "decision" else None
         if len(rows):
+            self._has_unplaced |= bool(((rows["period"] != NONE) & (rows["place"] == NONE)).any())
             self.accounts.enter(rows, replaced)
             self.method.enter(rows)
 
@@ -160,8 +167,8 @@ class State:
         past = type(self)(self._first, then, [self._restart] if self._restart[1] else [])
         if self._restart[1] and "memory" not in self._restart[1]:
             past.method.judge()
-        tells = _by_revision(rows[(rows["revision"] > start) & (rows["status"] != PENDING)], "revision")
-        asks = _by_revision(as_asked[(rows["asked"] > start) & ~rows["recorded"]], "asked")
+        tells = _grouped(rows[(rows["revision"] > start) & (rows["status"] != PENDING)], "revision")
+        asks = _grouped(as_asked[(rows["asked"] > start) & ~rows["recorded"]], "asked")
         last = next((revision for revision, change in self.entries if change is self.decision), np.inf)
         for revision in sorted({*tells, *asks}):
             if revision in tells:
@@ -175,7 +182,7 @@ class State:
         return past
 
 
-def _by_revision(rows: Rows, field: str) -> dict[int, Rows]:
+def _grouped(rows: Rows, field: str) -> dict[int, Rows]:
     rows = rows[np.argsort(rows[field], kind="stable")]
-    revisions, starts = np.unique(rows[field], return_index=True)
-    return dict(zip(revisions.tolist(), np.split(rows, starts[1:]), strict=False))
+    values, starts = np.unique(rows[field], return_index=True)
+    return dict(zip(values.tolist(), np.split(rows, starts[1:]), strict=False))

@@ -176,7 +176,7 @@ class Top(Goal[TopM]):
 
     def conclude(self, standings: Standings, merits: PerArm) -> tuple[Places, Arms]:
         left, seats = standings.needed, self.query.m - (standings.places > 0).sum()
-        beats = standings.proven[0] & left[:, None] & left
+        beats = standings.proven.all(0) & left[:, None] & left  # with both, a pair can be wrong in only one way
         wins, loses = beats.sum(1) >= left.sum() - seats, beats.sum(0) >= seats
         places = jnp.where(left & wins, 1, jnp.where(left & loses, -1, standings.places))
         return places, (places == 0) & self._in_doubt(standings._replace(places=places), merits).any()
