@@ -44,7 +44,9 @@ def test_the_noisier_arm_gets_more_of_the_pulls_also_in_blocks():
 
 def test_a_live_experiment_decides_sooner_and_keeps_the_squares_in_its_file(tmp_path):
     rng, means = np.random.default_rng(0), np.array([0.65, 0.7])
-    cx.Experiment(cx.Problem("bounded", arms=2), 1800, tmp_path / "live.db", delta=0.05).close()
+    cx.Experiment(
+        cx.Problem("bounded", arms=2), 1800, tmp_path / "live.db", delta=0.05, rule=cx.Recommended(0.05)
+    ).close()
     for _ in range(18):  # GLR takes about 9,000 trials
         with cx.Experiment.open(tmp_path / "live.db") as experiment:
             if trials := experiment.ask(100):

@@ -53,7 +53,8 @@ def _as_rows(state: State, table: Sequence[Earlier]) -> Rows:
 def _of_one_arm(rows: Rows) -> int:
     """How many are in a period that has no other arm."""
     first_arms = rows["arm"][np.unique(rows["period"], return_index=True)[1]]
-    return np.count_nonzero(~np.isin(rows["period"], rows["period"][rows["arm"] != first_arms[rows["period"]]]))
+    shared = rows["period"][rows["arm"] != first_arms[rows["period"]]]
+    return int(np.count_nonzero(~np.isin(rows["period"], shared)))
 
 
 def _new_to_a_pool(state: State, pool: ByPool, rows: Rows) -> Rows:

@@ -68,10 +68,9 @@ class ByRace(Method):
         while position < last and bets.standings.needed.any():
             following = bisect.bisect_right(self.plans, position, key=lambda plan: int(plan.start))
             end = min(position + AT_ONCE, last, *(int(plan.start) for plan in self.plans[following:][:1]))
-            trials: tuple[np.ndarray, np.ndarray] = np.zeros(AT_ONCE, np.int32), np.zeros(AT_ONCE)
-            for padded, column in zip(trials, (draws.arms, draws.rewards), strict=True):
-                padded[: end - position] = column[position:end]
-            bets = _settled(self.race, bets, self.plans[following - 1], trials, np.int32(end))
+            arms, rewards = np.zeros(AT_ONCE, np.int32), np.zeros(AT_ONCE)
+            arms[: end - position], rewards[: end - position] = draws.arms[position:end], draws.rewards[position:end]
+            bets = _settled(self.race, bets, self.plans[following - 1], (arms, rewards), np.int32(end))
             self._checkpoints.keep(position := int(bets.position), bets)
         return bets
 

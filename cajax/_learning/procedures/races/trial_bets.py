@@ -17,9 +17,9 @@ from cajax._base.types import Scalar
 from cajax._learning.procedures.races.goals import PerClaim
 
 # The gaps that are staked on, in standard deviations of a reward. Most of the wealth is on those that take some hundred
-# trials to show.
+# trials to show, and a fair part on the far smaller ones of A/B tests.
 GAPS = np.r_[0.001, 0.003, 0.008, 0.018, 0.035 * 1.6 ** np.arange(10), 5, 15]
-_SHARES = np.exp(-((np.log(GAPS / 0.3) / 1.1) ** 2) / 2) + 0.04
+_SHARES = np.exp(-((np.log(GAPS / 0.3) / 1.1) ** 2) / 2) + np.where((GAPS > 0.005) & (GAPS < 0.1), 0.12, 0.04)
 SHARES = _SHARES / _SHARES.sum()
 MOST_LOSS = 0.9  # of the wealth, in one trial
 SPREAD = 2.5  # times the larger of two Gaussian variances: that of the stand-in below
