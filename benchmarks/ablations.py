@@ -20,9 +20,9 @@ class DetectingLeastRate(cx.Recommended):
         return view.rates
 
 
-class IgnoringHurdles(cx.Recommended):
+class IgnoringThresholds(cx.Recommended):
     def _priorities(self, view, finishing=True):
-        return super()._priorities(dataclasses.replace(view, hurdles=None), finishing)
+        return super()._priorities(dataclasses.replace(view, thresholds=None), finishing)
 
 
 class NeverGreedy(cx.Recommended):
@@ -34,6 +34,6 @@ ABLATIONS = {
     "without the cheap opening": OpeningEveryArm,
     "without forcing by spend": ForcingSweeps,
     "without optimistic detection": DetectingLeastRate,
-    "without the stop's hurdles": IgnoringHurdles,
+    "without the stop's thresholds": IgnoringThresholds,
     "without greedy pulls": NeverGreedy,
 }

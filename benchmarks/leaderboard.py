@@ -129,7 +129,7 @@ def run_group(problems, stop, labels, pulls_each, out):
     for label in labels[1:]:
         try:
             for instance in problems.values():
-                RULES[label].check(instance.problem)
+                cx.Learner(instance, RULES[label], stop)
         except cx.InputError:
             continue
         pilot = cells(label, PILOT_SHARE)

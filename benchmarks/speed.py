@@ -200,7 +200,7 @@ def memory():
 def live():
     """An ask and a tell on 50 arms, in a file"""
     rng = np.random.default_rng(0)
-    cases = [(None, 1000), (None, 20_000), (10_000, 1000), (10_000, 20_000)]  # the questions, and the trials so far
+    cases = [(None, 1000), (None, 100_000), (10_000, 1000), (10_000, 100_000)]  # questions, and trials so far
     experiments, times = {}, {case: [] for case in cases}
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as files:
         for number, (questions, trials) in enumerate(cases):

@@ -4,7 +4,7 @@ from ._experiment.experiment import Experiment
 from ._experiment.intake.results import Trial
 from ._experiment.reporting.status import Status
 from ._files.loading import load_instance, load_problem
-from ._files.scores import read_scores
+from ._files.scores.gathering import read_scores
 from ._learning.learner import Learner, LearnerState
 from ._learning.race import Race
 from ._learning.rules import (

@@ -21,7 +21,7 @@ def paper_hard(dimension: int = 5, angle: float = 0.01) -> Instance:
 
 
 def paper_cost_trap(price: float = 100) -> Instance:
-    """Appendix G: arm 2 is 25 times less noisy than its twin, arm 3, and `price` times dearer.
+    """Appendix G: arm 2 is 25 times less noisy than its twin, arm 3, and `price` times costlier.
 
     Args:
         price: that of arm 2. All the others cost 1.

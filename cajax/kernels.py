@@ -49,13 +49,12 @@ def _view(problem: Problem, theta: ArrayInput, weights: ArrayInput, key: PRNGKey
     return View.at(problem, theta.astype(dtype), weights.astype(dtype), _luck(key))
 
 
-def argmax(values: ArrayInput, key: PRNGKeyArray | Luck | None = None, *, luck: Luck | None = None) -> Index:
+def argmax(values: ArrayInput, key: PRNGKeyArray | Luck | None = None) -> Index:
     """The position of the largest value, with ties broken at random.
 
     Args:
         values: a flat array.
         key: a JAX key, or the `luck` that rules and queries are handed. Without one, the first of equals wins.
-        luck: another name for `key`.
 
     Returns:
         The position; out of range if any value is NaN.
@@ -64,7 +63,7 @@ def argmax(values: ArrayInput, key: PRNGKeyArray | Luck | None = None, *, luck: 
         >>> int(argmax([1.0, 3.0, 2.0], jax.random.key(0)))
         1
     """
-    return select.argmax(jnp.asarray(values), _luck(luck if key is None else key))
+    return select.argmax(jnp.asarray(values), _luck(key))
 
 
 def answer(problem: Problem, theta: Theta, key: PRNGKeyArray | None = None) -> Answer:

@@ -95,15 +95,15 @@ FAULTS = {
         "_learning/procedures/races/pool.py", "weight * scores - bets.excess", "weight * scores", "learning long_pool"
     ),
     "drivers-disagree": Fault(
-        "_learning/procedures/with_rule.py",
-        "changed(view, hurdles=self.hurdles(state))",
+        "_learning/procedures/rule_and_stop.py",
+        "changed(view, thresholds=self.thresholds(state))",
         "view",
         "learning drivers_agree",
     ),
     "screened-ones-untested": Fault(
         "_learning/stops/mixture.py",
-        "(margins > 0).all(), hurdles",
-        "(margins > 0).any(), hurdles",
+        "(margins > 0).all(), thresholds",
+        "(margins > 0).any(), thresholds",
         "simulation refuted",
     ),
     "far-rates-guessed": Fault(

@@ -2,38 +2,38 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 
 from cajax._base.named import Named
+from cajax._base.types import Record
 
-# A stored sweep is known by its description. So a field that a later release adds is marked, and is left out at None.
-ADDED = {"added": True}
 LONGEST_SETTING = 80  # characters
 
 
-def describe(thing: Any) -> Any:
+def settings_of(part: Any) -> Record:
+    """The values that a dataclass is built from, but for any that are left at None."""
+    values = ((field, getattr(part, field.name)) for field in dataclasses.fields(part) if field.init)
+    return {field.name: value for field, value in values if value is not None or default_of(field) is not None}
+
+
+def describe(thing: Any, fields_of: Callable[[Any], Record] = settings_of) -> Any:
     """JSON data."""
     if dataclasses.is_dataclass(thing):
-        return {"class": type(thing).__name__} | {name: describe(value) for name, value in fields_of(thing).items()}
+        return {"class": type(thing).__name__} | describe(fields_of(thing), fields_of)
     if eqx.is_array(thing):
         return thing.tolist()
     if isinstance(thing, list | tuple | range):
-        return [describe(item) for item in thing]
+        return [describe(item, fields_of) for item in thing]
     if isinstance(thing, dict):
-        return {str(key): describe(value) for key, value in thing.items()}
+        return {str(key): describe(value, fields_of) for key, value in thing.items()}
     if hasattr(thing, "ppf"):  # a frozen SciPy distribution
         return [thing.dist.name, describe(thing.args), describe(thing.kwds)]
     if hasattr(thing, "rvs"):  # a multivariate one, whose text would have its address
         return type(thing).__name__
     return thing if isinstance(thing, str | int | float | None) else getattr(thing, "__qualname__", repr(thing))
-
-
-def fields_of(part: Any) -> dict[str, object]:
-    """A dataclass's values by name."""
-    values = ((field, getattr(part, field.name)) for field in dataclasses.fields(part))
-    return {field.name: value for field, value in values if value is not None or not field.metadata.get("added")}
 
 
 def default_of(field: dataclasses.Field) -> object:

@@ -7,10 +7,10 @@ from cajax._base.errors import InputError, note
 from cajax._base.types import Record
 from cajax._base.writing import as_csv, atomically
 from cajax._cli.common import AsJson, Delta, LiveRule, ProblemName, as_json
-from cajax._cli.tables import with_record_options, with_table_options
+from cajax._cli.tables import DECIMAL_HELP, with_record_options, with_table_options
 from cajax._experiment.experiment import Experiment
 from cajax._experiment.intake.results import FAILURES, detail_columns, reward_columns
-from cajax._files.parts import configure
+from cajax._files.named_parts import configure
 from cajax._learning.rules import RULES
 from cajax._learning.stops import STOPS
 
@@ -76,6 +76,7 @@ def tell(
     trial: Annotated[str, Argument(help="A trial's number; or a CSV file with trial, reward and optionally cost.")],
     reward: Annotated[list[float] | None, Argument(help="The reward; one for each objective.")] = None,
     cost: Cost = None,
+    decimal: Annotated[str | None, Option(help=DECIMAL_HELP)] = None,
     json: AsJson = False,
 ) -> None:
     """Record results. Repeats are ignored, and a conflict is refused."""
@@ -85,7 +86,7 @@ def tell(
         if trial.isdecimal():
             count = int(opened.tell(int(trial), _as_reward(reward or []), cost))
         else:
-            count = opened.tell_table(trial)
+            count = opened.tell_table(trial, decimal)
         _acknowledge(opened, count, json)
 
 

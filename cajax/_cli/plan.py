@@ -19,7 +19,7 @@ from cajax._cli.common import (
 )
 from cajax._cli.tables import with_table_options
 from cajax._files.loading import load_guess
-from cajax._files.parts import configure
+from cajax._files.named_parts import configure
 from cajax._learning.rules import RULES
 
 

@@ -22,7 +22,7 @@ from cajax._cli.common import (
 )
 from cajax._cli.tables import with_table_options
 from cajax._files.loading import load_instance
-from cajax._files.parts import configure
+from cajax._files.named_parts import configure
 from cajax._learning.rules import RULES
 from cajax._learning.stops import STOPS, Mixture
 from cajax._optimum.allocation import optimal_allocation
@@ -47,7 +47,7 @@ def simulate(
     replicates: Replicates = DEFAULT_REPLICATES,
     max_budget: Annotated[
         float | None,
-        Option(help="Each run's cap. Default: 1e6 pulls of the dearest arm; with --stop none, 1e4 at the mean cost."),
+        Option(help="Each run's cap. Default: 1e6 pulls of the costliest arm; with --stop none, 1e4 at the mean cost."),
     ] = None,
     seed: Seed = 0,
     precision: Annotated[str, Option(help="float64 or float32.")] = "float64",

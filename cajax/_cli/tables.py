@@ -8,6 +8,7 @@ from typing import Annotated, Any, cast
 
 from typer import Option
 
+DECIMAL_HELP = "point or comma: the decimal mark, where a number such as 1.200 can be read two ways."
 _OPTIONS: dict[str, tuple[type, str]] = {
     "family": (str, "bounded, bernoulli, gaussian, poisson or exponential."),
     "query": (str, "For instance best-arm:epsilon=0.01, top-m:m=3 or threshold:level=0.5,direction=min."),
@@ -21,6 +22,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "variance": (float, "One gaussian variance for all arms."),
     "estimate_variances": (bool, "The variances are guesses, and the experiment has to estimate them."),
     "percent": (bool, "Means and rewards are percentages. Levels and epsilons are still from 0 to 1."),
+    "decimal": (str, DECIMAL_HELP),
     "reward_range": (str, "LOW,HIGH: the range of the scores. Levels, epsilons and margins are on that scale too."),
     "cap": (bool, "Count a reward past an end of --reward-range as that end. The answer is about the capped means."),
     "cost_per": (str, "Each cost is for this many pulls: a number or a heading."),
@@ -45,6 +47,7 @@ _FOR_RECORD = (
     "successes_column",
     "trials_column",
     "percent",
+    "decimal",
     "metric",
     "filter",
 )

@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 
     from cajax._experiment.running.exchange import Reply
     from cajax._experiment.running.runner import Errors, Measure
-    from cajax._files.scores import Sources
+    from cajax._files.scores.gathering import Sources
     from cajax._files.sheets import Source
 
 
@@ -103,7 +103,7 @@ class Experiment:
         rule, stop = with_defaults(rule, stop, delta, problem)
         if seed is None:  # of 53 bits, which JSON holds exactly
             seed = secrets.randbits(53) if problem.questions is not None or isinstance(rule, Race) else 0
-        reading = {key: value for key, value in options.items() if key in READING}
+        reading = {key: value for key, value in options.items() if key in READING and key != "decimal"}
         design = Design(problem, rule, stop, budget, seed, reading, checked_failures(problem, failures))
         state, definition = State(design, np.zeros(0, row_type(problem.model.reward_shape)), []), {}
         if path is not None:  # run what the file will hold, so that a part which cannot be read back is refused now
@@ -171,15 +171,15 @@ class Experiment:
         """
         return bool(self._settle([never_begun(trial)]))
 
-    def tell_table(self, results: Source) -> int:
+    def tell_table(self, results: Source, decimal: str | None = None) -> int:
         """Record all of a CSV file or DataFrame, or none of it; give the number of new results.
 
         Its columns are `trial`, `reward` and optionally `cost`. The reward `failed` cancels a trial, and
-        `withdrawn` withdraws it.
+        `withdrawn` withdraws it. `decimal` is "point" or "comma", if the numbers can be read two ways.
         """
         from cajax._experiment.intake.result_tables import read_results
 
-        found, blank = read_results(results, self.problem)
+        found, blank = read_results(results, self.problem, decimal)
         new = self._settle(found)
         if blank:
             note(f"{blank} of the rows have no reward, so their trials stay as they were")

@@ -40,7 +40,7 @@ class CountColumns(NamedTuple):
         possible = [(s, t) for s, t in ((many, large), (few, small)) if _are_counts(s, t)[given].all()]
         successes, trials = possible[0] if possible else (many, large)
         if len(possible) == 2:
-            doubt = "the counts can be read two ways; write them with no thousands separator and no decimals"
+            doubt = "the counts can be read two ways; say which mark is decimal with --decimal point or comma"
             sheet.complain(given & ~np.isclose(many / large, few / small, atol=0), doubt, self.trials)
         sheet.complain(given & ~_is_whole(trials, 1), f"{self.trials} must be a whole number, at least 1", self.trials)
         fits = _is_whole(successes, 0) & ~(successes > trials)

@@ -11,10 +11,10 @@ import pandas as pd
 from cajax._base.checks import choice, flag
 from cajax._base.errors import InputError, blaming
 from cajax._base.types import FilePath, Record
-from cajax._files.grids import TABLE_SUFFIXES
-from cajax._files.pools import read_pool, read_questions
+from cajax._files.formats import TABLE_SUFFIXES
 from cajax._files.problems import parse_instance, parse_problem, problem_table
-from cajax._files.scores import Sources, holds_logs
+from cajax._files.scores.gathering import Sources, holds_logs
+from cajax._files.scores.pools import read_pool, read_questions
 from cajax._files.sheets import Source
 from cajax._files.tables import read_table
 from cajax._files.text import read_text

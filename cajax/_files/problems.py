@@ -6,13 +6,17 @@ import jax
 import numpy as np
 
 from cajax._base.checks import known_keys
+from cajax._base.describing import describe
 from cajax._base.errors import InputError
+from cajax._base.tracing import changed
 from cajax._base.types import Record
-from cajax._files.parts import configure, table_of
+from cajax._files.named_parts import configure, table_of
 from cajax._problem.families import FAMILIES
 from cajax._problem.instance import Instance, make_instance, shape_of
+from cajax._problem.models.independent import Independent
 from cajax._problem.problem import Problem, priced
 from cajax._problem.queries import QUERIES
+from cajax._problem.random_instance import RandomInstance
 
 MOST_RECORDED = 100_000  # numbers of an instance that is kept with its results
 PROBLEM_KEYS = (
@@ -83,3 +87,16 @@ def instance_table(instance: Instance) -> Record | None:
         table["variances"] = problem.model.variances.tolist()
     theta = instance.theta if problem.fidelities is None else instance.theta.reshape(-1, len(problem.fidelities))
     return table | {problem.model.theta_key: theta.tolist()}
+
+
+def described_instance(instance: Instance | RandomInstance) -> Record:
+    """All that tells it from another, in a user's own terms. Code cannot be compared, so its values stand in for it."""
+    example = instance if isinstance(instance, Instance) else instance.instance(0, 0)
+    problem, model = instance.problem, instance.problem.model
+    is_own = not type(model).__module__.startswith("cajax.")
+    table = problem_table(changed(problem, model=Independent(model.family, model.variances)) if is_own else problem)
+    table |= {"family": model.family, "query": problem.query, "variances": model.variances}
+    table |= {"theta": instance.theta, "truth_costs": getattr(instance, "costs", None), "scores": example.recorded}
+    if problem.price_function or (isinstance(instance, RandomInstance) and instance.has_samplers):
+        table["values"] = [f"{x:.12g}" for x in (*example.theta.ravel(), *example.truth.costs)]
+    return describe(table | ({"model": model} if is_own else {}))

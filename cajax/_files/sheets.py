@@ -12,12 +12,13 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from cajax._base.checks import one_of
 from cajax._base.errors import InputError, note
 from cajax._base.labels import composed
 from cajax._base.types import FilePath
 from cajax._base.writing import FORMULA
-from cajax._files.grids import JSON_LINES, SAVE_AGAIN, UNSAVED, Grid, read_grids, read_json_lines
-from cajax._files.numerals import Habits, count_readings, narrowed, parse_numbers
+from cajax._files.formats import JSON_LINES, SAVE_AGAIN, UNSAVED, Grid, read_grids, read_json_lines
+from cajax._files.numerals import MARKS, Readings, narrowed, parse_numbers
 from cajax._problem.ranges import Range, scores_to_unit
 
 Source: TypeAlias = FilePath | pd.DataFrame
@@ -45,6 +46,7 @@ class Sheet:
     complaints: dict[str, list[str]] = dataclasses.field(default_factory=lambda: defaultdict(list))
     typed: frozenset[str] = frozenset()
     comma_separated: bool = True
+    decimal: str | None = None  # the mark, if the user has said
 
     def find(self, heading: str) -> str | None:
         """The column with this heading, as the file spells it."""
@@ -93,20 +95,24 @@ class Sheet:
 
     def parse(self, column: str) -> pd.Series:
         """The numbers, and NaN for the other cells. One that ends in % is divided by 100."""
-        return parse_numbers(narrowed(self.cells[column]), self._habits, column in self.typed)
+        return parse_numbers(self.cells[column], self._readings(column), self._mark, self.comma_separated)
 
     def counts(self, column: str) -> tuple[pd.Series, pd.Series]:
         """The numbers, if 1,200 and 1.200 are over a thousand; and if they are under two."""
-        return count_readings(narrowed(self.cells[column]), column in self.typed)
+        point, comma = (each.mask(self.cells[column].str.endswith("%")) for each in self._readings(column))
+        return np.fmax(point, comma), np.fmin(point, comma)
 
     def holds_numbers(self, column: str) -> bool:
         """Whether most cells are numbers, on one reading or another."""
         return bool((self.parse(column).notna() | self.counts(column)[0].notna()).mean() > 0.5)
 
+    def _readings(self, column: str) -> Readings:
+        return Readings.of(self.cells[column], "point" if column in self.typed else self.decimal)
+
     @functools.cached_property
-    def _habits(self) -> Habits:
+    def _mark(self) -> str | None:
         written = self.cells.iloc[:1000].loc[:, ~self.cells.columns.isin(self.typed)]
-        return Habits.of(narrowed(pd.Series(written.to_numpy().ravel(), dtype=object)), self.comma_separated)
+        return Readings.of(pd.Series(pd.unique(written.to_numpy().ravel()), dtype=object)).mark
 
     def verdicts(self, column: str) -> pd.Series:
         """For words such as PASS and FAIL, "1" and "0"; and NaN for the other cells.
@@ -146,7 +152,7 @@ class Sheet:
         self.require_saved(column)
         self.cells[column] = narrowed(self.cells[column])
         values = self.parse(column)
-        advice = "write it as in 1234.5, with no thousands separator"
+        advice = "write it as in 1234.5, or say which mark is decimal with --decimal point or --decimal comma"
         self.complain(values.isna() & ~self.is_blank(column), f"{column} is not clearly a number; {advice}", column)
         signs = self.cells[column].str.extract("([$€£¥])", expand=False).dropna()
         self.complain(signs != "".join(signs.iloc[:1]), f"{column} changes currency; convert it to one", column)
@@ -170,11 +176,16 @@ class Sheet:
             raise InputError("\n".join([f"{self.title} cannot be used as it is:", *lines, *closing]))
 
 
-def read_sheet(source: Source, headings: Iterable[str], corner: str = "") -> Sheet:
+def read_sheet(source: Source, headings: Iterable[str], decimal: str | None, corner: str = "") -> Sheet:
     """The table below the first row that has one of the `headings`, or else below the first of the fullest rows.
 
     A column with no heading is left out, unless it is the first and `corner` names it.
     """
+    mark = None if decimal is None else one_of("decimal", decimal, MARKS)
+    return dataclasses.replace(_read(source, headings, corner), decimal=mark)
+
+
+def _read(source: Source, headings: Iterable[str], corner: str) -> Sheet:
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise InputError(f"a table must be a file's path or a DataFrame, got {source!r:.60}")
     if isinstance(source, pd.DataFrame):

@@ -12,9 +12,9 @@ from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import Record
 from cajax._files.columns import Columns
 from cajax._files.counts import CountColumns
-from cajax._files.grids import UNSAVED
-from cajax._files.parts import configure
-from cajax._files.shapes import by_option, for_each_arm
+from cajax._files.formats import UNSAVED
+from cajax._files.named_parts import configure
+from cajax._files.shape_columns import by_option, for_each_arm
 from cajax._files.sheets import Sheet, Source, key, read_sheet
 from cajax._problem.families import Bernoulli, Bounded, Family, Gaussian
 from cajax._problem.models.build import family_of
@@ -44,6 +44,7 @@ class TableOptions:
     variance: float | None = None
     estimate_variances: bool = False
     percent: bool = False
+    decimal: str | None = None
     cost_per: str | float | None = None
     unpriced: str | float | None = None
     repeats: str | None = None
@@ -62,7 +63,7 @@ def read_table(source: Source, needs_means: bool, live: bool, given: Record, poo
     """
     known_keys("table option", given, [field.name for field in dataclasses.fields(TableOptions)])
     options = TableOptions(**given)
-    sheet = read_sheet(source, [options.name_column or "name", options.cost_column or "cost"])
+    sheet = read_sheet(source, [options.name_column or "name", options.cost_column or "cost"], options.decimal)
     return _Reader(sheet, options, needs_means, live, pooled).problem()
 
 

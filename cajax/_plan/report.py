@@ -11,7 +11,7 @@ import pandas as pd
 from cajax import plot
 from cajax._base.types import Record
 from cajax._base.writing import amount
-from cajax._files.parts import table_of
+from cajax._files.named_parts import table_of
 from cajax._optimum.allocation import Allocation
 from cajax._plan.shortfall import Shortfall, chance_within
 from cajax._plan.simulator import growth_of

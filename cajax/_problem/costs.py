@@ -7,7 +7,7 @@ from jaxtyping import Array
 from cajax._base.types import Numbers, PerArm
 from cajax._numerics.randomness import Dice
 
-LEAST_PRICE = 1e-9  # of the dearest, since a gamma law may draw costs that are all but zero
+LEAST_PRICE = 1e-9  # of the costliest, since a gamma law may draw costs that are all but zero
 
 
 def draw_costs(counts: Array, means: Array, variances: Numbers, dice: Dice) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from cajax._base.checks import has_rows, number_array, positive_per_arm, require
-from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
 from cajax._base.tracing import changed, is_traced
 from cajax._base.types import Answer, ArrayInput, Flag, Numbers, PerArm, PlainAnswer, Record, Theta, Values
@@ -85,7 +84,7 @@ class Instance(eqx.Module):
 
     problem: Problem
     theta: Numbers
-    recorded: Recorded | None = eqx.field(metadata=ADDED)
+    recorded: Recorded | None
 
     def __init__(self, problem: Problem, theta: ArrayInput, costs: ArrayInput | None = None) -> None:
         self.problem = problem

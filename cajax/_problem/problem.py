@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from cajax._base.checks import flag, one_of, positive_per_arm, positive_per_cell
-from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
 from cajax._base.named import behaves_as
 from cajax._base.tracing import changed, is_traced
@@ -93,15 +92,15 @@ class Problem(eqx.Module):
     price_function: Callable[[Theta], ArrayLike] | None = eqx.field(static=True)
     names: tuple[str, ...] = eqx.field(static=True)
     item_names: tuple[str, ...] = eqx.field(static=True)
-    cost_variances: Numbers | None = eqx.field(metadata=ADDED)
-    questions: Sequence[Question] | None = eqx.field(static=True, metadata=ADDED)
-    reward_range: Range | None = eqx.field(static=True, metadata=ADDED)
-    fidelities: tuple[int | str, ...] | None = eqx.field(static=True, metadata=ADDED)
-    unimodal: bool | None = eqx.field(static=True, metadata=ADDED)
-    population: bool | None = eqx.field(static=True, metadata=ADDED)
-    weights: Numbers | None = eqx.field(metadata=ADDED)
-    cap: bool | None = eqx.field(static=True, metadata=ADDED)
-    _listed: Numbers | None = eqx.field(metadata=ADDED)  # the prices at the start, once `prices` follow the data
+    cost_variances: Numbers | None
+    questions: Sequence[Question] | None = eqx.field(static=True)
+    reward_range: Range | None = eqx.field(static=True)
+    fidelities: tuple[int | str, ...] | None = eqx.field(static=True)
+    unimodal: bool = eqx.field(static=True)
+    population: bool = eqx.field(static=True)
+    weights: Numbers | None
+    cap: bool = eqx.field(static=True)
+    _listed: Numbers | None  # the prices at the start, once `prices` follow the data
 
     def __init__(
         self,
@@ -157,7 +156,7 @@ class Problem(eqx.Module):
         self.price_function = costs if callable(costs) else None
         self.prices = None if callable(costs) else self._for_arms("costs", costs, self._may_race(questions))
         self.cost_variances = None if cost_variances is None else self._for_arms("cost_variances", cost_variances, True)
-        self._listed, self.unimodal = None, shape == "unimodal" or None
+        self._listed, self.unimodal = None, shape == "unimodal"
         self.query = self._settled(BestArm() if query is None else query, names if item_names is None else item_names)
         _check_query(self.model, self.query)
         if questions is None:
@@ -165,14 +164,12 @@ class Problem(eqx.Module):
         else:
             _refuse(of_shapes, "arms with no pool of questions")
         self.questions = None if questions is None else pool_of(self.model, questions)
-        self.population = (
-            one_of("scope", scope or "population", SCOPES) == "population" and questions is not None
-        ) or None
+        self.population = one_of("scope", scope or "population", SCOPES) == "population" and questions is not None
         size = len(self.questions or ())
         self.weights = None if weights is None else positive_per_arm("weights", weights, size, "questions")
-        self.reward_range, self.cap = checked_range(reward_range, self.model.family), flag("cap", cap) or None
+        self.reward_range, self.cap = checked_range(reward_range, self.model.family), flag("cap", cap)
         if reward_range is None:
-            _refuse({"cap": self.cap}, "rewards with a reward_range, whose ends they are capped at")
+            _refuse({"cap": cap or None}, "rewards with a reward_range, whose ends they are capped at")
 
     def _name(
         self, names: Sequence[str] | None, items: Sequence[str] | None, fidelities: Sequence[str] | None, has_them: bool
@@ -217,12 +214,12 @@ class Problem(eqx.Module):
     @property
     def scope(self) -> str | None:
         """Either "pool" or "population"; None if there are no `questions`."""
-        return None if self.questions is None else SCOPES[bool(self.population)]
+        return None if self.questions is None else SCOPES[self.population]
 
     @property
     def has_shape(self) -> bool:
         """Whether something is known in advance about how independent arms' means lie."""
-        return bool(self.unimodal) or isinstance(self.model, Shaped)
+        return self.unimodal or isinstance(self.model, Shaped)
 
     def costs(self, theta: Theta) -> PerArm:
         """The price of a pull of each arm, were the parameter `theta`."""
@@ -256,7 +253,7 @@ class Problem(eqx.Module):
 def unnamed(problem: Problem) -> Problem:
     """The problem without its names and its range, which are static and would each be compiled for."""
     questions = problem.questions and range(len(problem.questions))
-    return changed(problem, names=(), item_names=(), fidelities=None, reward_range=None, cap=None, questions=questions)
+    return changed(problem, names=(), item_names=(), fidelities=None, reward_range=None, cap=False, questions=questions)
 
 
 def priced(problem: Problem, prices: Numbers) -> Problem:

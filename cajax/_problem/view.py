@@ -160,13 +160,13 @@ class Snapshot(View):
         tally: the data.
         pulls: the number of pulls so far. Replicates in lockstep share it, so `lax.cond` on it runs one branch only.
         luck: a random word for breaking ties, in `detect` and `kernels.argmax`.
-        hurdles: about what each pitfall's rate has to reach, if the stopping rule says; otherwise None.
+        thresholds: about what each pitfall's rate has to reach, if the stopping rule says; otherwise None.
     """
 
     tally: Tally
     pulls: Index
     luck: Luck
-    hurdles: PerPitfall | None = None
+    thresholds: PerPitfall | None = None
 
     @property
     def counts(self) -> Counts:
@@ -177,4 +177,4 @@ class Snapshot(View):
         """The view with pulls that have no result yet: they add to the weights, and leave the estimate as it is."""
         weights, pulls = self.weights + pending, self.pulls + pending.sum(dtype=jnp.int32)
         belief = self.problem.model.expect(self.belief, weights)
-        return Snapshot(self.problem, belief, weights, self.answer, self.tally, pulls, luck, self.hurdles)
+        return Snapshot(self.problem, belief, weights, self.answer, self.tally, pulls, luck, self.thresholds)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cajax import plot
 from cajax._files.loading import load_instance
-from cajax._files.parts import configure
+from cajax._files.named_parts import configure
 from cajax._learning.rules import RULES
 from cajax._learning.stops import PosteriorOracle
 from cajax._simulation.simulate import simulate

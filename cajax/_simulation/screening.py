@@ -31,8 +31,8 @@ def screening_for(procedure: Procedure) -> Stretches | None:
         return None
     model, pitfalls = problem.model, problem.some_pitfalls()
     count, simple = math.prod(pitfalls.shape), isinstance(pitfalls, Comparison)
-    # A stop that is only asked between stretches costs about the root of their length, unless they end at its hurdles.
-    patience = 32 if stop.defines("hurdles") else 128
+    # A stop asked only between stretches costs about the root of their length, unless they end at its thresholds.
+    patience = 32 if stop.defines("thresholds") else 128
     if behaves_as(model, Independent) and simple and model.arms >= MANY_ARMS:
         # One pull may be all that a pitfall needs, so it follows one for each. That balances the two kinds of work.
         return Stretches(min(round(1.5 * count**0.5), model.arms // 4), patience, model.arms)

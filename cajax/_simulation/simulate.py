@@ -56,7 +56,7 @@ def simulate(
         rule: `Recommended`, at the stopping rule's delta, if left out.
         stop: `Mixture(delta=0.01)` if left out.
         replicates: how many, or a range of their numbers. Replicate r is the same in any company.
-        max_budget: the cap on each replicate's spending. By default, a million pulls of the dearest arm;
+        max_budget: the cap on each replicate's spending. By default, a million pulls of the costliest arm;
             under `FixedBudget`, ten thousand at the mean cost.
         seed: with a replicate's number, it decides every draw.
         precision: "float64" or "float32". Blocks, links, estimated variances and random costs always compute in

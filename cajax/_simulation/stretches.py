@@ -14,8 +14,8 @@ from jaxtyping import Array, PyTree
 from cajax._base.tracing import changed
 from cajax._base.types import Flag, Index, PerPitfall, Scalar
 from cajax._learning.procedures import Procedure, State
-from cajax._learning.procedures.with_rule import WithRule
-from cajax._learning.rules.nominating import Nominating
+from cajax._learning.procedures.rule_and_stop import WithRule
+from cajax._learning.rules.pan import Nominating
 from cajax._numerics.randomness import RULE, Dice
 from cajax._numerics.select import either, least_of_each_hand
 from cajax._problem.pitfalls import Comparison
@@ -29,7 +29,7 @@ class Stretches(Pace):
     """One pull at a time. Those of a stretch defend one answer against a shortlist, whose rates stay exact.
 
     To find the shortlist in one pass, the pitfalls are dealt into as many hands as are `followed`, and the rule's first
-    choice is taken from each hand. A stretch ends early when the last of them passes its hurdle.
+    choice is taken from each hand. A stretch ends early when the last of them passes its threshold.
 
     Attributes:
         patience: the pulls so far for each one in a stretch.
@@ -48,23 +48,23 @@ class Stretches(Pace):
         return state.tally.pulls
 
     def move(self, turn: Turn) -> Move:
-        procedure, view = turn.procedure, changed(turn.view, hurdles=turn.procedure.hurdles(turn.state))
+        procedure, view = turn.procedure, changed(turn.view, thresholds=turn.procedure.thresholds(turn.state))
         chosen = least_of_each_hand(nominating(procedure)._priorities(view), self.followed)
         shortlist = cast(Comparison, view.pitfalls).among(chosen)
-        hurdles = None if view.hurdles is None else view.hurdles[chosen]
+        thresholds = None if view.thresholds is None else view.thresholds[chosen]
 
         def follow(state: State, _: None, dice: Dice) -> Snapshot:
             later = procedure.look(state, dice.round, dice)
-            return changed(later, answer=view.answer, hurdles=hurdles, _shortlist=shortlist)
+            return changed(later, answer=view.answer, thresholds=thresholds, _shortlist=shortlist)
 
         def tell(state: State, _: None, arm: Index, reward: Array, cost: Scalar) -> tuple[State, None]:
             return procedure.tell(state, arm, reward, cost), None
 
-        return stretch(turn, follow, tell, None, have_passed(view.rates[chosen], hurdles))
+        return stretch(turn, follow, tell, None, have_passed(view.rates[chosen], thresholds))
 
 
-def have_passed(rates: PerPitfall, hurdles: PerPitfall | None) -> Flag:
-    return jnp.bool_(False) if hurdles is None else (rates.astype(hurdles.dtype) > hurdles).all()
+def have_passed(rates: PerPitfall, thresholds: PerPitfall | None) -> Flag:
+    return jnp.bool_(False) if thresholds is None else (rates.astype(thresholds.dtype) > thresholds).all()
 
 
 class _Stretch(NamedTuple):
@@ -91,15 +91,15 @@ def stretch(
     def forced_at(view: Snapshot, dice: Dice) -> Index:
         return either(*rule._forced(view, dice.fork(RULE)), jnp.int32(-1))
 
-    # Reading every arm is dear. So only the pulls that begin a stretch are forced; on independent arms, only the first.
-    is_dear = rule._forcing_reads_every_arm
-    first = forced_at(view, dice) if is_dear and not procedure.problem.model.structured else None
+    # Reading every arm is slow. So only the pulls that begin a stretch are forced; on independent arms, only the first.
+    is_slow = rule._forcing_reads_every_arm
+    first = forced_at(view, dice) if is_slow and not procedure.problem.model.structured else None
 
     def add(i: Index, so_far: _Stretch) -> _Stretch:
         state, notes, balance, valid, affordable, is_open, forcing = so_far
         own = dice.later(i)
         short = follow(state, notes, own)
-        is_open &= (i == 0) | passed_at_start | ~have_passed(short.rates, short.hurdles)
+        is_open &= (i == 0) | passed_at_start | ~have_passed(short.rates, short.thresholds)
         forced = either(forcing, forced_at(short, own) if first is None else first, jnp.int32(-1))
         arm = jnp.where(forced >= 0, forced, rule._nominated(short, own.fork(RULE))).astype(jnp.int32)
         reward, cost = source.pull(arm, state.tally.counts, own)
@@ -107,7 +107,7 @@ def stretch(
         affordable &= ~(is_open & (cost > balance.left))
         is_open &= valid & affordable
         state, notes = tell(state, notes, jnp.where(is_open, arm, -1), reward, cost)
-        balance, forcing = balance.pay(jnp.where(is_open, cost, 0)), (first is None) & ((forced >= 0) | (not is_dear))
+        balance, forcing = balance.pay(jnp.where(is_open, cost, 0)), (first is None) & ((forced >= 0) | (not is_slow))
         return _Stretch(state, notes, balance, valid, affordable, is_open, forcing)
 
     yes = jnp.bool_(True)

@@ -1,4 +1,4 @@
-"""Screening where even a few exact rates are dear: arms with features, and compound pitfalls."""
+"""Screening where even a few exact rates are expensive: arms with features, and compound pitfalls."""
 
 from typing import NamedTuple, cast
 
@@ -79,17 +79,17 @@ class Tangents(Stretches):
     """
 
     def move(self, turn: Turn) -> Move:
-        procedure, view = turn.procedure, changed(turn.view, hurdles=turn.procedure.hurdles(turn.state))
+        procedure, view = turn.procedure, changed(turn.view, thresholds=turn.procedure.thresholds(turn.state))
         model, shortlist = procedure.problem.model, self._projected(procedure, view, turn.size)
         chosen, means = shortlist.chosen, view.means
-        hurdles = None if view.hurdles is None else view.hurdles[chosen]
+        thresholds = None if view.thresholds is None else view.thresholds[chosen]
         start = jnp.where(shortlist.turns < turn.size, view.rates[chosen], jnp.inf)
         fields: Record = vars(view) | {"shortlist": shortlist, "given": start, "given_slacks": view.slacks[chosen]}
         followed = _Followed(**fields)
 
         def follow(state: State, rates: PerPitfall, dice: Dice) -> Snapshot:
             weights, luck = state.tally.weights, dice.fork(RULE).bits()
-            return changed(followed, given=rates, hurdles=hurdles, weights=weights, pulls=dice.round, luck=luck)
+            return changed(followed, given=rates, thresholds=thresholds, weights=weights, pulls=dice.round, luck=luck)
 
         def tell(state: State, rates: PerPitfall, arm: Index, reward: Array, cost: Scalar) -> tuple[State, PerPitfall]:
             shifts = lax.dynamic_index_in_dim(shortlist.shifts, arm, 1, keepdims=False, allow_negative_indices=False)
@@ -98,7 +98,7 @@ class Tangents(Stretches):
             gains = jnp.where(jnp.isfinite(ratios), ratios, 0).reshape(len(rates), -1).sum(1)
             return procedure.record(state, arm, reward, cost), jnp.maximum(rates + gains, 0)
 
-        move = stretch(turn, follow, tell, start, have_passed(start, hurdles))
+        move = stretch(turn, follow, tell, start, have_passed(start, thresholds))
         return move._replace(state=move.state._replace(belief=self._refitted(view, move.state.tally)))
 
     def _projected(self, procedure: Procedure, view: Snapshot, size: Index) -> _Shortlist:

@@ -13,7 +13,7 @@ from cajax._base.describing import label
 from cajax._base.errors import InputError, blaming
 from cajax._base.types import ArrayInput, FilePath, Record
 from cajax._files.loading import load_instance, read_toml
-from cajax._files.parts import configure
+from cajax._files.named_parts import configure
 from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem
 from cajax._former.sweeps import DefaultStops
 from cajax._learning.race import Race

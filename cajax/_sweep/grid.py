@@ -19,8 +19,8 @@ from cajax._base.checks import integer
 from cajax._base.describing import describe, label
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import FilePath, Record
-from cajax._former.names import in_present_names
-from cajax._former.sweeps import DefaultStops, as_formerly_meant, former_readings, name_as_begun, stops_as_begun
+from cajax._files.problems import described_instance
+from cajax._former import sweeps as former
 from cajax._learning.race import Race
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Mixture, Stop
@@ -43,7 +43,7 @@ ENOUGH_FOR_A_CARD, MOST_AT_ONCE = 2**18, 2**25  # replicates; and entries in the
 RuleMaker: TypeAlias = Rule | Race | Callable[[Stop], Rule | Race]
 
 
-DEFAULT_STOPS = DefaultStops([Mixture()])
+DEFAULT_STOPS = former.DefaultStops([Mixture()])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,8 +127,11 @@ class Sweep:
                 `replicate`, `status`, `budget`, `pulls` and `correct`; and with checkpoints, lists for the curves.
         """
         self._check_types()
-        begun = Store.definition_in(out)
-        return (self if begun is None else self._as_begun(begun))._run(out, client, progress)
+        if (begun := Store.former_definition_in(out)) is None:
+            return self._run(out, client, progress, _digest, describe)
+        rules = {name: functools.partial(_made, rule) for name, rule in self._named_rules().items()}
+        grid = former.as_begun(former.Grid(self.problems, rules, self.stops), begun)
+        return dataclasses.replace(self, **grid._asdict())._run(out, client, progress, former.digest, former.described)
 
     def report(self, table: pd.DataFrame, folder: FilePath) -> pd.DataFrame:
         """Write a paper's table and figure: `table.tex`, `table.csv`, and `figure.pdf` with a panel for each problem.
@@ -146,21 +149,9 @@ class Sweep:
         problems = {name: self.problems[name] for name in self.problems if str(name) in set(table["problem"])}
         return write_report(table, optima_of(problems, self.seed, self.replicates), Path(folder))
 
-    def _as_begun(self, begun: Record) -> "Sweep":
-        """The sweep with the meanings that its words had when a folder was begun, so that no cell mixes two."""
-        digests, problems, rules = dict(begun["problems"]), dict(self.problems), self._named_rules()
-        for name, instance in problems.items():
-            alike = (each for each in former_readings(instance) if _digest(each) == digests.get(str(name)))
-            problems[name] = next(alike, instance)
-        if self.stops:
-            rules = {name_as_begun(name, _made(rule, self.stops[0]), begun): rule for name, rule in rules.items()}
-        if in_present_names(begun) != begun:
-            note("release 0.1 began this folder, so best-challenger there is the rule that is now greedy-challenger")
-            rules = {name: functools.partial(_made_formerly, rule) for name, rule in rules.items()}
-        stops = stops_as_begun(self.stops, begun["stops"])
-        return dataclasses.replace(self, problems=problems, rules=rules, stops=stops)
-
-    def _run(self, out: FilePath, client: "Client | None", progress: bool) -> pd.DataFrame:
+    def _run(
+        self, out: FilePath, client: "Client | None", progress: bool, digest: Callable, describe: Callable
+    ) -> pd.DataFrame:
         size = integer("replicates", self.replicates, 1, MAX_REPLICATES)
         step = integer("shard", self.shard, 1, MAX_REPLICATES)
         count = len(self.problems) * len(self.rules) * len(self.stops) * -(-size // step)
@@ -169,7 +160,7 @@ class Sweep:
         for cell in cells:
             with blaming(f"problem {cell.columns['problem']}"):
                 make_job(cell.instance, cell.rule, cell.stop, replicates=parts[0], **cell.options)
-        store = Store.open(out, self._definition())
+        store = Store.open(out, self._definition(digest, describe))
         shards = list(itertools.product(range(len(cells)), parts))
         missing = [shard for shard in shards if not store.has(*shard)]
         done = len(shards) - len(missing)
@@ -194,7 +185,8 @@ class Sweep:
         return {label(rule): rule for rule in self.rules}
 
     def _check_types(self) -> None:
-        if not isinstance(self.problems, Mapping) or not all(isinstance(stop, Stop) for stop in self.stops):
+        are_stops = len(self.stops) > 0 and all(isinstance(stop, Stop) for stop in self.stops)
+        if not isinstance(self.problems, Mapping) or not are_stops:
             raise InputError("problems must be a dictionary of instances, and stops a list of stopping rules")
 
     def _cells(self) -> Iterator[Cell]:
@@ -207,9 +199,9 @@ class Sweep:
             options = self._options() | {"engine": self.engine}
             yield Cell(instance, _made(rule, stop), stop, options, columns | {"rule": str(name)})
 
-    def _definition(self) -> Record:
+    def _definition(self, digest: Callable, describe: Callable) -> Record:
         """All that decides the results, which is all but the number of replicates and the engine."""
-        problems = [[str(name), _digest(instance)] for name, instance in self.problems.items()]
+        problems = [[str(name), digest(instance)] for name, instance in self.problems.items()]
         rules = [[str(name), [_made(rule, stop) for stop in self.stops]] for name, rule in self._named_rules().items()]
         grid = {"problems": problems, "rules": rules, "stops": list(self.stops), "shard": self.shard}
         return describe(grid | self._options())
@@ -225,18 +217,8 @@ def _made(rule: RuleMaker, stop: Stop) -> Rule | Race:
     return rule(stop) if callable(rule) and not isinstance(rule, Rule | type) else cast(Rule, rule)
 
 
-def _made_formerly(rule: RuleMaker, stop: Stop) -> Rule | Race:
-    return as_formerly_meant(_made(rule, stop))
-
-
 def _digest(instance: Instance | RandomInstance) -> str:
-    # The true costs stand in for a cost function, whose code cannot be compared.
-    example = instance if isinstance(instance, Instance) else instance.instance(0, 0)
-    costs = example.problem.price_function and [f"{cost:.12g}" for cost in example.truth.costs]
-    described = [describe(instance), costs]
-    if isinstance(instance, RandomInstance) and instance.has_samplers:  # and likewise a draw for a sampler
-        described.append([f"{x:.12g}" for x in (*example.theta.ravel(), *example.truth.costs)])
-    return hashlib.sha256(json.dumps(described).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(described_instance(instance), sort_keys=True).encode()).hexdigest()
 
 
 Shard = tuple[int, range]

@@ -16,7 +16,7 @@ from cajax._former.names import in_present_names
 from cajax._results.shards import MANIFEST, read_shards
 from cajax._results.storage import check_format, read_table, write_table
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Store:
                 raise InputError(f"{folder} holds Parquet files that are not a sweep's; choose another folder")
             with atomically(folder / MANIFEST) as file:
                 file.write(json.dumps({"format": FORMAT, "definition": definition}, indent=1).encode())
-        begun = in_present_names(_definition(folder))
+        begun = in_present_names(_manifest(folder)["definition"])
         if changed := [key for key, value in definition.items() if begun.get(key) != value]:
             raise InputError(
                 f"{folder} holds a sweep with other {' and '.join(changed)}; "
@@ -41,9 +41,10 @@ class Store:
         return cls(folder)
 
     @staticmethod
-    def definition_in(folder: FilePath) -> Record | None:
-        """That of the sweep which the folder holds, if any."""
-        return _definition(Path(folder)) if (Path(folder) / MANIFEST).exists() else None
+    def former_definition_in(folder: FilePath) -> Record | None:
+        """That of the folder's sweep, if it has one of an earlier format."""
+        manifest: Record = _manifest(Path(folder)) if (Path(folder) / MANIFEST).exists() else {"format": FORMAT}
+        return manifest["definition"] if manifest["format"] < FORMAT else None
 
     def has(self, cell: int, replicates: range) -> bool:
         """Whether the shard is there in full. One that is short or damaged is computed again."""
@@ -66,10 +67,10 @@ class Store:
         return self.folder / f"cell-{cell:06}-from-{replicates.start:09}.parquet"
 
 
-def _definition(folder: Path) -> Record:
+def _manifest(folder: Path) -> Record:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {folder / MANIFEST}: {error}") from None
     check_format(manifest, FORMAT, folder)
-    return manifest["definition"]
+    return manifest

@@ -95,8 +95,8 @@ def test_the_paired_intervals_cover_at_their_level(scope):
 
 def test_a_tie_names_the_cheaper_arm_and_an_epsilon_is_stated():
     same = [1, 0, 1, 0.3] * 5
-    status = recorded({"dear": same, "cheap": same[::-1], "bad": [0] * 20}, costs=[10, 1, 0.1]).status()
-    assert (status.answer, status.ties) == ("cheap", ["dear"]) and "exact tie with dear" in status.claim
+    status = recorded({"expensive": same, "cheap": same[::-1], "bad": [0] * 20}, costs=[10, 1, 0.1]).status()
+    assert (status.answer, status.ties) == ("cheap", ["expensive"]) and "exact tie with expensive" in status.claim
     status = recorded({"a": [5, 4] * 50, "b": [5, 4] * 50}, reward_range=(1, 5), query=cx.BestArm(0.1)).status()
     assert status.epsilon == 0.4 and "within 0.4 of the highest mean" in status.claim
 

@@ -15,15 +15,18 @@ from stored import EXPERIMENTS, FOLDER, sweep
 
 import cajax as cx
 from cajax._experiment.log.trials import DONE
+from cajax._former import sweeps as former
 from cajax._sweep.store import Store
 
 
-def test_no_part_of_a_sweep_is_taken_to_have_changed():
-    with pytest.warns(cx.Note, match="greedy-challenger"):
-        definition = sweep()._as_begun(Store.definition_in(FOLDER / "sweep"))._definition()
-    Store.open(FOLDER / "sweep", definition)
-    with pytest.raises(cx.InputError, match="other problems"):
-        Store.open(FOLDER / "sweep", definition | {"problems": definition["problems"][1:]})
+def test_no_part_of_a_sweep_is_taken_to_have_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr("cajax._sweep.grid.make_job", lambda *_, **__: None)  # not every rule takes every problem
+    monkeypatch.setattr(Store, "has", lambda *_: 1 / 0)  # it is asked once the folder is known to hold this sweep
+    folder, whole = shutil.copytree(FOLDER / "sweep", tmp_path / "old"), sweep()
+    with pytest.warns(cx.Note, match="greedy-challenger"), pytest.raises(ZeroDivisionError):
+        whole.run(folder)
+    with pytest.warns(cx.Note), pytest.raises(cx.InputError, match="other problems"):
+        dataclasses.replace(whole, problems=dict(list(whole.problems.items())[1:])).run(folder)
 
 
 def test_a_sweep_goes_on_with_the_rule_that_best_challenger_then_named(tmp_path):
@@ -34,7 +37,9 @@ def test_a_sweep_goes_on_with_the_rule_that_best_challenger_then_named(tmp_path)
 
     run(cx.GreedyChallenger(), "begun", 4)
     manifest = tmp_path / "begun" / "_sweep.json"
-    manifest.write_text(manifest.read_text().replace("GreedyChallenger", "BestChallenger"))
+    definition = json.loads(manifest.read_text().replace("GreedyChallenger", "BestChallenger"))["definition"]
+    definition["problems"] = [["gk", former.digest(cx.instances.gk_mu2())]]
+    manifest.write_text(json.dumps({"format": 1, "definition": definition}))
     with pytest.warns(cx.Note, match="greedy-challenger"):
         resumed = run(cx.BestChallenger(), "begun", 8)
     assert resumed["pulls"].tolist() == run(cx.GreedyChallenger(), "greedy", 8)["pulls"].tolist()

@@ -10,8 +10,7 @@ import pandas as pd
 import pytest
 
 import cajax as cx
-from cajax._base.describing import describe
-from cajax._files import grids
+from cajax._files import formats
 from cajax._files.problems import parse_problem, problem_table
 from cajax._plan.scenarios import with_gaps_scaled
 
@@ -142,7 +141,7 @@ def test_a_workbook_is_read_from_the_sheet_with_the_table_and_its_numbers_are_ne
 )
 def test_a_workbook_has_the_limits_of_a_file(tmp_path, monkeypatch, limit, words):
     path = workbook(tmp_path / "a.xlsx", arms=[["name", "mean", "cost"], ["a", 0.1, 1], ["b", 0.2, 1]])
-    monkeypatch.setattr(grids, limit, 2)
+    monkeypatch.setattr(formats, limit, 2)
     with pytest.raises(cx.InputError, match=words):
         cx.load_instance(path)
 
@@ -230,6 +229,13 @@ def test_a_number_that_can_be_read_two_ways_is_never_guessed(load, rows, prices)
         assert load(text).problem.prices.tolist() == prices
 
 
+def test_the_refusal_names_the_flag_that_settles_it(load):
+    text = "name;mean;cost\na;0;950\nb;1;1.200"
+    with pytest.raises(cx.InputError, match="--decimal point or --decimal comma"):
+        load(text)
+    assert [load(text, decimal=mark).problem.prices[1] for mark in ("point", "comma")] == [1.2, 1200]
+
+
 def test_the_numbers_of_a_dataframe_are_never_doubted_but_rewards_in_a_file_are(load):
     frame = pd.DataFrame({"name": ["a", "b"], "mean": ["0,5", "0,6"], "cost": np.array([980, 1.025], object)})
     assert cx.load_instance(frame).problem.prices.tolist() == [980, 1.025]
@@ -301,7 +307,6 @@ def test_a_stated_range_rescales_means_variances_and_the_query_once(load, query,
     for problem in (instance.problem, parse_problem(json.loads(json.dumps(problem_table(instance.problem))))):
         assert (problem.reward_range, problem.model.family.name, problem.query) == ((1, 5), "bounded", expected)
         assert problem.model.spreads.tolist() == [0.05, 0.025]
-    assert "reward_range" not in describe(cx.Problem("bounded", arms=2))
 
 
 @pytest.mark.parametrize(

@@ -283,6 +283,6 @@ def test_unsupported_pairings_are_refused_by_name(instance, rule, words):
     ],
     ids=["kl-lucb", "lingape"],
 )
-def test_a_rule_of_confidence_bounds_takes_easy_arms_over_the_mixtures_hurdles(problem, rule):
+def test_a_rule_of_confidence_bounds_takes_easy_arms_over_the_mixtures_thresholds(problem, rule):
     runs = cx.simulate(cx.make_instance("gaussian", variances=1, **problem), rule, cx.Mixture(0.05), max_budget=10_000)
     assert (runs.status == "stopped").all()

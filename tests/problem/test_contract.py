@@ -179,6 +179,8 @@ def test_contract(model, query):
 
 def test_scaling_all_costs_scales_only_the_optimal_rate():
     given, _ = arguments("gaussian", "all-good", 0)
-    cheap, dear = (cx.optimal_allocation(cx.make_instance(**given | {"costs": x * given["costs"]})) for x in (1, 50))
-    assert cheap.rate == pytest.approx(50 * dear.rate, rel=1e-6)
-    np.testing.assert_allclose(cheap.pull_shares, dear.pull_shares, atol=1e-6)
+    cheap, expensive = (
+        cx.optimal_allocation(cx.make_instance(**given | {"costs": x * given["costs"]})) for x in (1, 50)
+    )
+    assert cheap.rate == pytest.approx(50 * expensive.rate, rel=1e-6)
+    np.testing.assert_allclose(cheap.pull_shares, expensive.pull_shares, atol=1e-6)

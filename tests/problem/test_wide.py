@@ -16,7 +16,7 @@ def test_pan_stops_rightly_and_approaches_the_optimal_rate(name):
     instance = cx.make_instance(**WIDE[name])
     summary = cx.simulate(instance, cx.PAN(), cx.GLR(0.1), replicates=60, threads=1).summary()
     assert summary.error_share_upper < 0.1 and summary.failed_share == summary.censored_share == 0
-    if name in ("epsilon", "any-below"):  # forcing by count fades slowly where an arm is dear
+    if name in ("epsilon", "any-below"):  # forcing by count fades slowly where an arm is expensive
         assert attained(instance, cx.PAN(), 1e6) > 0.9
     else:  # a tiny delta makes a long run of what is already compiled
         assert attained(instance, cx.PAN(), 1e7, cx.GLR(1e-36)) > 0.9
@@ -24,7 +24,7 @@ def test_pan_stops_rightly_and_approaches_the_optimal_rate(name):
 
 def test_with_costs_the_cheap_runner_up_is_the_answer_to_certify():
     best = cx.optimal_allocation(cx.make_instance(**WIDE["epsilon"]))
-    # Beating one dear rival bounds the rate from above, and beating each in turn from below.
+    # Beating one expensive rival bounds the rate from above, and beating each in turn from below.
     assert best.answer == 1 and 0.5 < best.rate / (0.29**2 / (2 * (20**0.5 + 1) ** 2)) < 1
 
 

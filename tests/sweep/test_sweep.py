@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import os
 import random
 import shutil
@@ -15,6 +16,7 @@ from scipy import stats
 
 import cajax as cx
 from cajax._base.describing import label
+from cajax._former import sweeps as former
 from cajax._simulation.programs import compilations
 
 SWEEP = """
@@ -225,6 +227,10 @@ def test_a_sweep_goes_on_under_a_rules_name_written_out_in_full(tmp_path):
     rule, pair = cx.FixedShares(spend=np.arange(1, 9) / 7), cx.make_instance("bernoulli", means=np.arange(1, 9) / 9)
     whole, options = label(rule, whole=True), {"stops": [cx.FixedBudget()], "max_budget": 20, "shard": 2}
     cx.Sweep({"pair": pair}, {whole: rule}, **options, replicates=2).run(tmp_path)
+    manifest = tmp_path / "_sweep.json"  # as 0.2 wrote it
+    definition = json.loads(manifest.read_text())["definition"] | {"problems": [["pair", former.digest(pair)]]}
+    definition["rules"] = former.described([[whole, [rule]]])
+    manifest.write_text(json.dumps({"format": 1, "definition": definition}))
     resumed = cx.Sweep({"pair": pair}, [rule], **options, replicates=4).run(tmp_path)
     assert resumed["rule"].tolist() == [whole] * 4 and len(label(rule)) < 40 < len(whole)
 

@@ -15,17 +15,17 @@ from cajax._base.labels import finder, likeness
 from cajax._base.types import ArrayInput, Record
 from cajax._experiment.intake.result_tables import questions_in
 from cajax._experiment.intake.results import arm_labels, checked_rewards, reward_columns
-from cajax._files import scores
 from cajax._files.columns import Columns
 from cajax._files.counts import CountColumns
-from cajax._files.score_tables import ScoreOptions, keep_one_kind, reward_heading
-from cajax._files.scores import Sources
+from cajax._files.scores import gathering
+from cajax._files.scores.gathering import Sources
+from cajax._files.scores.rows import ScoreOptions, keep_one_kind, reward_heading
 from cajax._files.sheets import Sheet, Source, read_sheet
 from cajax._problem.families import Bernoulli, Bounded
 from cajax._problem.problem import Problem
 
 READING = (
-    *(option for option in scores.READING if option != "cost_column"),
+    *(option for option in gathering.READING if option != "cost_column"),
     "successes_column",
     "trials_column",
     "period_column",
@@ -71,8 +71,8 @@ def _in_a_pool(sources: Sources, problem: Problem, options: Record) -> Results:
     questions = list(map(str, problem.questions or ()))
     expected: Record = {"family": problem.model.family, "reward_range": problem.reward_range, "names": problem.names}
     expected["cap"] = bool(problem.cap)
-    reading = {key: options[key] for key in scores.READING if key in options}
-    grid = scores.gather(sources, ScoreOptions(**reading, **expected, questions=questions, has_prices=True))
+    reading = {key: options[key] for key in gathering.READING if key in options}
+    grid = gathering.gather(sources, ScoreOptions(**reading, **expected, questions=questions, has_prices=True))
     arms = _known(grid.scores.index, problem.names, "name is not one of the experiment's arms")
     places = _known(grid.scores.columns, questions, "question is not in the experiment's pool")
     if grid.weights is not None:
@@ -99,9 +99,9 @@ def _known(given: pd.Index, labels: Sequence[str], fault: str) -> list[int]:
 
 
 def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> Results:
-    if scores.holds_logs(source):
+    if gathering.holds_logs(source):
         raise InputError("logs are of shared questions; start an experiment with --pool or --questions")
-    sheet = read_sheet(cast(Source, source), [options.get("name_column") or "name"])
+    sheet = read_sheet(cast(Source, source), [options.get("name_column") or "name"], options.get("decimal"))
     headings = {key.removesuffix("_column"): value for key, value in options.items() if "_column" in key}
     columns = Columns(sheet, headings | {"reward": reward_heading(sheet, options)})
     if sheet.find("trial"):

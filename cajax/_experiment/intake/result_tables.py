@@ -8,9 +8,9 @@ from cajax._files.sheets import Sheet, Source, read_sheet
 from cajax._problem.problem import Problem
 
 
-def read_results(source: Source, problem: Problem) -> tuple[list[Result], int]:
+def read_results(source: Source, problem: Problem, decimal: str | None) -> tuple[list[Result], int]:
     """The results in a table, and how many of its rows have none yet."""
-    sheet = read_sheet(source, ["trial"])
+    sheet = read_sheet(source, ["trial"], decimal)
     trial, *rewards = map(sheet.require, ["trial", *reward_columns(problem)])
     cost, name, status = map(sheet.find, ("cost", "name", "status"))
     unmade = sheet.cells[[rewards[0], status or rewards[0]]].map(str.lower).eq("withdrawn").any(axis=1)

@@ -81,8 +81,8 @@ def _of_prices(state: State) -> Iterator[str]:
         yield f"all the arms have one price, so the answer to {query.name} says nothing about cost"
     elif np.array_equal(listed, np.asarray(problem.prices)):
         actual = state.accounts.usual_costs()[state.design.arms]
-        for cheap, dear in np.argwhere((listed[:, None] < listed) & (actual[:, None] > actual))[:1]:
-            yield f"the answer goes by the listed prices, but {names[cheap]} has cost more a trial than {names[dear]}"
+        for lower, higher in np.argwhere((listed[:, None] < listed) & (actual[:, None] > actual))[:1]:
+            yield f"the answer goes by the listed prices, but {names[lower]} has cost more a trial than {names[higher]}"
 
 
 def _of_rewards(state: State) -> Iterator[str]:

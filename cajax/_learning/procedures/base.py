@@ -171,14 +171,14 @@ class Procedure(eqx.Module):
         return self, 1
 
     def review(self, state: State, pulls: Index) -> State:
-        """Choose the `candidate` again. It is dear, so it is done only when `review_due`."""
+        """Choose the `candidate` again. It is expensive, so it is done only when `review_due`."""
         return state
 
     def answer(self, state: State, view: Snapshot) -> Answer:
         """The answer to report."""
         return view.answer
 
-    def hurdles(self, state: State) -> PerPitfall | None:
+    def thresholds(self, state: State) -> PerPitfall | None:
         return None
 
     def wanted(self, state: State) -> Arms | bool:
@@ -191,7 +191,7 @@ class Procedure(eqx.Module):
 
     @property
     def tests_seldom(self) -> bool:
-        """Whether its dear test is made only when `test_is_due`, and it gains little from sharing a count of pulls."""
+        """Whether its slow test is made only when `test_is_due`, and it gains little from sharing a count of pulls."""
         return False
 
     def test_is_due(self, state: State, view: Snapshot) -> Flag:
@@ -212,7 +212,7 @@ class Procedure(eqx.Module):
         luck = dice.fork(RULE).bits()
         tally = changed(state.tally, paid=None, scores=None)  # a rule may keep it beside `Model.no_data`
         problem, answer = self._as_observed(state.tally), self.defended(state, luck)
-        return Snapshot(problem, state.belief, tally.weights, answer, tally, pulls, luck, self.hurdles(state))
+        return Snapshot(problem, state.belief, tally.weights, answer, tally, pulls, luck, self.thresholds(state))
 
     def judge(self, state: State, dice: Dice, fresh: Flag | bool = True) -> tuple[Verdict, Answer, State]:
         """As `verdict`, at any time. Nothing happens unless there are `fresh` results and the opening is in."""

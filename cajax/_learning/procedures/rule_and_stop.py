@@ -2,25 +2,97 @@
 
 from typing import cast
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from cajax._base.errors import InputError
 from cajax._base.named import behaves_as, overridden
-from cajax._base.types import Answer, Flag, Index, Luck, PerPitfall, Values
-from cajax._learning.procedures.base import Evidence, State, Verdict
-from cajax._learning.procedures.with_rule import WithRule
-from cajax._learning.rules import PAN, Recommended
+from cajax._base.tracing import changed
+from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerPitfall, Values
+from cajax._learning.procedures.base import Arms, Evidence, Procedure, State, Verdict
+from cajax._learning.rules import PAN, Recommended, Rule
 from cajax._learning.stops import Mixture
 from cajax._learning.stops.base import NO_TRUTH
-from cajax._numerics.select import pad_axes
+from cajax._numerics.randomness import RULE, Dice
+from cajax._numerics.select import one_hot, pad_axes, seldom, where_tree
 from cajax._optimum.allocation import best_answer
 from cajax._problem.families import FAMILIES
+from cajax._problem.problem import priced
 from cajax._problem.view import Snapshot, View
 
 REVIEW_STEPS = 10, 300  # the least and the most, in the search for each candidate's optimal rate
 REVIEW_TOLERANCE = 0.01
+
+
+class WithRule(Procedure):
+    """A sampling rule chooses the pulls."""
+
+    rule: Rule
+
+    @property
+    def rule_name(self) -> str:
+        return self.rule.name
+
+    def init(self) -> State:
+        problem, rule_state = self.problem, jax.tree.map(jnp.asarray, self.rule.init(self.problem))
+        if self.truth is not None:
+            told = problem if problem.cost_variances is None else priced(problem, self.truth.costs)
+            rule_state = where_tree(True, self.rule.start(told, self.truth.theta), rule_state)  # in those types
+        return super().init()._replace(rule=rule_state, opening=self.rule.opening(problem))
+
+    def informed(self, state: State, view: Snapshot) -> State:
+        return state._replace(rule=self.rule.on_data(view, state.rule))
+
+    def choose(self, state: State, view: Snapshot, dice: Dice, allowed: Arms | None = None) -> tuple[Index, PyTree]:
+        """The rule's arm and its next state. In place of an arm that is not allowed, the one with the least spend."""
+        arm, rule_state = self.rule.select(self._after_verdict(state, view), state.rule, dice.fork(RULE))
+        if allowed is not None:
+            least = jnp.where(allowed.any(), jnp.argmin(jnp.where(allowed, view.weights * view.costs, jnp.inf)), -1)
+            arm = jnp.where((one_hot(arm, len(allowed)) & ~allowed).any(), least, arm)
+        return jnp.asarray(arm, jnp.int32), rule_state
+
+    def choose_block(self, state: State, view: Snapshot, dice: Dice, size: Index) -> tuple[Counts, PyTree]:
+        return self.rule.select_block(self._after_verdict(state, view), state.rule, dice.fork(RULE), size)
+
+    def ask(
+        self, state: State, dice: Dice, pending: Counts, allowed: Arms | None = None, failures: Counts | None = None
+    ) -> tuple[Index, State]:
+        """The opening comes first, beginning with the arms that have had fewest `failures`."""
+        asked, opening = state.tally.counts + pending, state.opening
+
+        def ahead(_: Snapshot) -> Snapshot:
+            filled = state if opening is None else seldom(~state.opened, self._with_stand_ins, state)
+            view = self.look(filled, filled.tally.pulls, dice)
+            return eqx.filter(view.expecting(asked - view.counts, view.luck), eqx.is_array)
+
+        numbers, structure = eqx.partition(self.look(state, state.tally.pulls, dice), eqx.is_array)
+        view = eqx.combine(seldom(pending.any() | ~state.opened, ahead, numbers), structure)
+        arm, rule_state = self.choose(state, view, dice, allowed)
+        if opening is None:
+            return arm, state._replace(rule=rule_state)
+
+        unasked = (asked == 0) & (True if allowed is None else allowed)
+        turns = jnp.where(unasked, 0 if failures is None else failures, jnp.inf)[opening]
+        opens = turns.min() < jnp.inf
+        arm = jnp.where(opens, opening[jnp.argmin(turns)], arm).astype(jnp.int32)
+        return arm, state._replace(rule=where_tree(~opens, rule_state, state.rule))
+
+    def _after_verdict(self, state: State, view: Snapshot) -> Snapshot:
+        """The stop's test may have moved its thresholds since the view was taken."""
+        return changed(view, thresholds=self.thresholds(state))
+
+    def _with_stand_ins(self, state: State) -> State:
+        """Until its first result, an opening arm is allocated to as if it had had one, of average size."""
+        model, tally = self.problem.model, state.tally
+        missing = jnp.zeros(model.arms, bool).at[state.opening].set(True) & (tally.counts == 0)
+        neutral = model.family.interior(jnp.clip(jnp.zeros(model.reward_shape), *model.family.means), jnp.ones(()))
+        results = tally.weights.sum()
+        average = jnp.where(results > 0, tally.sums.sum(0) / jnp.maximum(results, 1), model.statistics(neutral))
+        sums = jnp.where(pad_axes(missing, average.ndim), average, 0)
+        tally = tally.add(missing, sums).pay(missing * self._as_observed(tally).costs(state.belief.theta))
+        return state._replace(tally=tally, belief=model.fit(tally))
 
 
 class RuleAndStop(WithRule):
@@ -35,8 +107,8 @@ class RuleAndStop(WithRule):
         stop_state = jax.tree.map(jnp.asarray, self.stop.init(self.problem))
         return super().init()._replace(stop=stop_state, candidate=self._no_candidate())
 
-    def hurdles(self, state: State) -> PerPitfall | None:
-        return self.stop.hurdles(state.stop)
+    def thresholds(self, state: State) -> PerPitfall | None:
+        return self.stop.thresholds(state.stop)
 
     def verdict(self, state: State, view: Snapshot, running: Flag | bool = True) -> tuple[Verdict, State]:
         rule_state = self.rule.on_data(view, state.rule)
@@ -72,8 +144,8 @@ class RuleAndStop(WithRule):
         """That against the pitfall which is furthest from being refuted."""
         model, tested, opened = self.problem.model, self._tested(view, state.rule), state.opened
         margins = self.stop.margins(tested, state.stop)
-        if (hurdles := self.hurdles(state)) is not None:  # the stop may put its test off until these are passed
-            margins = jnp.where((margins > 0).all(), tested.rates - hurdles, margins)
+        if (thresholds := self.thresholds(state)) is not None:  # the stop may put its test off until these are passed
+            margins = jnp.where((margins > 0).all(), tested.rates - thresholds, margins)
         means_in_doubt = tested.pitfalls.involved(~(margins > 0) & (tested.rates != jnp.inf), view.values.size)
         unknown = ~opened if model.structured else view.counts == 0
         weakest = jnp.argmin(jnp.where(jnp.isfinite(margins.min()), margins, tested.rates))

@@ -22,7 +22,7 @@ class KLLUCB(Rule[Index]):
 
         count * KL(estimate, bound) = log((1 + log n) / delta)
 
-    Under `Mixture`, that level is raised to the highest hurdle not yet passed, or an easy arm might never pass its own.
+    Under `Mixture`, that level rises to the highest threshold not yet passed, or an easy arm might never pass its own.
 
     Args:
         delta: the level of the bounds.
@@ -58,8 +58,8 @@ class KLLUCB(Rule[Index]):
         model = require_independent(self, view.problem)
         family, means, (low, high) = model.family, view.means, model.family.means
         level = heuristic_threshold(view.pulls.astype(means.dtype), self.delta)
-        if view.hurdles is not None:
-            level = jnp.maximum(level, jnp.where(view.rates <= view.hurdles, view.hurdles, 0).max())
+        if view.thresholds is not None:
+            level = jnp.maximum(level, jnp.where(view.rates <= view.thresholds, view.thresholds, 0).max())
         kl = level / (view.weights * model.pull_precisions(view.belief))
         ample = 3 * (jnp.sqrt(2 * kl * family.variance(means)) + kl) * jnp.exp(jnp.minimum(kl, 10))
         reach = jnp.minimum(ample, jnp.where(towards > 0, high - means, means - low))

@@ -40,8 +40,8 @@ class LinGapE(Rule[None]):
         model, pitfalls = require_linear(self, view.problem), pairs_of(view)
         variances = model.contrast_variances(view.belief, pitfalls)
         level = heuristic_threshold(view.pulls.astype(variances.dtype), self.delta)
-        if view.hurdles is not None:  # or an easy pitfall might never pass its own
-            level = jnp.maximum(level, view.hurdles.reshape(pitfalls.shape))
+        if view.thresholds is not None:  # or an easy pitfall might never pass its own
+            level = jnp.maximum(level, view.thresholds.reshape(pitfalls.shape))
         least_gaps = pitfalls.slack(view.values) - jnp.sqrt(2 * level * variances)
         least_gaps = pitfalls.flat(lambda _: jnp.where(variances > 0, least_gaps, jnp.inf), jnp.inf)
         reductions = view.project(pitfalls.pick(argmin(least_gaps, view.luck))).portions / view.weights

@@ -76,8 +76,8 @@ class IISE(Elimination[Ladder]):
 
         sqrt(2 variance (log(K M / delta) + log log n) / count)
 
-    It moves up once the noise is small beside what a dearer fidelity would take off the bias. If one option is left and
-    the stop wants more, it starts again at twice the level, with the data that it has.
+    It moves up once the noise is small beside what a costlier fidelity would take off the bias. If one option is left
+    and the stop wants more, it starts again at twice the level, with the data that it has.
 
     Args:
         delta: the level at which options are dropped.
@@ -140,7 +140,7 @@ def _at(view: Snapshot, per_arm: Numbers, fidelity: Index) -> Array:
 
 
 def _switching_noise(view: Snapshot, biases: Array) -> Array:
-    """For each fidelity, the noise below which some dearer one would settle a gap for less."""
+    """For each fidelity, the noise below which some costlier one would settle a gap for less."""
     roots = jnp.sqrt(view.costs.reshape(-1, len(biases)).mean(0))
-    dearer = np.triu(np.ones((len(biases),) * 2, bool), 1)
-    return jnp.where(dearer, (biases[:, None] - biases) * roots[:, None] / (roots - roots[:, None]), -1).max(1)
+    higher = np.triu(np.ones((len(biases),) * 2, bool), 1)
+    return jnp.where(higher, (biases[:, None] - biases) * roots[:, None] / (roots - roots[:, None]), -1).max(1)

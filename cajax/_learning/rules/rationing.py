@@ -30,7 +30,7 @@ class SHRR(Rule[Ration]):
     """Successive halving with resource rationing (Li and Cheung 2024), for the best of independent arms.
 
     Each of ceil(log2 K) phases gets an equal ration of the budget, with what the last one left. It pulls the survivors
-    in turn while the ration covers the dearest arm, and then keeps the better half by all their pulls so far. It ends
+    in turn while the ration covers the costliest arm, and then keeps the better half by all their pulls so far. It ends
     its own run, so use it with `FixedBudget()`.
 
     Args:

@@ -5,7 +5,7 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from cajax._base.types import Counts, Flag, Index, PerArm, PerPitfall, Scalar
-from cajax._learning.rules.nominating import Nominating
+from cajax._learning.rules.pan import Nominating
 from cajax._learning.stops.base import delta_field, heuristic_threshold
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import apportion, argmin, draw, draw_among, either, gather_back, take
@@ -25,18 +25,18 @@ LARGEST_PART = 1 / 8  # of the mean count: an arm may be overshot by a part, so 
 
 
 class Recommended(Nominating):
-    """PAN, changed wherever the start of a run is dear. The level is log((1 + log n) / delta).
+    """PAN, changed wherever the start of a run is expensive. The level is log((1 + log n) / delta).
 
     - It opens with cheap arms that identify theta, and forces by spend rather than by count.
     - It detects the pitfall that would be deepest if the estimate were off by the level. That finds an
-      underrated arm, and leaves alone what is already ruled out. Where the stopping rule gives each pitfall a hurdle
+      underrated arm, and leaves alone what is already ruled out. Where the stopping rule gives each pitfall a threshold
       of its own, as `Mixture` does, that takes the place of a lower level.
-    - Under such hurdles, a pitfall that is clearly false gets its last few pulls first. Otherwise all would reach
-      their hurdles together, and a run that was cut short would have ruled nothing out.
+    - Under such thresholds, a pitfall that is clearly false gets its last few pulls first. Otherwise all would reach
+      their thresholds together, and a run that was cut short would have ruled nothing out.
     - While the answer is in doubt it pulls the arm with most KL for its cost, and after that draws by (6).
     - With fidelities, a small and shrinking share goes to the true ones of the options that it compares.
 
-    Once every rate is past the level and the hurdles, only the forcing and that share differ from PAN.
+    Once every rate is past the level and the thresholds, only the forcing and that share differ from PAN.
 
     Args:
         delta: it sets the level. Give it the stopping rule's.
@@ -94,22 +94,22 @@ class Recommended(Nominating):
         rates, slacks = view.rates.astype(jnp.float32), view.slacks.astype(jnp.float32)  # they only rank
         level = jnp.maximum(self._level(view), rates.min())
 
-        def depths(hurdles: PerPitfall | Scalar) -> PerPitfall:
+        def depths(thresholds: PerPitfall | Scalar) -> PerPitfall:
             """A rate is half the squared slack in standard deviations."""
-            depths = slacks * (1 - jnp.sqrt(hurdles / rates))
+            depths = slacks * (1 - jnp.sqrt(thresholds / rates))
             return jnp.where(rates == 0, -jnp.inf, jnp.where(rates == jnp.inf, jnp.inf, depths))
 
-        if view.hurdles is None:
+        if view.thresholds is None:
             return depths(level)
-        hurdles = view.hurdles.astype(jnp.float32)
-        hurdles = jnp.where(hurdles > level, hurdles, level)
+        thresholds = view.thresholds.astype(jnp.float32)
+        thresholds = jnp.where(thresholds > level, thresholds, level)
 
         def with_clear_ones_first() -> PerPitfall:
-            """The error of the closest comparison is about its slack times sqrt(hurdle / rate)."""
-            clear = slacks**2 * rates.min() > hurdles * (CLEAR * slacks.min()) ** 2
-            return depths(jnp.where(clear & (rates <= hurdles), 2 * hurdles, hurdles))
+            """The error of the closest comparison is about its slack times sqrt(threshold / rate)."""
+            clear = slacks**2 * rates.min() > thresholds * (CLEAR * slacks.min()) ** 2
+            return depths(jnp.where(clear & (rates <= thresholds), 2 * thresholds, thresholds))
 
-        return lax.cond(finishing, with_clear_ones_first, lambda: depths(hurdles))
+        return lax.cond(finishing, with_clear_ones_first, lambda: depths(thresholds))
 
     def _level(self, view: Snapshot) -> Scalar:
         return heuristic_threshold(view.pulls.astype(jnp.float32), self.delta).astype(jnp.float32)

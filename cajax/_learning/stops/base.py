@@ -86,8 +86,8 @@ class Stop(Named, Generic[State]):
         """
         return view.rates - self.threshold(view, jnp.maximum(view.pulls, 1).astype(view.weights.dtype))
 
-    def hurdles(self, state: State) -> PerPitfall | None:
-        """About what each pitfall's rate has to reach, if the state says. Rules see it as `Snapshot.hurdles`."""
+    def thresholds(self, state: State) -> PerPitfall | None:
+        """About what each pitfall's rate has to reach, if the state says. Rules see it as `Snapshot.thresholds`."""
         return None
 
     @property

@@ -20,7 +20,7 @@ from cajax._problem.view import Snapshot
 class MixtureState(NamedTuple):
     """What spares most tests; and the first costs, which shape the priors, since later ones may follow the data."""
 
-    hurdles: PerPitfall  # the rate that each pitfall had to pass, when the test was last made
+    thresholds: PerPitfall  # the rate that each pitfall had to pass, when the test was last made
     pulls: Index  # at the last call
     costs: PerArm
 
@@ -53,7 +53,7 @@ class Mixture(Stop[MixtureState]):
         theta = jnp.zeros(problem.model.theta_shape)
         slacks = problem.pitfalls(problem.answer(theta), theta).slacks(problem.model.values(theta))
         costs = jnp.asarray(listed_prices(problem))
-        return MixtureState(jnp.full(slacks.shape, self._least_hurdle, jnp.float32), jnp.int32(0), costs)
+        return MixtureState(jnp.full(slacks.shape, self._least_threshold, jnp.float32), jnp.int32(0), costs)
 
     def margins(self, view: Snapshot, state: MixtureState) -> PerPitfall:
         return view.problem.model.mixture_margins(view, self.delta, state.costs)
@@ -62,17 +62,17 @@ class Mixture(Stop[MixtureState]):
         return (self.margins(view, self.init(view.problem)) > 0).all()
 
     def decide(self, view: Snapshot, state: MixtureState) -> tuple[Flag, MixtureState]:
-        """The test costs several rounds, but the hurdles move slowly. Testing less often never adds to the errors.
+        """The test costs several rounds, but the thresholds move slowly. Testing less often never adds to the errors.
 
-        So after a single pull it is made if every rate is past its last hurdle. It is also made twice for each doubling
-        of the pulls, when replicates in lockstep can share it, and after any batch of over 1 in 16 of the results.
+        So after a single pull it is made if every rate is past its last threshold. It is also made twice for each
+        doubling of the pulls, when replicates in lockstep can share it, and after any batch of over 1 in 16 results.
         """
         if type(self).reached is not Mixture.reached:
             return self.reached(view, NO_TRUTH, True), state
         return self._test_if_due(view, state, True)
 
-    def hurdles(self, state: MixtureState) -> PerPitfall:
-        return state.hurdles
+    def thresholds(self, state: MixtureState) -> PerPitfall:
+        return state.thresholds
 
     @property
     def proven(self) -> bool:
@@ -90,20 +90,20 @@ class Mixture(Stop[MixtureState]):
     def _test_if_due(self, view: Snapshot, state: MixtureState, running: Flag | bool) -> tuple[Flag, MixtureState]:
         def test(_: object) -> tuple[Flag, PerPitfall]:
             rates, margins = view.rates, self.margins(view, state)
-            hurdles = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, self._least_hurdle)
-            return (margins > 0).all(), hurdles.astype(state.hurdles.dtype)
+            thresholds = jnp.where(jnp.isfinite(rates - margins) & (rates > 0), rates - margins, self._least_threshold)
+            return (margins > 0).all(), thresholds.astype(state.thresholds.dtype)
 
-        due, untested = running & self._is_due(view, state), (jnp.bool_(False), state.hurdles)
-        reached, hurdles = untested if running is False else seldom(due, test, untested)
-        return reached, MixtureState(hurdles, view.pulls, state.costs)
+        due, untested = running & self._is_due(view, state), (jnp.bool_(False), state.thresholds)
+        reached, thresholds = untested if running is False else seldom(due, test, untested)
+        return reached, MixtureState(thresholds, view.pulls, state.costs)
 
     def _is_due(self, view: Snapshot, state: MixtureState) -> Flag:
-        due = (view.rates.astype(state.hurdles.dtype) > state.hurdles).all()
+        due = (view.rates.astype(state.thresholds.dtype) > state.thresholds).all()
         due |= _half_doublings(view.pulls) != _half_doublings(state.pulls)
         return due | (view.pulls > state.pulls + 1 + (state.pulls >> 4))
 
     @property
-    def _least_hurdle(self) -> Scalar:
+    def _least_threshold(self) -> Scalar:
         return -jnp.log(self.delta)
 
 

@@ -10,7 +10,6 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from cajax._base.checks import number_array
-from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
 from cajax._base.types import Index, Numbers, PerArm, Real, Record, Shape
@@ -43,7 +42,7 @@ class Featured(Model[Geometry]):
     items: Float[Numbers, "items d"] | None
     ridge: Real | None
     basis: Float[Numbers, "d rank"] | None
-    padding: Float[Array, "d d"] | None = eqx.field(default=None, kw_only=True, metadata=ADDED)
+    padding: Float[Array, "d d"] | None = eqx.field(default=None, kw_only=True)
 
     @property
     def theta_shape(self) -> Shape:

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from cajax._base.checks import integer, not_negative, number
-from cajax._base.describing import ADDED
 from cajax._base.tracing import is_traced
 from cajax._base.types import Answer, Flag, Index, Luck, Numbers, Real, Shape, Values
 from cajax._numerics.select import argmax, first_true, largest, positions, ranks, take
@@ -90,7 +89,7 @@ class TopM(Query):
     tie_advice = "choose another m, or give the query an epsilon"
 
     m: int = eqx.field(static=True)
-    epsilon: Real | None = eqx.field(default=None, converter=tolerance, metadata=ADDED)
+    epsilon: Real | None = eqx.field(default=None, converter=tolerance)
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         return largest(means * self.sign, self.m, luck)

@@ -13,7 +13,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from cajax._base.checks import integer
-from cajax._base.describing import ADDED
 from cajax._base.errors import InputError
 from cajax._base.tracing import changed
 from cajax._base.types import Answer, Flag, Luck, Real, Values
@@ -48,12 +47,12 @@ class Pareto(Query):
     vector = True
 
     max_front: int | None = eqx.field(static=True, default=None)
-    epsilon: Real | None = eqx.field(default=None, converter=tolerance, metadata=ADDED)
-    _every_cell: bool | None = eqx.field(static=True, default=None, init=False, metadata=ADDED)
+    epsilon: Real | None = eqx.field(default=None, converter=tolerance)
+    _every_cell: bool = eqx.field(static=True, default=False, init=False)
 
     def unpruned(self, whether: bool) -> Self:
         """The same query, for noise under which `_cells` might miss the cheapest."""
-        return changed(self, _every_cell=whether or None)
+        return changed(self, _every_cell=whether)
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
         margins = self._margins(means)

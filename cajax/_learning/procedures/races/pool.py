@@ -12,7 +12,7 @@ from cajax._base.types import Answer, Counts, Flag, Index, Luck, Numbers, PerArm
 from cajax._learning.procedures.base import Arms, Evidence, State, Verdict
 from cajax._learning.procedures.races.goals import Goal, PerClaim, Standings, goal_for
 from cajax._learning.procedures.races.pool_bets import STAKE_WEIGHTS, bet, weighted
-from cajax._learning.procedures.with_rule import WithRule
+from cajax._learning.procedures.rule_and_stop import WithRule
 from cajax._learning.race import Race
 from cajax._learning.rules import Recommended
 from cajax._numerics.randomness import Dice

@@ -44,7 +44,7 @@ class Component(NamedTuple):
 
 # Tilts are in standard deviations. Usually the two arms share a gap of 0.02 to 1, or else one is far behind and takes
 # most of it. The wide component covers the rest. Either arm may come first. Rules that equalise the rates pay the
-# highest hurdle of all, so the far arms get more of the prior than their share of the spend.
+# highest threshold of all, so the far arms get more of the prior than their share of the spend.
 PRIOR = (
     Component(0.47, Normal(-2.3, 0.9), Normal(0.0, 0.85)),
     Component(0.45, Normal(-0.5, 0.85), Normal(-2.4, 1.7)),
@@ -83,12 +83,12 @@ def kl_price(rates: Array, pulls: Array) -> Array:
     return -jnp.log(jnp.minimum((1 - NO_BET) * density / rates, NO_BET))
 
 
-def divergence_from_prior(bets: Sequence[Bet], dearness: Array) -> Array:
-    """An upper bound on the KL from one or two bets' laws to the prior. `dearness` is their costs' ratio."""
+def divergence_from_prior(bets: Sequence[Bet], price_ratio: Array) -> Array:
+    """An upper bound on the KL from one or two bets' laws to the prior. `price_ratio` is their costs' ratio."""
     bets = jax.tree.map(lambda x: x.astype(jnp.float32), bets)  # twice as fast, and right to 1e-5
     variances = [1 / (bet.shape - 0.5) for bet in bets]  # of the log tilts, at most
     logs = [jnp.log(bet.scale / variance) for bet, variance in zip(bets, variances, strict=True)]  # about their means
-    log_ratio = logs[-1] - logs[0] - jnp.log(jnp.clip(dearness, 1e-12, 1e12).astype(jnp.float32)) / 2
+    log_ratio = logs[-1] - logs[0] - jnp.log(jnp.clip(price_ratio, 1e-12, 1e12).astype(jnp.float32)) / 2
 
     def misfit(law: Normal, centre: Array, variance: Array) -> Array:
         """Minus the mean log density, less log(2 pi) / 2. The mean is within variance^2 / 24 of `centre`."""

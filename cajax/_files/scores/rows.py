@@ -9,7 +9,7 @@ import pandas as pd
 from cajax._base.errors import blaming, note
 from cajax._base.types import Record
 from cajax._files.columns import Columns
-from cajax._files.score_grid import ScoreGrid, with_one
+from cajax._files.scores.grid import ScoreGrid, with_one
 from cajax._files.sheets import Sheet, Source, key, read_sheet
 from cajax._problem.families import Family
 from cajax._problem.pool import Question
@@ -23,7 +23,7 @@ TASKS = "task", "dataset", "benchmark", "subject", "subset"
 
 @dataclasses.dataclass(frozen=True)
 class ScoreOptions:
-    """How to read scores. The first seven are users' options.
+    """How to read scores. The first eight are users' options.
 
     Attributes:
         family: with it, or with a `reward_range`, a table's scores are checked.
@@ -37,6 +37,7 @@ class ScoreOptions:
     reward_column: str | None = None
     cost_column: str | None = None
     percent: bool = False
+    decimal: str | None = None
     metric: str | None = None
     filter: str | None = None
     family: Family | None = None
@@ -64,7 +65,7 @@ class ScoreSheet:
     def __init__(self, source: Source, options: ScoreOptions, name: str | None) -> None:
         self.options, self.name, self.range = options, name, options.reward_range
         headings = [options.name_column or "name", options.question_column or "question"]
-        self.sheet = read_sheet(source, headings, corner=CORNER)
+        self.sheet = read_sheet(source, headings, options.decimal, CORNER)
         self.columns = Columns(self.sheet, options.headings | {"reward": reward_heading(self.sheet, vars(options))})
 
     def grid(self) -> ScoreGrid:
@@ -159,11 +160,13 @@ def read_weights(sheet: Sheet, questions: pd.Series) -> pd.Series | None:
     return weights
 
 
-def read_prices(source: Source | Mapping[str, float], asked: Record) -> pd.Series:
+def read_prices(source: Source | Mapping[str, float], options: ScoreOptions) -> pd.Series:
     if isinstance(source, Mapping | pd.Series):
         source = pd.DataFrame(source.items(), columns=["name", "cost"])
-    sheet = read_sheet(source, ["name", "cost"], corner=CORNER)
-    columns = Columns(sheet, {role: heading for role, heading in asked.items() if heading and sheet.find(heading)})
+    sheet = read_sheet(source, ["name", "cost"], options.decimal, CORNER)
+    columns = Columns(
+        sheet, {role: heading for role, heading in options.headings.items() if heading and sheet.find(heading)}
+    )
     name = CORNER if sheet.find(CORNER) and not sheet.find("name") else columns.required("name")
     costs = read_costs(sheet, columns.required("cost"), True)
     sheet.complain(sheet.names(name).duplicated(), f"{name} is repeated; give each arm one price", name)

@@ -10,9 +10,9 @@ import pandas as pd
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.labels import finder, likeness
 from cajax._base.types import Record
-from cajax._files.score_grid import ScoreGrid
-from cajax._files.score_tables import CORNER, ScoreOptions, by_task, question_ids, read_prices, read_weights
-from cajax._files.scores import READING, Sources, gather, holds_logs
+from cajax._files.scores.gathering import READING, Sources, gather, holds_logs
+from cajax._files.scores.grid import ScoreGrid
+from cajax._files.scores.rows import CORNER, ScoreOptions, by_task, question_ids, read_prices, read_weights
 from cajax._files.sheets import Source, read_sheet
 from cajax._files.tables import table_query
 from cajax._problem.models.build import family_of
@@ -32,7 +32,7 @@ def read_pool(
     reward_range = checked_range(given.get("reward_range"), family)
     if given.get("percent") and reward_range:
         raise InputError("give either --percent or --reward-range, not both")
-    listed = None if prices is None else read_prices(prices, ScoreOptions(**reading).headings)
+    listed = None if prices is None else read_prices(prices, ScoreOptions(**reading))
     names = () if listed is None else tuple(listed.index)
     grid = gather(
         sources,
@@ -72,7 +72,7 @@ def read_questions(source: Sources, reading: Record) -> Record:
     if holds_logs(source) or (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
         return {"questions": question_ids(gather(source, ScoreOptions(**reading)).scores.columns)}
     heading = reading.get("question_column") or "question"
-    sheet = read_sheet(cast(Source, source), [heading], corner=CORNER)
+    sheet = read_sheet(cast(Source, source), [heading], None, CORNER)
     labels = sheet.names(sheet.require(heading))[lambda labels: labels != ""]
     sheet.cells = sheet.cells.loc[labels.index].copy()
     labels = by_task(sheet, heading, labels)

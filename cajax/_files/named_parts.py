@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TypeVar, cast
 
 from cajax._base.checks import known_keys
-from cajax._base.describing import default_of, describe, fields_of
+from cajax._base.describing import default_of, describe, settings_of
 from cajax._base.errors import InputError
 from cajax._base.named import Named, part_class
 from cajax._base.types import Record
@@ -54,9 +54,8 @@ def _settings(text: str) -> Record:
 
 def table_of(part: Named, options: Mapping[str, type]) -> Record:
     """What `configure` builds this part from."""
-    kind, settable = type(part), {field.name for field in dataclasses.fields(part) if field.init}
+    kind = type(part)
     table: Record = {"kind": part.name if options.get(part.name) is kind else f"{kind.__module__}.{kind.__qualname__}"}
-    for name, value in fields_of(part).items():
-        if name in settable:
-            table[name] = table_of(value, options) if isinstance(value, Named) else describe(value)
+    for name, value in settings_of(part).items():
+        table[name] = table_of(value, options) if isinstance(value, Named) else describe(value)
     return table

@@ -11,16 +11,16 @@ import pandas as pd
 
 from cajax._base.checks import known_keys
 from cajax._base.errors import InputError, blaming, note
-from cajax._files.grids import JSON_LINES, TABLE_SUFFIXES
-from cajax._files.logs import LOG_SUFFIXES, PASS, is_log, read_log
-from cajax._files.score_grid import ScoreGrid, with_one
-from cajax._files.score_matrices import Matrix
-from cajax._files.score_tables import ScoreOptions, question_ids
+from cajax._files.formats import JSON_LINES, TABLE_SUFFIXES
+from cajax._files.scores.grid import ScoreGrid, with_one
+from cajax._files.scores.matrices import Matrix
+from cajax._files.scores.rows import ScoreOptions, question_ids
+from cajax._files.scores.tool_logs import LOG_SUFFIXES, PASS, is_log, read_log
 from cajax._files.sheets import Source
 
 Sources: TypeAlias = Source | Sequence[Source] | Mapping[str, Source | Sequence[Source]]
 
-READING = "name_column", "question_column", "reward_column", "cost_column", "percent", "metric", "filter"
+READING = "name_column", "question_column", "reward_column", "cost_column", "percent", "decimal", "metric", "filter"
 
 
 def read_scores(paths: Sources, **options: Any) -> pd.DataFrame:
@@ -32,7 +32,7 @@ def read_scores(paths: Sources, **options: Any) -> pd.DataFrame:
         paths: a file, a folder, a pattern with `*` or a DataFrame; a list of those; or a dictionary from the name to
             give an arm to its own.
         **options: `metric` and `filter` choose among several. For tables there are also `name_column`,
-            `question_column`, `reward_column`, `cost_column` and `percent`.
+            `question_column`, `reward_column`, `cost_column`, `percent` and `decimal`.
 
     Returns:
         A row for each arm and question that has a score, with `name`, `question`, `reward` and `cost`, and any

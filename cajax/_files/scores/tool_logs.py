@@ -11,7 +11,7 @@ import pandas as pd
 
 from cajax._base.errors import InputError, note
 from cajax._base.types import Record
-from cajax._files.grids import JSON_LINES
+from cajax._files.formats import JSON_LINES
 
 LOG_SUFFIXES = ".eval", ".json"
 MAX_LOG_BYTES = 2_000_000_000  # logs hold every prompt and reply

@@ -8,9 +8,9 @@ import pandas as pd
 
 from cajax._base.errors import InputError, note
 from cajax._base.labels import composed, finder
-from cajax._files.grids import SAVE_AGAIN, UNSAVED
-from cajax._files.score_grid import ScoreGrid
-from cajax._files.score_tables import CORNER, EPOCHS, WEIGHTS, ScoreSheet, read_costs, read_weights
+from cajax._files.formats import SAVE_AGAIN, UNSAVED
+from cajax._files.scores.grid import ScoreGrid
+from cajax._files.scores.rows import CORNER, EPOCHS, WEIGHTS, ScoreSheet, read_costs, read_weights
 from cajax._files.sheets import key
 
 NO_QUESTION = (

@@ -1,0 +1,1 @@
+"""Arms' scores on shared questions, from evaluation tools' logs and from tables."""
