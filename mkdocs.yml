@@ -32,6 +32,7 @@ nav:
       - tutorial-experiment.md
   - How to:
       - problems.md
+      - tables.md
       - shapes.md
       - rules.md
       - stopping.md
@@ -40,16 +41,15 @@ nav:
       - sweeps.md
       - learner.md
       - experiments.md
-      - race.md
       - pools.md
-      - logs.md
       - extending.md
       - engines.md
       - upgrading.md
-  - Background:
+  - Explanations:
       - glossary.md
       - architecture.md
       - proofs.md
+      - race.md
       - paper.md
       - measurements.md
       - performance.md

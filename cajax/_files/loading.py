@@ -37,7 +37,7 @@ def load_instance(source: Sources, **options: object) -> Instance:
     Args:
         source: a TOML problem file, a table (CSV, .xlsx or JSON Lines), a DataFrame,
             or a built-in name such as "paper-hard". For a pool, it is whatever `read_scores` takes.
-        **options: how to read a table; see [Tables](../problems.md#tables).
+        **options: how to read a table; see [Tables](../tables.md).
 
     Returns:
         The instance, checked.

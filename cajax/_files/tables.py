@@ -32,7 +32,7 @@ _NO_GUESS = (
 
 @dataclasses.dataclass(frozen=True)
 class TableOptions:
-    """How to read a table. docs/problems.md explains each."""
+    """How to read a table. docs/tables.md explains each."""
 
     family: str | Family | None = None
     query: str | Record | Query = "best-arm"

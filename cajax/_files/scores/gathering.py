@@ -26,7 +26,7 @@ READING = "name_column", "question_column", "reward_column", "cost_column", "per
 def read_scores(paths: Sources, **options: Any) -> pd.DataFrame:
     """Read the logs of Inspect, lm-evaluation-harness and promptfoo, or tables of scores.
 
-    Epochs are averaged. See [Logs](../logs.md).
+    Epochs are averaged. See [Tables and logs](../tables.md#scores-on-questions).
 
     Args:
         paths: a file, a folder, a pattern with `*` or a DataFrame; a list of those; or a dictionary from the name to

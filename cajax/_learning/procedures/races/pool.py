@@ -1,4 +1,4 @@
-"""The race on a pool of questions. docs/pools.md has the method and its proof."""
+"""The race on a pool of questions. docs/race.md has the method and its proof."""
 
 from typing import NamedTuple
 
