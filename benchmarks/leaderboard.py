@@ -222,7 +222,10 @@ def main():
         table.to_latex(options.out / f"{stop.name}-{measure}.tex", escape=True)
         print(f"\n{measure} budget over {labels[0]}'s under {stop.name}; * is a lower bound, as some runs did not stop")
         print(table.to_string())
-    draw(summary, options.out / "leaderboard.png")
+    drawn = summary[["mean", "mean low", "mean high"]].round(2)
+    drawn["lower bound"] = summary["censored"] + summary["failed"] > 0
+    drawn.to_csv(options.out / "leaderboard.csv")
+    draw(drawn, options.out / "leaderboard.png")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 MARKS = "point", "comma"
-_NUMBER = r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?"
+_GROUPED, _PLAIN = r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?", r"\d*(?:\.\d*)?(?:[eE][+-]?\d+)?"
+_NUMBER = rf"[+-]?(?:{_GROUPED}|{_PLAIN})"
 _SWAPPED = str.maketrans(".,", ",.")
 _ORNAMENTS = r"^[$€£¥]\s*|\s*[$€£¥%]$"
 _FULL_WIDTH = {

@@ -218,6 +218,7 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, name, conten
         ("a;0,5;2,500\nb;0,6;1,200", [2.5, 1.2]),
         ("a;0;1.000.000\nb;1;1.200", [1e6, 1200]),
         ("a;0;950\nb;1;1 200", [950, 1200]),
+        ("a;0;9.500E+02\nb;1;1.200E+03", [950, 1200]),
     ],
 )
 def test_a_number_that_can_be_read_two_ways_is_never_guessed(load, rows, prices):
