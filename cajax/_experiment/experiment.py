@@ -53,8 +53,8 @@ if TYPE_CHECKING:
 
     from cajax._experiment.running.exchange import Reply
     from cajax._experiment.running.runner import Errors, Measure
+    from cajax._files.headers import Source
     from cajax._files.scores.gathering import Sources
-    from cajax._files.sheets import Source
 
 
 class Experiment:
@@ -276,10 +276,10 @@ class Experiment:
         Returns:
             The number of new results.
         """
-        from cajax._experiment.intake.recorded_tables import read_earlier
+        from cajax._experiment.intake.recorded_tables import read_recorded
         from cajax._experiment.intake.recording import record
 
-        table = read_earlier(results, self.problem, self._journal.design.reading, options)
+        table = read_recorded(results, self.problem, self._journal.design.reading, options)
         with self._journal.begin() as state:
             return record(state, table, new)
 

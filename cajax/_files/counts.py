@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cajax._files.columns import Columns
 from cajax._files.sheets import Sheet
 
 ROLES = "successes", "trials"
@@ -17,18 +16,15 @@ class CountColumns(NamedTuple):
     trials: str
 
     @classmethod
-    def find(
-        cls, columns: Columns, needs_means: bool, instead: Sequence[str] = ("mean", "reward")
-    ) -> "CountColumns | None":
-        """Those that are asked for; or else, where nothing else gives the means, those so called or that look so."""
-        sheet = columns.sheet
-        if not any(columns.asked.get(role) for role in ROLES):
-            if any(columns.asked.get(role) or sheet.find(role) for role in instead):
+    def find(cls, sheet: Sheet, needs_means: bool, instead: Sequence[str]) -> "CountColumns | None":
+        """Those that are asked for; or else, where no role gives the means `instead`, those that are or look so."""
+        if not any(map(sheet.asked, ROLES)):
+            if any(sheet.asked(role) or sheet.find(role) for role in instead):
                 return None
-            alike = needs_means and not columns.lookalike(instead[0]) and all(map(columns.lookalike, ROLES))
+            alike = needs_means and not sheet.lookalike(instead[0]) and all(map(sheet.lookalike, ROLES))
             if not alike and not all(map(sheet.find, ROLES)):
                 return None
-        return cls(*map(columns.required, ROLES))
+        return cls(*map(sheet.required, ROLES))
 
     def read(self, sheet: Sheet, needed: bool) -> tuple[pd.Series, pd.Series]:
         """The successes and the trials, with NaN where a row is at fault. Unless they are `needed`, it may be blank.
@@ -43,10 +39,8 @@ class CountColumns(NamedTuple):
             doubt = "the counts can be read two ways; say which mark is decimal with --decimal point or comma"
             sheet.complain(given & ~np.isclose(many / large, few / small, atol=0), doubt, self.trials)
         sheet.complain(given & ~_is_whole(trials, 1), f"{self.trials} must be a whole number, at least 1", self.trials)
-        fits = _is_whole(successes, 0) & ~(successes > trials)
-        sheet.complain(
-            given & ~fits, f"{self.successes} must be a whole number from 0 to {self.trials}", self.successes
-        )
+        unfit = given & ~(_is_whole(successes, 0) & ~(successes > trials))
+        sheet.complain(unfit, f"{self.successes} must be a whole number from 0 to {self.trials}", self.successes)
         sound = _are_counts(successes, trials)
         return successes.where(sound), trials.where(sound)
 

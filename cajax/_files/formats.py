@@ -6,7 +6,7 @@ import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,12 +36,12 @@ class Grid(NamedTuple):
     comma_separated: bool
 
 
-def read_grids(path: FilePath) -> list[Grid]:
-    """Each visible sheet of a workbook that is not empty, or the one grid of a text file."""
+def read_grids(path: FilePath, headings: Collection[str]) -> list[Grid]:
+    """Each visible sheet of a workbook that is not empty, or the one grid of a text file with one of these headings."""
     suffix = Path(path).suffix.lower()
     if suffix in OTHER_WORKBOOKS:
         raise InputError(f"{path} is a kind of workbook that cannot be read; save it as .xlsx or as CSV")
-    return _workbook(path) if suffix in WORKBOOKS else [_separated(path)]
+    return _workbook(path) if suffix in WORKBOOKS else [_separated(path, headings)]
 
 
 def read_json_lines(path: FilePath) -> pd.DataFrame:
@@ -64,14 +64,13 @@ def _check_size(path: FilePath, rows: int, columns: int) -> None:
         raise InputError(f"{path} is past the limits of {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells")
 
 
-def _separated(path: FilePath) -> Grid:
+def _separated(path: FilePath, headings: Collection[str]) -> Grid:
     # A table that was pasted from a page may have a code fence around it. One within a cell is that cell's own.
     text = re.sub(rf"({_QUOTED})|^```\w*$", r"\1", read_text(path), flags=re.M).replace("\N{NO-BREAK SPACE}", " ")
     if "\0" in text:
         raise InputError(f"{path} is not plain text; if it is a workbook, its name must end in .xlsx")
     lines, unquoted = text.split("\n"), re.sub(_QUOTED, '""', text).split("\n")
-    # The separator is on every line of the table; a decimal comma is not in the header.
-    separator = max("\t;,|", key=lambda mark: sum(mark in line for line in unquoted[:1000]))
+    separator = _separator(lines[:1000], unquoted[:1000], headings)
     width = 1 + max(line.count(separator) for line in lines + unquoted)
     if re.fullmatch(r'\s*"?questions?"?\s*', lines[0], re.IGNORECASE):  # a list of a pool's questions
         separator, width = "\x1f", 1
@@ -84,6 +83,16 @@ def _separated(path: FilePath) -> Grid:
     except pd.errors.ParserError as error:
         raise InputError(f"{path} is not valid CSV: {error}") from None
     return Grid("", cells.set_axis(range(1, len(cells) + 1)), separator == ",")
+
+
+def _separator(lines: list[str], unquoted: list[str], headings: Collection[str]) -> str:
+    """That which sets off one of the headings in the header line. Failing that, the one that is on most lines."""
+
+    def fitness(mark: str) -> tuple[bool, int]:
+        cells = {cell.strip('" ').lower() for line in lines[:100] if mark in line for cell in line.split(mark)}
+        return any(heading.lower() in cells for heading in headings), sum(mark in line for line in unquoted)
+
+    return max("\t;,|", key=fitness)
 
 
 def _workbook(path: FilePath) -> list[Grid]:

@@ -12,10 +12,10 @@ from cajax._base.checks import choice, flag
 from cajax._base.errors import InputError, blaming
 from cajax._base.types import FilePath, Record
 from cajax._files.formats import TABLE_SUFFIXES
+from cajax._files.headers import Source
 from cajax._files.problems import parse_instance, parse_problem, problem_table
 from cajax._files.scores.gathering import Sources, holds_logs
 from cajax._files.scores.pools import read_pool, read_questions
-from cajax._files.sheets import Source
 from cajax._files.tables import read_table
 from cajax._files.text import read_text
 from cajax._problem.instance import Instance
@@ -75,9 +75,8 @@ def load_problem(source: Sources, **options: object) -> Problem:
 
 
 def _read(source: Any, needs_means: bool, live: bool, options: Record) -> Record | Instance:
-    if (
-        flag("pool", options.pop("pool", False)) and not (isinstance(source, str) and source == "made-up-pool")
-    ) or holds_logs(source):
+    is_pool = flag("pool", options.pop("pool", False)) and not (isinstance(source, str) and source == "made-up-pool")
+    if is_pool or holds_logs(source):
         return _from_scores(source, needs_means, **options)
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise InputError(f"a problem must be a file's path, a DataFrame or a built-in name, got {source!r:.60}")
@@ -126,10 +125,6 @@ def _from_table(
 
 
 def _title(source: Sources) -> str:
-    return (
-        str(source)
-        if isinstance(source, str | os.PathLike)
-        else "the table"
-        if isinstance(source, pd.DataFrame)
-        else "the scores"
-    )
+    if isinstance(source, str | os.PathLike):
+        return str(source)
+    return "the table" if isinstance(source, pd.DataFrame) else "the scores"

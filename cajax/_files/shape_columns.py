@@ -12,7 +12,7 @@ from cajax._files.sheets import Sheet
 def for_each_arm(sheet: Sheet, heading: str, arms: pd.Series, scale: float) -> np.ndarray:
     """A column that has one number for all of an arm's rows, over the scale unless it ends in %."""
     column = sheet.require(heading)
-    values = sheet.numbers(column) / np.where(sheet.cells[column].str.endswith("%"), 1, scale)
+    values = sheet.numbers(column) / np.where(sheet.is_percentage(column), 1, scale)
     by_arm = values.groupby(arms, sort=False)
     sheet.complain(sheet.is_blank(column), f"{column} is blank; fill it in every row", column)
     sheet.complain(by_arm.transform("nunique") > 1, f"{column} differs between the rows of one arm", column)

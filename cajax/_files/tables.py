@@ -10,16 +10,16 @@ import pandas as pd
 from cajax._base.checks import choice, known_keys, not_negative, number
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import Record
-from cajax._files.columns import Columns
 from cajax._files.counts import CountColumns
 from cajax._files.formats import UNSAVED
+from cajax._files.headers import Source, key
 from cajax._files.named_parts import configure
 from cajax._files.shape_columns import by_option, for_each_arm
-from cajax._files.sheets import Sheet, Source, key, read_sheet
+from cajax._files.sheets import Sheet
 from cajax._problem.families import Bernoulli, Bounded, Family, Gaussian
 from cajax._problem.models.build import family_of
 from cajax._problem.queries import QUERIES, BeatsControl, Query
-from cajax._problem.ranges import checked_range, query_to_unit, width
+from cajax._problem.ranges import checked_range, query_to_unit, scores_to_unit, width
 
 _USUAL_RANGES = (1, 5), (0, 5), (1, 10), (0, 10)
 _SUMMARIES = ["total", "totals", "grand_total", "subtotal", "sum", "average", "mean"]
@@ -62,9 +62,7 @@ def read_table(source: Source, needs_means: bool, live: bool, given: Record, poo
     For a `live` experiment or its plan, no family is guessed where that could be wrong, and an arm may be free.
     """
     known_keys("table option", given, [field.name for field in dataclasses.fields(TableOptions)])
-    options = TableOptions(**given)
-    sheet = read_sheet(source, [options.name_column or "name", options.cost_column or "cost"], options.decimal)
-    return _Reader(sheet, options, needs_means, live, pooled).problem()
+    return _Reader(Sheet.read(source, ["name", "cost"], given), needs_means, live, pooled).problem()
 
 
 def table_query(given: str | Record | Query, names: list[str]) -> Query:
@@ -81,23 +79,21 @@ def table_query(given: str | Record | Query, names: list[str]) -> Query:
 
 
 class _Reader:
-    def __init__(self, sheet: Sheet, options: TableOptions, needs_means: bool, live: bool, pooled: bool) -> None:
-        self.live = live
-        self.sheet, self.options, self.needs_means, self.pooled = sheet, options, needs_means, pooled
+    def __init__(self, sheet: Sheet, needs_means: bool, live: bool, pooled: bool) -> None:
+        self.sheet, self.needs_means, self.live, self.pooled = sheet, needs_means, live, pooled
+        self.options = options = TableOptions(**sheet.options)
         self.notes: list[str] = []
         self.range = checked_range(options.reward_range, family_of(options.family or "bounded"))
-        asked = {name.removesuffix("_column"): value for name, value in vars(options).items() if "_column" in name}
-        self.columns = columns = Columns(sheet, asked)
-        self.name, self.cost = columns.required("name"), columns.find("cost", bool(columns.lookalike("cost")))
-        self.counts = CountColumns.find(columns, needs_means)
+        self.name, self.cost = sheet.required("name"), sheet.column("cost", bool(sheet.lookalike("cost")))
+        self.counts = CountColumns.find(sheet, needs_means, ["mean", "reward"])
         self._refuse_conflicts()
         self.reward = self.value = None
         if not self.counts:
-            self.reward = None if options.mean_column else columns.find("reward")
-            value = self.reward if options.reward_column else columns.find("mean", needs_means and not self.reward)
+            self.reward = None if options.mean_column else sheet.column("reward")
+            value = self.reward if options.reward_column else sheet.column("mean", needs_means and not self.reward)
             self.reward = None if value not in (None, self.reward) else self.reward
             self.value = value or self.reward
-        self.variance = columns.find("variance")
+        self.variance = sheet.column("variance")
         self.fidelity = sheet.find("fidelity") if sheet.find("bias_bound") else None
 
     def problem(self) -> Record:
@@ -106,10 +102,10 @@ class _Reader:
         family = self._family(rows["value"].dropna())
         noise = self._noise(rows, family)
         known = self._known(rows["name"])
-        self.columns.raise_complaints()
+        self.sheet.raise_complaints()
         if self.reward and self.sheet.find("question") and not self.pooled:
             self.notes.append("the column of questions is not used; if all arms answer the same ones, add --pool")
-        if self.reward and (extra := self.sheet.first_of(("epoch", "weight"))) and not self.pooled:
+        if self.reward and (extra := self.sheet.find("epoch", "weight")) and not self.pooled:
             self.notes.append(f"the column {extra!r} is not used, so each row counts as a fresh result; see --pool")
         for text in self.notes:
             note(f"{self.sheet.title}: {text}")
@@ -176,7 +172,7 @@ class _Reader:
             sheet.complain(blank, f"{self.cost} is blank", self.name)
             sheet.complaints.setdefault(f"for each row with no price: {advice}", [])
             if not self.reward:  # leaving out observations is no mere repair
-                self.columns.fixes["unpriced"] = "skip"
+                self.sheet.fixes["unpriced"] = "skip"
         elif free.any():
             done = "left out" if unpriced == "skip" else f"gave the price {unpriced} to"
             self.notes.append(f"{done} the rows with no price: {', '.join(sheet.listed(free, self.name))}")
@@ -189,12 +185,10 @@ class _Reader:
 
     def _pulls_paid_for(self) -> pd.Series | float:
         per = self.options.cost_per
-        if per is None and self.columns.fixes and "total" in key(self.cost):
-            count = self.counts.trials if self.counts else self.columns.lookalike("count")
+        if per is None and self.sheet.fixes and "total" in key(self.cost):
+            count = self.counts.trials if self.counts else self.sheet.lookalike("count")
             if count:
-                self.columns.suggest(
-                    f"{self.cost} looks like the price of {count} pulls, not of one", "cost_per", count
-                )
+                self.sheet.suggest(f"{self.cost} looks like the price of {count} pulls, not of one", "cost_per", count)
         if not isinstance(per, str):
             return 1 if per is None else number("cost_per", per, 0)
         if (column := self.sheet.find(per)) is None:
@@ -214,24 +208,20 @@ class _Reader:
             return np.nan
         if not self.needs_means:
             sheet.cells[self.value] = sheet.cells[self.value].mask(sheet.cells[self.value] == UNSAVED, "")
-        values = (
-            sheet.scores(self.value, self.range, self.options.cap and bool(self.reward))
-            if self.range
-            else sheet.rewards(self.value, self.options.percent)
-        )
+        values = sheet.rewards(self.value, self.range, self.options.cap and bool(self.reward))
         if self.needs_means:
             sheet.complain(sheet.is_blank(self.value), f"{self.value} is blank; fill it or delete the row", self.name)
         if self.range:
-            return values
-        marked = sheet.cells[self.value].str.endswith("%")
-        if self.options.percent and (values <= 1).all() and not marked.any():
+            return scores_to_unit(values.clip(*self.range), self.range)
+        marked = sheet.is_percentage(self.value)
+        if self.options.percent and (values <= 0.01).all() and not marked.any():
             self.notes.append(f"--percent divides {self.value} by 100, though it is never above 1")
         if marked.any() and not self.options.percent and self.needs_means:
             bare = f"{self.value} has % in other rows; add it, or use --percent"
             sheet.complain(~marked & values.notna() & (values != 0), bare, self.value)
             if self.variance or self.options.variance is not None:
-                self.columns.suggest("the variances may be of percentages or of fractions", "percent", True)
-        return values / np.where(self.options.percent & ~marked, 100, 1)
+                sheet.suggest("the variances may be of percentages or of fractions", "percent", True)
+        return values
 
     def _without_repeats(self, rows: pd.DataFrame) -> pd.DataFrame:
         repeated = rows["name"].duplicated(keep=False) & (rows["name"] != "")
@@ -242,7 +232,7 @@ class _Reader:
             if self.sheet.find("fidelity") and not self.fidelity:
                 advice = "for fidelities, add a column bias_bound, with 0 for the true one"
             self.sheet.complain(repeated, f"{self.name} is repeated; {advice}", self.name)
-            self.columns.fixes["repeats"] = "number"
+            self.sheet.fixes["repeats"] = "number"
         else:
             choice("repeats", self.options.repeats, {"number": None})
         return rows.assign(name=rows["name"].mask(repeated, rows["name"] + [f" (row {row})" for row in rows.index]))
@@ -288,7 +278,7 @@ class _Reader:
             complaint += "; for scores on another scale, use --reward-range LOW,HIGH"
             complaint += ", and for revenue or latency add --cap, since a rare large one can carry a mean" * self.live
         if fix and (values > 1).mean() > 0.5:
-            self.columns.suggest(f"{complaint} (it goes up to {values.max():g}, in row {values.idxmax()})", *fix)
+            self.sheet.suggest(f"{complaint} (it goes up to {values.max():g}, in row {values.idxmax()})", *fix)
         else:
             self.sheet.complain(~pd.Series(sound, values.index), complaint, column)
 

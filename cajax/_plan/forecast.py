@@ -9,8 +9,8 @@ from cajax._base.checks import integer, number
 from cajax._base.errors import InputError
 from cajax._base.named import behaves_as
 from cajax._base.types import Numbers
+from cajax._files.headers import Source
 from cajax._files.loading import load_guess
-from cajax._files.sheets import Source
 from cajax._learning.procedures import MAX_BATCH, procedure_for, with_defaults
 from cajax._learning.race import Race
 from cajax._learning.rules import Recommended, Rule

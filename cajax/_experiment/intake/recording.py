@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cajax._base.errors import InputError, note
-from cajax._experiment.intake import repeats
-from cajax._experiment.intake.recorded_tables import Earlier, Results
+from cajax._experiment.intake import duplicates
+from cajax._experiment.intake.recorded_tables import Observation, Results
 from cajax._experiment.intake.results import trials_of
 from cajax._experiment.log.trials import DONE, NONE, Rows
 from cajax._experiment.state.by_pool import ByPool
@@ -24,7 +24,7 @@ def record(state: State, results: Results, all_are_new: bool) -> int:
         rows = _new_to_a_pool(state, state.method, _as_rows(state, table))
     else:  # only their values can tell
         earlier = state.trials.rows[state.trials.rows["recorded"]]
-        fresh = table if all_are_new else repeats.new_rows(table, state.changes("record"), earlier)
+        fresh = table if all_are_new else duplicates.new_rows(table, state.changes("record"), earlier)
         rows = _as_rows(state, fresh)
         periods = {label: number for number, label in enumerate(dict.fromkeys(row.period for row in fresh))}
         if isinstance(state.method, ByRace):
@@ -37,12 +37,12 @@ def record(state: State, results: Results, all_are_new: bool) -> int:
             note(f"rule {state.design.rule.name} assumes that no mean moves, so only the race would use the periods")
     if len(rows):
         task = [{"change": "task", "task": results.task}] if results.task and not tasks else []
-        state.log(rows, {"change": "record", "results": len(rows)} | repeats.fingerprint(table), *task)
+        state.log(rows, {"change": "record", "results": len(rows)} | duplicates.fingerprint(table), *task)
         state.judge()
     return len(rows)
 
 
-def _as_rows(state: State, table: Sequence[Earlier]) -> Rows:
+def _as_rows(state: State, table: Sequence[Observation]) -> Rows:
     rows = state.trials.new(len(table), status=DONE, recorded=True)
     if table:
         rows["arm"], rows["reward"] = [row.arm for row in table], [row.reward for row in table]

@@ -4,13 +4,14 @@ import numpy as np
 
 from cajax._base.errors import note
 from cajax._experiment.intake.results import FAILURES, Result, reward_columns
-from cajax._files.sheets import Sheet, Source, read_sheet
+from cajax._files.headers import Source
+from cajax._files.sheets import Sheet
 from cajax._problem.problem import Problem
 
 
 def read_results(source: Source, problem: Problem, decimal: str | None) -> tuple[list[Result], int]:
     """The results in a table, and how many of its rows have none yet."""
-    sheet = read_sheet(source, ["trial"], decimal)
+    sheet = Sheet.read(source, ["trial"], {"decimal": decimal})
     trial, *rewards = map(sheet.require, ["trial", *reward_columns(problem)])
     cost, name, status = map(sheet.find, ("cost", "name", "status"))
     unmade = sheet.cells[[rewards[0], status or rewards[0]]].map(str.lower).eq("withdrawn").any(axis=1)

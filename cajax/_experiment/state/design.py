@@ -15,7 +15,7 @@ from cajax._base.tracing import changed
 from cajax._base.types import Record
 from cajax._compiler.host import on_host
 from cajax._experiment.log.trials import CANCELLED, DONE, WITHDRAWN, Rows
-from cajax._experiment.state.lineup import among, with_arm
+from cajax._experiment.state.arm_changes import among, with_arm
 from cajax._files.named_parts import configure, table_of
 from cajax._files.problems import parse_problem, problem_table
 from cajax._learning.procedures import Procedure, State, procedure_for

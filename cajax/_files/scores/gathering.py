@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from cajax._base.checks import known_keys
-from cajax._base.errors import InputError, blaming, note
+from cajax._base.errors import InputError, blaming
+from cajax._base.types import Record
 from cajax._files.formats import JSON_LINES, TABLE_SUFFIXES
-from cajax._files.scores.grid import ScoreGrid, with_one
-from cajax._files.scores.matrices import Matrix
-from cajax._files.scores.rows import ScoreOptions, question_ids
+from cajax._files.headers import Source
+from cajax._files.scores.long import CORNER, Expected, averaged, checked_scores, question_ids, read_scored, with_one
+from cajax._files.scores.matrices import is_matrix, melted, refuse_means
 from cajax._files.scores.tool_logs import LOG_SUFFIXES, PASS, is_log, read_log
-from cajax._files.sheets import Source
 
 Sources: TypeAlias = Source | Sequence[Source] | Mapping[str, Source | Sequence[Source]]
 
@@ -42,8 +42,8 @@ def read_scores(paths: Sources, **options: Any) -> pd.DataFrame:
         InputError: if there are several metrics or filters and none is chosen, or two files disagree on a score.
     """
     known_keys("option", options, READING)
-    grid = gather(paths, ScoreOptions(**options))
-    rows, labels = grid.rows(), grid.scores.columns
+    rows = gather(paths, options, Expected())[0].dropna(subset="reward", ignore_index=True)
+    labels = rows["question"].unique()
     return rows.assign(question=rows["question"].map(dict(zip(labels, question_ids(labels), strict=True))))
 
 
@@ -57,26 +57,21 @@ def holds_logs(source: object) -> bool:
     return suffix in LOG_SUFFIXES or (suffix in JSON_LINES and os.path.isfile(source) and is_log(Path(source)))
 
 
-def gather(sources: Sources, options: ScoreOptions) -> ScoreGrid:
-    """Its questions are text. With several tasks, each is the task, a slash and its own id."""
-    logs, grids = {}, {}
+def gather(sources: Sources, options: Record, expected: Expected) -> tuple[pd.DataFrame, str]:
+    """The scores in long form, with their questions as text; and the task of any logs.
+
+    With several tasks that is blank, and each question is its task, a slash and its own id.
+    """
+    logs, tables = {}, {}
     for title, source, name, must_be_read in _each(sources):
         if isinstance(source, Path) and (rows := read_log(source)) is not None:
             with blaming(title):
-                logs[title] = _renamed(
-                    with_one(with_one(rows, "filter", options.filter), "metric", options.metric, PASS), name
-                )
-        elif not must_be_read:
-            continue
-        elif isinstance(source, Path) and source.suffix.lower() in LOG_SUFFIXES:
-            advice = "give a table as CSV, .xlsx or JSON Lines, and of lm-evaluation-harness what --log_samples writes"
-            raise InputError(f"{source} is no log of Inspect or promptfoo; {advice}")
-        else:
-            grids[title] = grid = Matrix(source, options, name).grid()
-            if options.percent and grid.scores.max(axis=None) <= 0.01:
-                note(f"{title}: --percent divides the scores by 100, though they are never above 1")
-    grids = _with_ids_alike(grids | _as_grids(logs, options.questions), options.questions)
-    return _joined(grids)._replace(task=max(grid.task for grid in grids.values()))
+                rows = with_one(with_one(rows, "filter", options.get("filter")), "metric", options.get("metric"), PASS)
+                logs[title] = _renamed(rows, name)
+        elif must_be_read:
+            tables[title] = _from_table(source, options, expected, name)
+    logs, task = _from_logs(logs, expected.questions)
+    return _joined(_with_ids_alike(tables | logs, expected.questions)), task
 
 
 def _each(sources: Sources, name: str | None = None) -> Iterator[tuple[str, Path | pd.DataFrame, str | None, bool]]:
@@ -97,11 +92,19 @@ def _each(sources: Sources, name: str | None = None) -> Iterator[tuple[str, Path
         yield from ((str(file), file, name, not has_logs and file.suffix.lower() in TABLE_SUFFIXES) for file in files)
     else:
         matches = [] if os.path.exists(sources) else sorted(glob.glob(os.fspath(sources), recursive=True))
-        yield from (
-            _each(matches, name)
-            if matches
-            else [(str(sources) + f" as {name}" * bool(name), Path(sources), name, True)]
-        )
+        title = str(sources) + f" as {name}" * bool(name)
+        yield from _each(matches, name) if matches else [(title, Path(sources), name, True)]
+
+
+def _from_table(source: Path | pd.DataFrame, options: Record, expected: Expected, name: str | None) -> pd.DataFrame:
+    if isinstance(source, Path) and source.suffix.lower() in LOG_SUFFIXES:
+        advice = "give a table as CSV, .xlsx or JSON Lines, and of lm-evaluation-harness what --log_samples writes"
+        raise InputError(f"{source} is no log of Inspect or promptfoo; {advice}")
+    sheet = read_scored(source, ["name", "question"], options, CORNER)
+    if name or not is_matrix(sheet, expected.names):
+        return checked_scores(sheet, expected, name)
+    refuse_means(rows := checked_scores(melted(sheet, expected.names), expected, None), sheet.title)
+    return rows
 
 
 def _renamed(rows: pd.DataFrame, name: str | None) -> pd.DataFrame:
@@ -110,44 +113,46 @@ def _renamed(rows: pd.DataFrame, name: str | None) -> pd.DataFrame:
     return rows if name is None else rows.assign(name=name)
 
 
-def _as_grids(logs: dict[str, pd.DataFrame], expected: Collection[str]) -> dict[str, ScoreGrid]:
+def _from_logs(logs: dict[str, pd.DataFrame], expected: Collection[str]) -> tuple[dict[str, pd.DataFrame], str]:
     logs = {title: rows.dropna(subset="reward") for title, rows in logs.items() if rows["reward"].notna().any()}
     metrics = {(rows["task"].iloc[0], rows["metric"].iloc[0]) for rows in logs.values()}
     if len(metrics) > len(tasks := {task for task, _ in metrics}):
         raise InputError(f"the logs of one task have different metrics: {', '.join(sorted({m for _, m in metrics}))}")
     by_task = len(tasks) > 1 or any(question.startswith(f"{task}/") for task in tasks for question in expected)
-    grids = {}
     for title, rows in logs.items():
-        task = rows["task"].iloc[0]
-        grid = ScoreGrid.of(rows.assign(question=f"{task}/" * by_task + rows["question"].astype(str)))
-        grids[title] = grid if by_task else grid._replace(task=task)
-    return grids
+        logs[title] = averaged(
+            rows.assign(question=f"{rows['task'].iloc[0]}/" * by_task + rows["question"].astype(str))
+        )
+    return logs, "" if by_task else "".join(tasks)
 
 
-def _with_ids_alike(grids: dict[str, ScoreGrid], expected: Collection[str]) -> dict[str, ScoreGrid]:
+def _with_ids_alike(tables: dict[str, pd.DataFrame], expected: Collection[str]) -> dict[str, pd.DataFrame]:
     """pandas writes the id 1 as 1.0 once its column has had a blank. Beside whole ids, that is the same question."""
 
     def all_match(pattern: str, labels: Collection[str]) -> bool:
         return len(labels) > 0 and all(re.fullmatch(pattern, label) for label in labels)
 
-    def whole(grid: ScoreGrid) -> ScoreGrid:
-        rows = grid.rows()
-        return ScoreGrid.of(rows.assign(question=rows["question"].str.removesuffix(".0")))._replace(task=grid.task)
-
-    if not any(all_match(r"\d+", labels) for labels in (expected, *(grid.scores.columns for grid in grids.values()))):
-        return grids
-    return {title: whole(grid) if all_match(r"\d+\.0", grid.scores.columns) else grid for title, grid in grids.items()}
+    ids = [rows["question"].unique() for rows in tables.values()]
+    for rows, own in zip(tables.values(), ids, strict=True):
+        if all_match(r"\d+\.0", own) and any(all_match(r"\d+", labels) for labels in (expected, *ids)):
+            rows["question"] = rows["question"].str.removesuffix(".0")
+    return tables
 
 
-def _joined(grids: dict[str, ScoreGrid]) -> ScoreGrid:
-    if not grids:
+def _joined(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    if not tables:
         raise InputError("no scores were found: the logs are missing, or have no scored samples")
-    if len(grids) == 1:
-        return next(iter(grids.values()))
-    rows = pd.concat(grid.rows().assign(title=title) for title, grid in grids.items())
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    rows = pd.concat(rows.assign(title=title) for title, rows in tables.items()).dropna(subset="reward")
     rows = rows.drop_duplicates(["name", "question", "reward"])  # one run may have been saved in two forms
     if len(clash := rows[rows.duplicated(["name", "question"], keep=False)].sort_values(["name", "question"])[:2]):
         (name, _), (question, _), (one, other) = clash[["name", "question", "title"]].to_numpy().T
         advice = "leave one out, or in Python give a dictionary from a name for each to its file"
         raise InputError(f"{one} and {other} differ on the score of {name!r} on question {question!r}; {advice}")
-    return ScoreGrid.of(rows)
+    if "weight" in rows:
+        weights = rows.groupby("question")["weight"]
+        if (odd := weights.nunique() != 1).any():
+            raise InputError(f"question {odd.idxmax()!r} must have one weight, the same for every arm")
+        rows["weight"] = weights.transform("first")
+    return rows.drop(columns="title").reset_index(drop=True)

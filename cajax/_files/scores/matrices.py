@@ -1,7 +1,8 @@
-"""Scores as a matrix, with the arms along one side and the questions along the other."""
+"""From a matrix, with the arms along one side and the questions along the other, to a long table."""
 
 import re
 from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -9,152 +10,113 @@ import pandas as pd
 from cajax._base.errors import InputError, note
 from cajax._base.labels import composed, finder
 from cajax._files.formats import SAVE_AGAIN, UNSAVED
-from cajax._files.scores.grid import ScoreGrid
-from cajax._files.scores.rows import CORNER, EPOCHS, WEIGHTS, ScoreSheet, read_costs, read_weights
-from cajax._files.sheets import key
+from cajax._files.headers import Body, key
+from cajax._files.scores.long import CORNER, EPOCHS, WEIGHTS, epoch_column
+from cajax._files.sheets import SCORE, Sheet
 
-NO_QUESTION = (
-    r"(grand_|sub)?totals?|sum|means?|average|avg|median|overall|all|variance|std|sd|rank|index|accuracy|score"
-    r"|costs?|prices?"
-)
-REMARKS, MOST_REMARKS = r"(note|remark|comment|description)s?", 5
-OUTCOME = r"^#|^\W*(?:error|time|fail|pass|correct|incorrect|wrong|partial|half|skip|missing)\w*\W*$"  # and no remark
-ROUNDED = 0.0051  # the most that writing a mean to two places moves it
+SUMMARY = r"(grand_|sub)?totals?|sum|means?|average|avg|median|overall|all|variance|std|sd|rank|index|accuracy|score"
+REMARKS = r"(note|remark|comment|description)s?"
 ABOUT_COSTS = r"(^|_)(costs?|prices?|usd|latency|tokens)($|_)"
+ROUNDED = 0.0051  # the most that writing a mean to two places moves it
 FIRST_HEADINGS = {
     "name": "(name|model|arm|variant)s?",
     "question": "questions?|((question|task|item|instance|doc)_)?id",
 }
 
 
-class Matrix(ScoreSheet):
-    """A table that may be one; if it is not, it is read as rows."""
+def is_matrix(sheet: Sheet, names: Collection[str]) -> bool:
+    """A matrix has a column for each arm or for each question, and so not one of rewards, nor one of both."""
+    has = {role: sheet.asked(role) or sheet.find(role) for role in ("name", "question", "reward", "cost")}
+    if has["reward"] or (has["name"] and has["question"]):
+        return False
+    alike = [sheet.lookalike(role) for role in ("name", "question", "reward")]
+    if all(alike) and not sheet.cells[alike[0]].is_unique:
+        return False
+    once_each = sheet.cells[first := _labelling(sheet)].is_unique or sheet.find(*EPOCHS)
+    return bool(names or (once_each and (has["cost"] or _role_of(sheet, first))))
 
-    def grid(self) -> ScoreGrid:
-        cells, labelled = self.sheet.cells, [each for each in map(self.sheet.find, FIRST_HEADINGS) if each]
-        if len(labelled) == 1:  # it goes first, in place of any index that pandas has written
-            self.sheet.cells = pd.concat(
-                [cells[labelled], cells.loc[:, ~cells.columns.isin([*labelled, CORNER])]], axis=1
+
+def melted(sheet: Sheet, names: Collection[str]) -> Sheet:
+    """The arms lie along whichever side has the `names` that are expected, or as the first heading says."""
+    _check_headings(sheet)
+    first, find = _labelling(sheet), finder(names)
+    known, down = ({each for each in side if find(each) is not None} for side in (sheet.cells, sheet.names(first)))
+    across = len(known) > len(down) if known or down else _role_of(sheet, first) == "question"
+    own, other = ("question", "name") if across else ("name", "question")
+    label = sheet.column(own) or first
+    if across and label != CORNER and not _role_of(sheet, label) and (label in known or (sheet.parse(label) % 1).any()):
+        sheet.cells[label := CORNER] = np.arange(len(sheet.cells)).astype(str)  # the first column is an arm too
+    beside = {
+        own: label,
+        "cost": None if across else sheet.column("cost"),
+        "weight": sheet.find(*(each for each in WEIGHTS if across and find(each) is None)),
+        "epoch": epoch_column(sheet) if sheet.cells[label].duplicated().any() else sheet.find("epoch"),
+    }
+    scored = [each for each in sheet.cells if each not in (CORNER, *beside.values())]
+    scored = [each for each in scored if each in known or not _has_remarks(sheet, each)]
+    _refuse_strays(sheet, scored, across, label, bool(names), has_costs=bool(beside["cost"] or names))
+
+    places = pd.MultiIndex.from_product([sheet.cells.index, scored])
+    long = {role: sheet.cells[column].to_numpy()[places.codes[0]] for role, column in beside.items() if column}
+    long |= {other: np.tile(np.array(scored, object), len(sheet.cells)), SCORE: sheet.cells[scored].to_numpy().ravel()}
+    typed = {role for role, column in beside.items() if column in sheet.typed}
+    typed |= {other, SCORE} if sheet.typed.issuperset(scored) else {other}
+    options = {key: value for key, value in sheet.options.items() if "_column" not in key} | {"reward_column": SCORE}
+    return Sheet(
+        Body(sheet.title, pd.DataFrame(long, places, dtype=object), frozenset(typed), sheet.comma_separated), options
+    )
+
+
+def refuse_means(rows: pd.DataFrame, title: str) -> None:
+    """A first or last question that is far nearer to the mean of the others than a real one would be by chance."""
+    for end in rows["question"].iloc[[0, -1]]:
+        is_end = rows["question"] == end
+        others = rows[~is_end].groupby("name")["reward"].agg(["mean", "std", "size"])
+        misses = (rows[is_end].set_index("name")["reward"].reindex(others.index) - others["mean"]).abs()
+        is_near = (misses <= np.minimum(ROUNDED, others["std"] / 50)).all()
+        if is_near and (others["size"] > 2).all() and (others["std"] > 0).sum() > 1:
+            raise InputError(
+                f"{title} has {end!r} among its questions, which is each arm's mean on the others; delete it"
             )
-        return super().grid() if self.name or self._has_rows_of_scores else self._by_matrix()
-
-    @property
-    def _has_rows_of_scores(self) -> bool:
-        """A matrix has a column for each arm or for each question, and so not one of rewards, nor one of both."""
-        found, first = (
-            {role: self.columns.asked[role] or self.sheet.find(role) for role in self.columns.asked},
-            self.sheet.cells.iloc[:, 0],
-        )
-        if found["reward"] or (found["name"] and found["question"]):
-            return True
-        alike = [self.columns.lookalike(role) for role in ("name", "question", "reward")]
-        if all(alike) and not self.sheet.cells[alike[0]].is_unique:
-            return True
-        once_each = first.is_unique or self.sheet.first_of(EPOCHS)
-        return not self.options.names and not (once_each and (found["cost"] or self._role_of(first.name)))
-
-    def _role_of(self, heading: str) -> str | None:
-        for role, pattern in FIRST_HEADINGS.items():
-            if re.fullmatch(pattern, key(heading)) or key(self.columns.asked[role]) == key(heading):
-                return role
-        return None
-
-    def _by_matrix(self) -> ScoreGrid:
-        """The arms lie along whichever side has the names that are expected, or as the first heading says."""
-        sheet, headings, find = self.sheet, self._checked_headings(), finder(self.options.names)
-        known, down = (
-            {each for each in side if find(each) is not None} for side in (headings, sheet.names(headings[0]))
-        )
-        across = len(known) > len(down) if known or down else self._role_of(headings[0]) == "question"
-        label = self.columns.find("question" if across else "name") or headings[0]
-        # A first column of scores is an arm, though it may have no price.
-        unlabelled = across and bool(known) and label == headings[0] != CORNER and label not in self.columns.taken
-        unlabelled = unlabelled and (label in known or self._holds_scores(label))
-        labels = pd.Series(range(len(sheet.cells)), sheet.cells.index).astype(str) if unlabelled else self.labels(label)
-        cost = None if across else self.columns.find("cost")
-        weight = sheet.first_of(each for each in WEIGHTS if across and find(each) is None)
-        epoch = self.epoch_column() if labels.duplicated().any() else sheet.find("epoch")
-        repeated = (labels + "\n" + sheet.cells[epoch] if epoch else labels).duplicated()
-        sheet.complain(repeated, f"{label} is repeated; a matrix has each in one row, or a column epoch", label)
-        others = [each for each in headings if each not in (cost, epoch, weight, CORNER, None if unlabelled else label)]
-        others = self._without_remarks(others, known)
-        self._refuse_strays(others, list(labels), across, has_costs=bool(cost or self.options.names))
-
-        weights = read_weights(sheet, labels) if weight else None
-        distinct, rows = sheet.distinct(others, "a score")
-        scores = pd.DataFrame(self.scores(distinct, "a score").to_numpy(float)[rows], list(labels), others)
-        prices = read_costs(sheet, cost, True).to_numpy() if cost and not self.options.has_prices else np.nan
-        self.columns.raise_complaints()
-        costs = scores.mul(0).add(prices, axis=0)
-        if epoch:
-            scores, costs = (
-                scores.groupby(level=0, sort=False).mean(),
-                costs.groupby(level=0, sort=False).sum(min_count=1),
-            )
-        scores, costs = (scores.T, costs.T) if across else (scores, costs)
-        for end in scores.columns[[0, -1]]:
-            if _is_mean_of_others(scores, end):
-                fault = f"{end!r} among its questions, which is each arm's mean on the others"
-                raise InputError(f"{sheet.title} has {fault}; delete it")
-        return ScoreGrid(scores, costs, None if weights is None else weights.groupby(labels).first()[scores.columns])
-
-    def _checked_headings(self) -> list[str]:
-        headings, title = list(self.sheet.cells), self.sheet.title
-        if (commonest := Counter(map(composed, headings)).most_common(1)[0])[1] > 1:
-            raise InputError(f"{title} has two columns called {commonest[0]!r}; rename one")
-        if UNSAVED in headings:
-            raise InputError(f"{title}: a heading is a formula with no saved value; {SAVE_AGAIN}")
-        return headings
-
-    def _refuse_strays(self, columns: list[str], rows: list[str], across: bool, has_costs: bool) -> None:
-        """Summaries, weights and costs must not pass for questions, nor for arms where no names are expected."""
-        title, (arms, questions) = self.sheet.title, (columns, rows) if across else (rows, columns)
-        for kind, labels in (("question", questions), ("arm", () if self.options.names else arms)):
-            if summaries := [each for each in labels if re.fullmatch(NO_QUESTION, key(each).rstrip(":"))]:
-                raise InputError(f"{title} has {summaries[0]!r} among its {kind}s; delete it, or rename the {kind}")
-        if not columns:
-            raise InputError(f"{title} has no scores, only: {', '.join(self.sheet.cells):.400}")
-        if not across and any(key(each) in WEIGHTS for each in rows):
-            raise InputError(f"{title} has a row of weights; make them a column, and the questions rows")
-        if not has_costs and (strays := [each for each in columns if re.search(ABOUT_COSTS, key(each))]):
-            advice = "delete it, and give --prices" if across else "delete it, or give it as --cost-column"
-            raise InputError(f"{title}: the column {strays[0]!r} does not look like scores; {advice}")
-
-    def _without_remarks(self, columns: list[str], priced: set[str]) -> list[str]:
-        """A question must not be lost for a bad score, so a column has to look like remarks in its heading too."""
-        if not columns:
-            return columns
-        cells, rows = self.sheet.distinct(columns, "cell")
-        blank, text = cells.is_blank("cell"), cells.cells["cell"].str.lower()
-        prose = text.str.contains(r"[^\W\d]") & ~text.str.contains(OUTCOME) & ~blank & (text != UNSAVED)
-        prose &= cells.verdicts("cell").isna() & cells.parse("cell").isna()
-
-        def has_remarks(heading: str, is_prose: np.ndarray, is_blank: np.ndarray) -> bool:
-            if re.fullmatch(REMARKS, key(heading)):
-                return bool(is_prose.any() or is_blank.all())
-            return bool(is_prose.any() and (is_prose | is_blank).all()) and not re.search(r"\d", heading)
-
-        kinds = zip(columns, prose.to_numpy(bool)[rows].T, blank.to_numpy(bool)[rows].T, strict=True)
-        remarks = [column for column, *flags in kinds if column not in priced and has_remarks(column, *flags)]
-        if len(remarks) > min(MOST_REMARKS, len(columns) - 1):  # so they are scores that cannot be read
-            return columns
-        for column in remarks:
-            note(f"{self.sheet.title}: the column {column!r} has remarks and not scores, so it is left out")
-        return [column for column in columns if column not in remarks]
-
-    def _holds_scores(self, column: str) -> bool:
-        highest = self.range[1] if self.range else 100 if self.options.percent else 1
-        if re.search(r"(^|_)(id|index|task|item|no|number)$", key(column)):
-            return False
-        numbered = self.sheet.cells[column].is_unique and (self.sheet.parse(column).diff().iloc[1:] == 1).all()
-        return not numbered and bool(
-            ((self.sheet.parse(column) <= highest) | self.sheet.verdicts(column).notna()).all()
-        )
 
 
-def _is_mean_of_others(scores: pd.DataFrame, question: str) -> bool:
-    """It has to be far nearer than a real question would be by chance."""
-    others = scores.drop(columns=question)
-    spreads, misses = others.std(axis=1).to_numpy(), (scores[question] - others.mean(axis=1)).abs().to_numpy()
-    near = (misses <= np.minimum(ROUNDED, spreads / 50)).all()
-    return bool(near and others.shape[1] > 2 and (spreads > 0).sum() > 1)
+def _labelling(sheet: Sheet) -> str:
+    """The first column; or one called name or question, since pandas may have written an index before that."""
+    labelled = [each for each in map(sheet.find, FIRST_HEADINGS) if each]
+    return labelled[0] if len(labelled) == 1 else sheet.cells.columns[0]
+
+
+def _role_of(sheet: Sheet, heading: str) -> str | None:
+    for role, pattern in FIRST_HEADINGS.items():
+        if re.fullmatch(pattern, key(heading)) or key(sheet.asked(role)) == key(heading):
+            return role
+    return None
+
+
+def _check_headings(sheet: Sheet) -> None:
+    if (commonest := Counter(map(composed, sheet.cells)).most_common(1)[0])[1] > 1:
+        raise InputError(f"{sheet.title} has two columns called {commonest[0]!r}; rename one")
+    if UNSAVED in sheet.cells:
+        raise InputError(f"{sheet.title}: a heading is a formula with no saved value; {SAVE_AGAIN}")
+
+
+def _has_remarks(sheet: Sheet, column: str) -> bool:
+    if has_them := bool(re.fullmatch(REMARKS, key(column))) and not sheet.has_numbers(column):
+        note(f"{sheet.title}: the column {column!r} has remarks and not scores, so it is left out")
+    return has_them
+
+
+def _refuse_strays(sheet: Sheet, scored: list[str], across: bool, label: str, has_names: bool, has_costs: bool) -> None:
+    """Summaries, weights and costs must not pass for questions, nor for arms where no names are expected."""
+    title, rows = sheet.title, list(sheet.cells[label])
+    arms, questions = (scored, rows) if across else (rows, scored)
+    for kind, labels in (("question", questions), ("arm", () if has_names else arms)):
+        if summaries := [each for each in labels if re.fullmatch(f"{SUMMARY}|costs?|prices?", key(each).rstrip(":"))]:
+            raise InputError(f"{title} has {summaries[0]!r} among its {kind}s; delete it, or rename the {kind}")
+    if not scored:
+        raise InputError(f"{title} has no scores, only: {', '.join(sheet.cells):.400}")
+    if not across and any(key(each) in WEIGHTS for each in rows):
+        raise InputError(f"{title} has a row of weights; make them a column, and the questions rows")
+    if not has_costs and (strays := [each for each in scored if re.search(ABOUT_COSTS, key(each))]):
+        advice = "delete it, and give --prices" if across else "delete it, or give it as --cost-column"
+        raise InputError(f"{title}: the column {strays[0]!r} does not look like scores; {advice}")

@@ -8,20 +8,20 @@ from collections.abc import Iterable, Sequence
 
 from cajax._base.errors import InputError, note
 from cajax._base.types import Record
-from cajax._experiment.intake.recorded_tables import Earlier
+from cajax._experiment.intake.recorded_tables import Observation
 from cajax._experiment.log.trials import Rows
 
 FEWEST_ROWS, ALIKE = 10, 0.9  # a table is suspected of being an earlier one if it has this share of that one's rows
 IF_ALL_NEW = "if they are all new results, give new=True, or --new"
 
 
-def fingerprint(table: Sequence[Earlier]) -> Record:
+def fingerprint(table: Sequence[Observation]) -> Record:
     """The same for the same results in any order."""
     values = sorted(row if row.period else row[:3] for row in table)
     return {"rows": len(table), "digest": hashlib.sha256(json.dumps(values).encode()).hexdigest()}
 
 
-def new_rows(table: Sequence[Earlier], records: Sequence[Record], recorded: Rows) -> Sequence[Earlier]:
+def new_rows(table: Sequence[Observation], records: Sequence[Record], recorded: Rows) -> Sequence[Observation]:
     """Those after any earlier table that it begins with. One that seems to be an earlier table, edited, is refused.
 
     `records` are the changes that brought the `recorded` trials.
