@@ -21,12 +21,12 @@ from jax.experimental import topologies
 
 import cajax as cx
 from cajax._compiler.cuda import Card
-from cajax._simulation.cuda import PARTS, CudaTiles
+from cajax._simulation.engines.base import Signature
+from cajax._simulation.engines.cuda import PARTS, CudaTiles
+from cajax._simulation.engines.tiled import TILE_SHARE
+from cajax._simulation.engines.xla import XlaTiles
 from cajax._simulation.job import make_job
-from cajax._simulation.programs import Signature
 from cajax._simulation.run import in_precision
-from cajax._simulation.tiled import TILE_SHARE
-from cajax._simulation.xla import XlaTiles
 
 REPLICATES = 100_000
 FREE = 0.75 * 80e9  # JAX takes three quarters of a card's memory

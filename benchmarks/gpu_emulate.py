@@ -19,7 +19,7 @@ from cards import CASES, MOST_STACK, instance_and_rule, ptxas, registers_and_sta
 from tabulate import tabulate
 
 import cajax as cx
-from cajax._simulation import cuda, engines
+from cajax._simulation.engines import choice, cuda
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from emulator import emulated_card, kernel_of
@@ -32,7 +32,7 @@ FEW, MANY, INSTRUCTIONS = 64, 4096, 6e10
 
 def emulate(instance, rule, **options):
     """The runs, their kernels, and the instructions that all stages paid for and wanted."""
-    kernels, rehearsed = [], engines.rehearsed
+    kernels, rehearsed = [], choice.rehearsed
 
     def and_start_counting(tiles, *arguments):
         engine = rehearsed(tiles, *arguments)
@@ -44,7 +44,7 @@ def emulate(instance, rule, **options):
     with (
         emulated_card(),
         mock.patch.object(cuda, "LAUNCH_SECONDS", math.inf),  # or else it would cut launches far more than a card does
-        mock.patch.object(engines, "rehearsed", and_start_counting),
+        mock.patch.object(choice, "rehearsed", and_start_counting),
     ):
         runs = cx.simulate(instance, rule, engine="cuda", **options)
     emulated = [kernel_of(kernel.ptx) for kernel in kernels]

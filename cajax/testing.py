@@ -19,7 +19,7 @@ from cajax._numerics.randomness import Dice
 from cajax._problem.instance import make_instance
 from cajax._problem.queries import AllGood
 from cajax._problem.view import Snapshot
-from cajax._simulation.programs import compilations
+from cajax._simulation.engines.base import compilations
 from cajax._simulation.simulate import simulate
 
 __all__ = ["PROBLEMS", "check_rule"]

@@ -107,7 +107,7 @@ FAULTS = {
         "simulation refuted",
     ),
     "far-rates-guessed": Fault(
-        "_simulation/tangents.py",
+        "_simulation/screening/tangents.py",
         "_Search(jnp.int32(0), bounds",
         "_Search(jnp.int32(0), guesses",
         "simulation too_high",
@@ -208,15 +208,18 @@ FAULTS = {
         "if not take(ticket) and False:",
         "experiment inside_submit",
     ),
-    "card-never-compared": Fault("_simulation/rehearsal.py", "< LEAST_ALIKE", "< 0", "simulation card_that"),
+    "card-never-compared": Fault("_simulation/engines/rehearsal.py", "< LEAST_ALIKE", "< 0", "simulation card_that"),
     "threads-never-compared": Fault(
-        "_simulation/rehearsal.py", "found), 0).all()", "found), 0).any()", "simulation card_that"
+        "_simulation/engines/rehearsal.py", "found), 0).all()", "found), 0).any()", "simulation card_that"
     ),
     "threads-share-scratch": Fault(
         "_compiler/cuda/memory.py", "self._bytes(type), type.dtype.itemsize", "self._bytes(type)", "compiler on_a_card"
     ),
     "launch-ends-the-chunk": Fault(
-        "_simulation/cuda.py", "while more and not", "while until < span.start + 1 and not", "simulation cuts_fall"
+        "_simulation/engines/cuda.py",
+        "while more and not",
+        "while until < span.start + 1 and not",
+        "simulation cuts_fall",
     ),
     "buffer-shared": Fault(
         "_compiler/memory.py", "lease.block == len(self._leased)", "lease.block > 0", "compiler leaves_alone"

@@ -14,6 +14,8 @@ from cajax._base.errors import InputError
 from cajax._base.tracing import as_arrays, is_traced
 from cajax._base.types import Answer, Counts, Flag, Index, Theta
 from cajax._learning.procedures import Procedure, State, procedure_for, review_due, with_defaults
+from cajax._learning.procedures.races.pool import PoolRace
+from cajax._learning.procedures.rule_and_stop import RuleAndStop
 from cajax._learning.race import Race
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
@@ -93,12 +95,12 @@ class Learner:
     def init(self, key: PRNGKeyArray | None = None) -> LearnerState:
         """The state before any pull. A pool of questions needs a `key`, to draw their order."""
         self._procedure.problem.model.check_precision(jnp.result_type(float).name)
-        if (questions := self._procedure.problem.questions) is None:
+        if not isinstance(race := self._procedure, PoolRace):
             return _init(self._procedure)
         if key is None:
             raise InputError("init needs a key here, since a pool's guarantee rests on a random order of its questions")
-        state, order = _init(self._procedure), jax.random.permutation(key, len(questions))
-        return state._replace(known=self._procedure.in_order(state.known, order), order=order)
+        state, order = _init(race), jax.random.permutation(key, race.questions)
+        return state._replace(known=race.in_order(state.known, order), order=order)
 
     def question(self, state: LearnerState, arm: ArrayLike) -> Index:
         """In a pool, the index of the question for the pull of `arm` that was last asked for.
@@ -165,11 +167,8 @@ class Learner:
 
     def _checked(self, given_arm: ArrayLike, given_reward: ArrayLike) -> tuple[Array, Array]:
         model, arm, reward = self._procedure.problem.model, as_numbers(given_arm), as_numbers(given_reward)
-        if (
-            arm.ndim > 1
-            or arm.dtype.kind not in "iu"
-            or not (is_traced(arm) or np.all((arm >= -1) & (arm < model.arms)))
-        ):
+        are_whole = arm.ndim <= 1 and arm.dtype.kind in "iu"
+        if not are_whole or not (is_traced(arm) or np.all((arm >= -1) & (arm < model.arms))):
             raise InputError(f"arm must be a whole number from -1 to {model.arms - 1}, got {given_arm!r:.60}")
         if reward.shape != (shape := arm.shape + model.reward_shape) or reward.dtype.kind not in "biuf":
             raise InputError(f"reward must be numbers of the shape {shape}, got {given_reward!r:.60}")
@@ -233,7 +232,7 @@ def _tell(procedure: Procedure, state: LearnerState, arm: Index, reward: Array, 
         known = procedure.tell(before, *results)
         refit_due = pulled & (~before.opened | (known.tally.pulls % REFIT_PERIOD == 0))
         known = seldom(refit_due, lambda known: procedure.refit(known, known.tally), known)
-    if known.candidate is not None:
+    if isinstance(procedure, RuleAndStop) and known.candidate is not None:
         due = known.opened & review_due(before.tally.pulls, known.tally.pulls, len(cast(Array, known.opening)))
         known = seldom(due, lambda known: procedure.review(known, known.tally.pulls), known)
 

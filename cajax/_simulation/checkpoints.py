@@ -19,8 +19,8 @@ from cajax._optimum.allocation import over_candidates
 from cajax._problem.tally import Tally
 from cajax._problem.view import View
 from cajax._results.runs import Curves
-from cajax._simulation.paces import MAX_PULLS
 from cajax._simulation.replicate import Setting
+from cajax._simulation.steps import MAX_PULLS
 
 MAX_CHECKPOINTS = 10_000
 SHORTEST_RUN = 8  # times the number of arms: runs of this length still pass as many marks as were asked for

@@ -12,6 +12,7 @@ from cajax._base.errors import InputError, note
 from cajax._base.tracing import as_arrays, changed, is_traced
 from cajax._compiler.host import on_host
 from cajax._learning.procedures import MAX_BATCH, procedure_for
+from cajax._learning.procedures.races.pool import PoolRace
 from cajax._learning.race import Race
 from cajax._learning.rules import Rule
 from cajax._learning.stops import Stop
@@ -19,10 +20,11 @@ from cajax._problem.instance import Instance, Truth
 from cajax._problem.models.resolution import TOO_COARSE, too_coarse
 from cajax._problem.problem import priced
 from cajax._problem.random_instance import RandomInstance
+from cajax._simulation import steps
 from cajax._simulation.checkpoints import Checkpoints
-from cajax._simulation.paces import MAX_PULLS, Batches, Blocks, Groups, Pace
 from cajax._simulation.replicate import Setting
-from cajax._simulation.screening import screening_for
+from cajax._simulation.screening.choice import screening_for
+from cajax._simulation.steps import MAX_PULLS, Growing, Step
 from cajax._simulation.worlds import World, check_source, truths_of
 
 MAX_REPLICATES = 100_000_000
@@ -80,31 +82,30 @@ def make_job(
         raise InputError(
             "simulate runs on the host, so it takes no traced numbers; under jit or vmap, use cajax.Learner"
         )
-    pace, model = _pace(block_growth, block_size, batch), instance.problem.model
+    step, model = _step(block_growth, block_size, batch), instance.problem.model
     precision, engine = one_of("precision", precision, ("float64", "float32")), one_of("engine", engine, ENGINES)
-    in_blocks = block_growth is not None or block_size is not None
-    check_source(instance.problem, world, in_blocks)
+    check_source(instance.problem, world, in_blocks := step.move is steps.block)
     replicates, seed = _replicates(replicates), integer("seed", seed, 0, 2**64 - 1)
     _check_size(len(replicates), model.arms, 0)
 
     truth, varying = truths_of(instance, seed, replicates)
     procedure = procedure_for(instance.problem, rule, stop, truth)
-    if in_blocks and isinstance(pace, Blocks):
+    if in_blocks and isinstance(size := step.size, Growing):
         if not has_blocks(rule):
             raise InputError(f"rule {rule.name} picks one pull at a time, so it cannot work in blocks; try batch")
         procedure, least = procedure.for_blocks()
-        pace = changed(pace, least=max(float(pace.least), float(least)))
+        step = Step(steps.block, changed(size, least=max(float(size.least), float(least))))
     if isinstance(instance, RandomInstance) and instance.costs is not None and not procedure.observes_costs:
         procedure = changed(procedure, problem=priced(procedure.problem, truth.costs))
-    if procedure.asks_in_groups and checkpoints is None and not isinstance(pace, Blocks):
-        pace = Groups(0.0, float(model.arms))
-    if flag("screening", screening) and not isinstance(pace, Blocks):
-        pace = screening_for(procedure) or pace
+    if isinstance(procedure, PoolRace) and procedure.asks_in_groups and checkpoints is None and step.size is None:
+        step = Step(steps.group, Growing(0.0, float(model.arms)))
+    if flag("screening", screening) and step.size is None and (screen := screening_for(procedure)):
+        step = Step(screen, screen.size, screen.look)
     own_ids = {id(leaf) for leaf in jax.tree.leaves(varying) if eqx.is_array(leaf)}
-    own, shared = eqx.partition(Setting(procedure, pace, world), lambda leaf: id(leaf) in own_ids)
+    own, shared = eqx.partition(Setting(procedure, step, world), lambda leaf: id(leaf) in own_ids)
 
-    if in_blocks or isinstance(pace, Groups) or procedure.observes_costs or model.needs_float64:
-        precision = "float64"  # the first three make sums too large for float32
+    if in_blocks or procedure.observes_costs or model.needs_float64:
+        precision = "float64"  # the first two make sums too large for float32
     if precision == "float32" and not _fits_float32(instance):
         note(f"{TOO_COARSE}, so this runs in float64; subtract a constant from the rewards to avoid that")
         precision = "float64"
@@ -129,14 +130,14 @@ def _fits_float32(instance: Instance | RandomInstance) -> bool:
     return not _too_coarse(example.problem.model, example.theta, np.float64(LONG_RUN))
 
 
-def _pace(growth: float | None, size: int | None, batch: int) -> Pace:
+def _step(growth: float | None, size: int | None, batch: int) -> Step:
     batch = integer("batch", batch, 1, MAX_BATCH)
     if growth is None and size is None:
-        return Pace() if batch == 1 else Batches(0.0, float(batch))
+        return Step(steps.one_pull) if batch == 1 else Step(steps.batch, Growing(0.0, float(batch)))
     if batch > 1:
         raise InputError("give either a batch or blocks, not both")
     growth = 0.0 if growth is None else number("block_growth", growth, 0, 100)
-    return Blocks(growth, 1.0 if size is None else float(integer("block_size", size, 1, MAX_PULLS)))
+    return Step(steps.block, Growing(growth, 1.0 if size is None else float(integer("block_size", size, 1, MAX_PULLS))))
 
 
 def _replicates(replicates: int | range) -> range:
@@ -164,9 +165,8 @@ def _most_pulls(max_budget: float, truth: Truth) -> float:
 def _max_budget(given: float | None, truth: Truth, stop: Stop, random: bool) -> float:
     costs = np.asarray(truth.costs)
     if truth.recorded is not None:  # by default, all that there is to buy
-        return (
-            (float(truth.recorded.costs.sum()) * (1 + 1e-9) or 1.0) if given is None else number("max_budget", given, 0)
-        )
+        whole = float(truth.recorded.costs.sum()) * (1 + 1e-9) or 1.0
+        return whole if given is None else number("max_budget", given, 0)
     costs = costs[costs > 0] if costs.any() else np.ones(1)  # a race may have free arms
     most = MAX_PULLS * float(costs.min())
     if given is None:

@@ -12,11 +12,12 @@ from jaxtyping import Array, PyTree, UInt32
 from cajax._base.tracing import changed
 from cajax._base.types import Answer, Flag, Index, Scalar
 from cajax._learning.procedures import Procedure, State
+from cajax._learning.procedures.rule_and_stop import RuleAndStop
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import positions, where_tree
 from cajax._problem.instance import Truth
 from cajax._problem.problem import Problem
-from cajax._simulation.paces import Balance, Pace, Turn, pull_group
+from cajax._simulation.steps import Balance, Step, Turn, pull_group
 from cajax._simulation.worlds import Source, World, source_of
 
 
@@ -31,7 +32,7 @@ class Setting(eqx.Module):
     """All that stays fixed while a replicate runs."""
 
     procedure: Procedure
-    pace: Pace
+    step: Step
     world: World | None
 
     @property
@@ -102,7 +103,7 @@ class Replicate(eqx.Module):
 
     def review(self, span: Span) -> Progress:
         """Choose again which of several right answers to defend."""
-        candidate = self.setting.procedure.review(self.resume()[0], span.start).candidate
+        candidate = cast(RuleAndStop, self.setting.procedure).review(self.resume()[0], span.start).candidate
         return self.progress._replace(state=self.progress.state._replace(candidate=candidate))
 
     def advance(self, span: Span) -> Progress:
@@ -120,14 +121,15 @@ class Replicate(eqx.Module):
 
     def step(self, pulls: Index, carry: Carry, span: Span, due: Flag | bool = True, may_test: bool = True) -> Loop:
         """Stop, or make the next pulls. Nothing changes unless it is `due`, or while it waits for a test."""
-        procedure, pace, (state, balance, status) = self.setting.procedure, self.setting.pace, carry
-        dice, size = Dice(self.key_data, pace.made(state, pulls)), pace.size(pulls, span.end)
-        view = pace.look(procedure, state, dice, size)
-        due = due if may_test else due & ~procedure.test_is_due(state, view)
+        procedure, step, (state, balance, status) = self.setting.procedure, self.setting.step, carry
+        dice = Dice(self.key_data, step.made(state, pulls))
+        size = step.size(pulls, span.end) if step.size else jnp.int32(1)
+        view = step.look(procedure, state, dice, size) if step.look else procedure.look(state, dice.round, dice)
+        due = due if may_test else due & ~cast(RuleAndStop, procedure).test_is_due(state, view)
         running = due & (status == RunStatus.RUNNING)
         verdict, judged = procedure.verdict(state, view, may_test and running)
         may_pull = running & ~verdict.ends
-        move = pace.move(Turn(procedure, judged, view, self._source, dice, balance.left, may_pull, size))
+        move = step.move(Turn(procedure, judged, view, self._source, dice, balance.left, may_pull, size))
 
         valid = move.valid | procedure.is_exhausted(state)  # there was nothing to choose, so the run is censored
         status = jnp.where(running, _status(verdict.ends, valid, move.affordable & move.valid), status)

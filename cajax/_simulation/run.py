@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from cajax._base.types import Record
 from cajax._numerics.randomness import replicate_keys
-from cajax._simulation.engines import engine_for
+from cajax._simulation.engines.base import Engine
+from cajax._simulation.engines.choice import engine_for
 from cajax._simulation.job import Job
-from cajax._simulation.programs import Engine
 from cajax._simulation.replicate import Setting
 from cajax._simulation.waves import Outcome, joined, run_wave
 

@@ -18,12 +18,12 @@ from cajax._learning.stops import Stop
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import RandomInstance
 from cajax._results.runs import Runs
+from cajax._simulation import steps
 from cajax._simulation.checkpoints import curves
 from cajax._simulation.job import Job, make_job
-from cajax._simulation.paces import Blocks, Groups
 from cajax._simulation.replicate import RunStatus
 from cajax._simulation.run import cores, run
-from cajax._simulation.stretches import Stretches
+from cajax._simulation.screening.stretches import Stretches
 from cajax._simulation.worlds import World
 from cajax._version import __version__
 
@@ -108,16 +108,17 @@ def run_job(
     job: Job, rule: Rule | Race, stop: Stop, names: tuple[str, ...], threads: int | None = None, progress: bool = True
 ) -> Runs:
     threads = cores() if threads is None else integer("threads", threads, 1, 4096)
-    procedure, pace = job.shared.procedure, job.shared.pace
+    procedure, step = job.shared.procedure, job.shared.step
     name = label(rule) if procedure.rule_name == rule.name else procedure.rule_name
     with tqdm(total=len(job.replicates), desc=name, unit="run", leave=False, disable=not progress or None) as bar:
         outcome, how = run(job, threads, bar)
 
     settings = {"rule": describe(rule), "stop": {"name": procedure.stop_name} | describe(stop), "seed": job.seed}
-    blocks = pace if isinstance(pace, Blocks) and not isinstance(pace, Groups) else None
-    settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": describe(blocks)}
+    kind = "Blocks" if step.move is steps.block else "Batches" if step.move is steps.batch else None
+    blocks = kind and describe(step.size) | {"class": kind}
+    settings |= {"max_budget": job.max_budget, "precision": job.precision, "blocks": blocks}
     settings |= {} if job.shared.world is None else {"world": describe(job.shared.world)}
-    settings |= {"screening": describe(pace)} if isinstance(pace, Stretches) else {}
+    settings |= {"screening": describe(step.move)} if isinstance(step.move, Stretches) else {}
     settings["versions"] = {"cajax": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__}
     statuses = np.array([status.name.lower() for status in RunStatus])
     if stop.ends_at_cap:

@@ -14,8 +14,8 @@ from cajax._learning.procedures import review_due
 from cajax._problem.tally import Tally
 from cajax._simulation.checkpoints import Checkpoints, Reading
 from cajax._simulation.job import Job
-from cajax._simulation.paces import MAX_PULLS, Blocks
 from cajax._simulation.replicate import Progress, Replicate, RunStatus, Setting, Span
+from cajax._simulation.steps import MAX_PULLS, Growing
 
 STRIDE = 16  # steps; a chunk is a whole number of strides, unless a checkpoint or a choice of candidate cuts it short
 SHORTEST_CHUNK, LONGEST_CHUNK = 4 * STRIDE, 256 * STRIDE
@@ -115,12 +115,12 @@ def joined(outcomes: list[Outcome], checkpoints: Checkpoints, blank: Tally) -> O
 def _chunk_end(pulls: int, opened: int, setting: Setting, has_candidates: bool) -> int:
     """It depends on the pulls alone, so no result depends on how replicates are grouped."""
     steps = min(max(pulls // 8 // STRIDE * STRIDE, SHORTEST_CHUNK), LONGEST_CHUNK)
-    end, blocks = max(pulls, setting.problem.arms), setting.pace
+    end, blocks = max(pulls, setting.problem.arms), setting.step.size
     last = MAX_PULLS
     if has_candidates:  # they are reviewed at each doubling
         end = max(pulls, opened)
         last = min(1 << end.bit_length(), last)
-    if not isinstance(blocks, Blocks):
+    if not isinstance(blocks, Growing):
         return min(end + steps, last)
     for _ in range(min(steps, SHORTEST_CHUNK) if blocks.growth else steps):
         end += max(int(blocks.growth * end), int(blocks.least))

@@ -27,7 +27,7 @@ from cajax._learning.stops import Mixture, Stop
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import RandomInstance
 from cajax._results.runs import runs_table
-from cajax._simulation.devices import on_cpu
+from cajax._simulation.engines.devices import on_cpu
 from cajax._simulation.job import MAX_REPLICATES, make_job
 from cajax._simulation.simulate import DEFAULT_REPLICATES, simulate
 from cajax._simulation.worlds import World

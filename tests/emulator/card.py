@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax import lax
 
-from cajax._simulation import engines
-from cajax._simulation.tiles import Tiles
+from cajax._simulation.engines import choice
+from cajax._simulation.engines.tiles import Tiles
 from emulator.warps import Emulated
 
 LAUNCH = {"name", "kernel_type", "kernel_data", "shared_mem_bytes"}
@@ -30,8 +30,8 @@ def kernel_of(ptx):
 def emulated_card(capability=(9, 0)):
     with (
         mock.patch.object(jax.ffi, "ffi_call", _ffi_call),
-        mock.patch.object(engines, "on_cpu", lambda: jax.default_device.value == "cpu"),
-        mock.patch.object(engines, "capability", lambda _: capability),
+        mock.patch.object(choice, "on_cpu", lambda: jax.default_device.value == "cpu"),
+        mock.patch.object(choice, "capability", lambda _: capability),
         mock.patch.object(Tiles, "on_accelerator", True),
     ):
         yield

@@ -213,3 +213,18 @@ def test_a_plan_is_for_the_race_where_an_experiment_would_be_and_otherwise_tries
     assert (coins["rule"], coins["race"], coins["spend_shares"][1]) == ("race", None, 0) and coins["saving"] > 0
     normal = cx.plan(cx.make_instance("gaussian", variances=0.25, **given), replicates=100, delta=0.1)
     assert "--rule race" in " ".join(str(normal).split())
+
+
+def test_an_underrated_leader_is_still_drawn_while_a_cheap_arm_is_hard_to_rule_out():
+    """Arm 0 is just over epsilon behind arm 1. Arm 2, which few trials have measured, may be far better than both."""
+    problem = cx.Problem("bernoulli", arms=3, costs=[1, 2, 3], query=cx.CheapestGood(0.1))
+    race, counts, means = (
+        procedure_for(problem, cx.Race(), cx.Mixture(0.05)),
+        np.array([5e4, 5e4, 200]),
+        [0.64, 0.745, 0.72],
+    )
+    bets = race.init().bets
+    proven = bets.standings.proven.at[3].set(True)  # arm 1 is good
+    estimates = Estimates(counts, jnp.array(means), counts * 0.2, jnp.zeros(()))
+    bets = bets._replace(estimates=estimates, standings=bets.standings._replace(proven=proven))
+    assert race.planned(bets, 0, jnp.array([1.0, 2, 3]), jnp.ones(3)).odds[2] > 0.01

@@ -14,7 +14,7 @@ from cajax._numerics.randomness import Dice, replicate_keys
 from cajax._numerics.select import apportion, argmax, draw, ranks
 from cajax._numerics.special import log_normal_tails
 from cajax._problem.tally import Tally
-from cajax._simulation.paces import Balance
+from cajax._simulation.steps import Balance
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -17,8 +17,8 @@ from scipy import stats
 
 import cajax as cx
 from cajax._compiler.cuda import Card
-from cajax._simulation import cuda, engines, rehearsal
-from cajax._simulation.devices import capability
+from cajax._simulation.engines import choice, cuda, rehearsal
+from cajax._simulation.engines.devices import capability
 from cajax._sweep import grid
 
 pytestmark = pytest.mark.slow
@@ -147,8 +147,8 @@ def test_auto_takes_a_card_only_for_enough_replicates():
 
 
 def test_a_sweep_gives_the_card_many_shards_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(engines, "LEAST_FOR_EACH_THREAD", 1)
-    monkeypatch.setattr(grid, "on_cpu", lambda: engines.on_cpu())
+    monkeypatch.setattr(choice, "LEAST_FOR_EACH_THREAD", 1)
+    monkeypatch.setattr(grid, "on_cpu", lambda: choice.on_cpu())
     sweep = cx.Sweep({"small": SMALL[0]}, [SMALL[1]], [SMALL[2]], replicates=1450, max_budget=30, shard=100)
     with jax.default_device("cpu"):
         expected = sweep.run(tmp_path)

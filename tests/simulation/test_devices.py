@@ -11,10 +11,10 @@ from conftest import python
 from problems import BERNOULLI, GAUSSIAN
 
 import cajax as cx
-from cajax._simulation import tiled
-from cajax._simulation.devices import free_bytes
-from cajax._simulation.tiles import Tiles
-from cajax._simulation.xla import XlaTiles
+from cajax._simulation.engines import tiled
+from cajax._simulation.engines.devices import free_bytes
+from cajax._simulation.engines.tiles import Tiles
+from cajax._simulation.engines.xla import XlaTiles
 
 pytestmark = pytest.mark.slow
 
@@ -82,7 +82,7 @@ def test_tiles_and_waves_fit_the_free_memory(monkeypatch):
 
 EIGHT_DEVICES = """
 import json, jax, numpy as np, scipy.stats, cajax as cx
-from cajax._simulation import tiled
+from cajax._simulation.engines import tiled
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_transfer_guard", "disallow")  # all but device_get and device_put, which are counted
 moved, chunks, pack = [0], [], tiled._Wave.pack

@@ -9,7 +9,7 @@ from scipy import stats
 
 import cajax as cx
 from cajax._numerics.randomness import Dice, replicate_keys
-from cajax._simulation.programs import compilations
+from cajax._simulation.engines.base import compilations
 
 
 def gaussian(means=(1.0, 0.6, 0.0), variances=1, **problem):

@@ -17,7 +17,7 @@ from scipy import stats
 import cajax as cx
 from cajax._base.describing import label
 from cajax._former import sweeps as former
-from cajax._simulation.programs import compilations
+from cajax._simulation.engines.base import compilations
 
 SWEEP = """
 rules = ["pan"]

@@ -1,6 +1,6 @@
 """The procedure's steps, compiled for an experiment: each is one call on the host."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 from jax import lax
@@ -9,6 +9,7 @@ from jaxtyping import Array, Int, PyTree
 from cajax._base.types import Answer, Counts, Index
 from cajax._compiler.host import on_host
 from cajax._learning.procedures import Evidence, Procedure, State, Verdict
+from cajax._learning.procedures.rule_and_stop import RuleAndStop
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import one_hot
 
@@ -67,7 +68,7 @@ def judge(situation: Situation) -> tuple[Verdict, Answer, State]:
 
 @on_host
 def review(situation: Situation) -> State:
-    return situation.procedure.review(situation.state, situation.unfitted.tally.pulls)
+    return cast(RuleAndStop, situation.procedure).review(situation.state, situation.unfitted.tally.pulls)
 
 
 @on_host

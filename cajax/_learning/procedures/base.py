@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Counts, Flag, Index, Luck, Numbers, PerArm, PerPitfall, Real, Scalar, Sums
+from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerArm, PerPitfall, Real, Scalar, Sums
 from cajax._learning.stops import Stop
 from cajax._learning.stops.base import DEFAULT_DELTA
 from cajax._numerics.randomness import RULE, Dice
@@ -130,19 +130,11 @@ class Procedure(eqx.Module):
     def observes_costs(self) -> bool:
         return self.problem.cost_variances is not None
 
-    @property
-    def asks_in_groups(self) -> bool:
-        return False
-
     def init(self) -> State:
         """The state before any pull."""
         tally = self.problem.model.no_data()
         tally = changed(tally, paid=tally.weights) if self.observes_costs else tally
         return State(tally, self.problem.model.fit(tally), None)
-
-    def in_order(self, state: State, order: Int[Numbers, " questions"]) -> State:
-        """The first state, once it is known in which order a pool's questions will be asked."""
-        return state
 
     def record(self, state: State, arm: Index, reward: Array, cost: Scalar) -> State:
         """The state with one more result, which `refit` has yet to take in. Arm -1 is no pull."""
@@ -170,10 +162,6 @@ class Procedure(eqx.Module):
         """The procedure as it works in blocks, and the least size of one."""
         return self, 1
 
-    def review(self, state: State, pulls: Index) -> State:
-        """Choose the `candidate` again. It is expensive, so it is done only when `review_due`."""
-        return state
-
     def answer(self, state: State, view: Snapshot) -> Answer:
         """The answer to report."""
         return view.answer
@@ -181,25 +169,9 @@ class Procedure(eqx.Module):
     def thresholds(self, state: State) -> PerPitfall | None:
         return None
 
-    def wanted(self, state: State) -> Arms | bool:
-        """The arms that it may still ask for. It works on NumPy arrays too."""
-        return True
-
     def is_exhausted(self, state: State) -> Flag | bool:
         """Whether there is nothing left to ask for, though nothing is decided."""
         return False
-
-    @property
-    def tests_seldom(self) -> bool:
-        """Whether its slow test is made only when `test_is_due`, and it gains little from sharing a count of pulls."""
-        return False
-
-    def test_is_due(self, state: State, view: Snapshot) -> Flag:
-        raise NotImplementedError
-
-    def group(self, state: State, view: Snapshot) -> tuple[Arms, Int[Array, " arms"]]:
-        """If it `asks_in_groups`: the arms that it will ask for next whatever their results, and every arm's turn."""
-        raise NotImplementedError
 
     # What all kinds share
 

@@ -127,7 +127,7 @@ class RuleAndStop(WithRule):
         return self._right_at(self.problem.model.values(state.belief.theta), state, luck)
 
     def review(self, state: State, pulls: Index) -> State:
-        """It takes no more work than the rounds so far have."""
+        """Choose the `candidate` again, when `review_due`. It takes no more work than the rounds so far have."""
         problem = self._as_observed(state.tally)
         view = View(problem, state.belief, state.tally.weights, problem.answer(state.belief.theta))
         steps = jnp.clip(pulls // (4 * problem.arms), *REVIEW_STEPS)
@@ -135,6 +135,7 @@ class RuleAndStop(WithRule):
 
     @property
     def tests_seldom(self) -> bool:
+        """Whether its slow test is made only when `test_is_due`, and it gains little from sharing a count of pulls."""
         return behaves_as(self.rule, Recommended, PAN) and behaves_as(self.stop, Mixture)
 
     def test_is_due(self, state: State, view: Snapshot) -> Flag:

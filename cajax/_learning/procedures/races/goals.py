@@ -17,6 +17,7 @@ Places = Int[Array, " arms"]  # 1 for an arm that is proven to be in the answer,
 PerClaim = Float[Array, "*claims"]
 Claims = Bool[Array, "*claims"]
 Sides = tuple[Array, Array]
+RIVAL_SHARE = 0.3  # of what the hardest claim looks to cost, which another possible leader is worth
 
 
 class Standings(NamedTuple):
@@ -264,12 +265,15 @@ class Cheapest(Goal[CheapestGood]):
         return jnp.where(wins, 1, jnp.where(left, 0, -1)), left & ~wins.any()
 
     def pursued(self, standings: Standings, outlook: Outlook) -> Claims:
-        prices, may_be_good = jnp.asarray(self.query.prices), standings.needed & ~standings.proven[0]
-        best = jnp.where(standings.needed, outlook.merits, -jnp.inf).max()
-        good = may_be_good & (outlook.merits >= best - self.query.epsilon) | _best_of(outlook.merits, may_be_good)
+        """The leader's rivals too, since an underrated one would show far sooner that a cheaper arm is not good."""
+        needed, (merits, aims, burdens), prices = standings.needed, outlook, jnp.asarray(self.query.prices)
+        may_be_good, leader = needed & ~standings.proven[0], _best_of(merits, needed)
+        good = may_be_good & (merits >= (leader * merits).sum() - self.query.epsilon) | _best_of(merits, may_be_good)
         price = jnp.where(good, prices, jnp.inf).min()
-        cheaper, chosen = may_be_good & (prices < price), _best_of(outlook.merits, good & (prices == price))
-        return jnp.vstack([cheaper, jnp.zeros_like(cheaper), chosen[:, None] & self._unproven(standings)])
+        cheaper, chosen = may_be_good & (prices < price), _best_of(merits, good & (prices == price))
+        outlays = (jnp.sqrt(burdens) + jnp.sqrt((leader * burdens).sum())) ** 2 / aims[:2]
+        rivals = needed & ~leader & ~standings.proven[1] & (outlays[1] < RIVAL_SHARE * (cheaper * outlays[0]).max())
+        return jnp.vstack([cheaper, rivals, chosen[:, None] & self._unproven(standings)])
 
     def lasting(self, places: Places) -> Places:
         return 0 * places  # a better arm may make a good one bad

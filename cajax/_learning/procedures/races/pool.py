@@ -86,6 +86,7 @@ class PoolRace(WithRule):
         return state if self.truth is None or self.truth.order is None else self.in_order(state, self.truth.order)
 
     def in_order(self, state: State, order: Int[Numbers, " questions"]) -> State:
+        """The first state, once the order of the questions is known."""
         if self.problem.weights is None:
             return state
         weights = take(self.problem.weights / self.problem.weights.max(), order)
@@ -104,6 +105,7 @@ class PoolRace(WithRule):
         return (state.bets.position == self.questions) & ~self._is_over(state.bets)
 
     def wanted(self, state: State) -> Arms | bool:
+        """The arms that it may still ask for. It works on NumPy arrays too."""
         return state.bets.standings.needed if self.asks_in_groups else True
 
     def choose(self, state: State, view: Snapshot, dice: Dice, allowed: Arms | None = None) -> tuple[Index, PyTree]:
@@ -118,6 +120,7 @@ class PoolRace(WithRule):
         return jnp.where(allowed.any(), argmin(jnp.where(allowed, (ahead + 1e-3) * roots, jnp.inf)), -1), state.rule
 
     def group(self, state: State, view: Snapshot) -> tuple[Arms, Int[Array, " arms"]]:
+        """The arms that it will ask for next whatever their results, and every arm's turn."""
         awaited = state.bets.standings.needed & (view.counts == state.bets.position)
         return awaited & (state.bets.position < self.questions), ranks(-view.costs)
 

@@ -12,11 +12,11 @@ from jax import lax
 from jaxtyping import PyTree
 
 from cajax._base.types import Flag
-from cajax._simulation.devices import everywhere
-from cajax._simulation.paces import Pace
-from cajax._simulation.programs import SPAN, remembered
+from cajax._learning.procedures.rule_and_stop import RuleAndStop
+from cajax._simulation.engines.base import SPAN, remembered
+from cajax._simulation.engines.devices import everywhere
+from cajax._simulation.engines.tiles import Runner, Tiles
 from cajax._simulation.replicate import Loop, Progress, Replicate, Setting, Span, unfinished
-from cajax._simulation.tiles import Runner, Tiles
 from cajax._simulation.waves import STRIDE, Stage
 
 PATIENCE, MOST_STRIDES = 128, 8  # a lane waits for a test for one step in so many of its pulls, or so many strides
@@ -62,7 +62,8 @@ def _advance(shared: Setting, tile: Replicate, span: Span, on_accelerator: bool)
     The lanes share one count of pulls, unless the stop `tests_seldom`. In a tile as wide as an accelerator's some lane
     is always due for such a test, so there they wait for a step that makes it for all. Waiting changes no result.
     """
-    waits = on_accelerator and shared.procedure.tests_seldom and type(shared.pace) is Pace
+    tests_seldom = isinstance(shared.procedure, RuleAndStop) and shared.procedure.tests_seldom
+    waits = on_accelerator and tests_seldom and shared.step.size is None
     axes = -1 if waits else None, -1
 
     def steps(count: int, may_test: bool, loop: Loop) -> Loop:

@@ -9,8 +9,8 @@ from typing import ClassVar, TypeAlias
 import jax
 from jaxtyping import PyTree
 
-from cajax._simulation.devices import Devices, everywhere, on_each, split
-from cajax._simulation.programs import Signature
+from cajax._simulation.engines.base import Signature
+from cajax._simulation.engines.devices import Devices, everywhere, on_each, split
 from cajax._simulation.replicate import Progress, Replicate, Setting, Span
 from cajax._simulation.waves import Stage
 

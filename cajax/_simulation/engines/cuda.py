@@ -19,10 +19,10 @@ from jaxtyping import Array, PyTree
 
 from cajax._compiler import Function
 from cajax._compiler.cuda import Card, CudaKernel
-from cajax._simulation.devices import everywhere
-from cajax._simulation.programs import SPAN, Signature, remembered, remembered_even_if_refused
+from cajax._simulation.engines.base import SPAN, Signature, remembered, remembered_even_if_refused
+from cajax._simulation.engines.devices import everywhere
+from cajax._simulation.engines.tiles import SPARE, Runner, Tiles
 from cajax._simulation.replicate import Loop, Progress, Replicate, Setting, Span, unfinished
-from cajax._simulation.tiles import SPARE, Runner, Tiles
 from cajax._simulation.waves import Stage
 
 LAUNCH_SECONDS = 0.1  # short enough for Ctrl-C, and for the watchdog of a card that drives a screen

@@ -3,15 +3,15 @@
 from cajax._base.errors import InputError, note
 from cajax._compiler import UnsupportedError
 from cajax._compiler.cuda import Card
-from cajax._simulation.compiled import Compiled
-from cajax._simulation.cuda import CudaTiles
-from cajax._simulation.devices import capability, local_devices, on_cpu
+from cajax._simulation.engines.base import Engine, Signature
+from cajax._simulation.engines.compiled import Compiled
+from cajax._simulation.engines.cuda import CudaTiles
+from cajax._simulation.engines.devices import capability, local_devices, on_cpu
+from cajax._simulation.engines.rehearsal import CardError, rehearsed
+from cajax._simulation.engines.tiled import Tiled
+from cajax._simulation.engines.xla import XlaTiles
 from cajax._simulation.job import Job
-from cajax._simulation.programs import Engine, Signature
-from cajax._simulation.rehearsal import CardError, rehearsed
 from cajax._simulation.replicate import Setting
-from cajax._simulation.tiled import Tiled
-from cajax._simulation.xla import XlaTiles
 
 # A card's thread is far slower than a CPU's, so with fewer replicates than either of these the CPU is quicker.
 LEAST_FOR_A_CARD, LEAST_FOR_EACH_THREAD = 1000, 64

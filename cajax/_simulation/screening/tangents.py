@@ -17,8 +17,8 @@ from cajax._problem.models.base import Belief, Projection, Support, never_quite_
 from cajax._problem.models.generalised import Generalised
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
-from cajax._simulation.paces import Move, Turn
-from cajax._simulation.stretches import Stretches, have_passed, nominating, stretch
+from cajax._simulation.screening.stretches import Stretches, have_passed, nominating, stretch
+from cajax._simulation.steps import Move, Turn
 
 
 class _Shortlist(NamedTuple):
@@ -78,7 +78,7 @@ class Tangents(Stretches):
     The mean of that is the arm's KL, as in Lemma 1.
     """
 
-    def move(self, turn: Turn) -> Move:
+    def __call__(self, turn: Turn) -> Move:
         procedure, view = turn.procedure, changed(turn.view, thresholds=turn.procedure.thresholds(turn.state))
         model, shortlist = procedure.problem.model, self._projected(procedure, view, turn.size)
         chosen, means = shortlist.chosen, view.means

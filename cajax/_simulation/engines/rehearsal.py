@@ -8,12 +8,12 @@ import numpy as np
 
 from cajax._compiler.cuda.kernel import BLOCK
 from cajax._numerics.randomness import replicate_keys
-from cajax._simulation.compiled import Compiled
-from cajax._simulation.cuda import FIRST_PULLS, CudaTiles
+from cajax._simulation.engines.base import Engine
+from cajax._simulation.engines.compiled import Compiled
+from cajax._simulation.engines.cuda import FIRST_PULLS, CudaTiles
+from cajax._simulation.engines.tiled import Tiled
 from cajax._simulation.job import Job
-from cajax._simulation.programs import Engine
 from cajax._simulation.replicate import Progress, Replicate, Setting, Span
-from cajax._simulation.tiled import Tiled
 
 LANES = BLOCK + 8  # on each card: more than one block of threads, and not a whole number of warps
 PULLS = 3 * FIRST_PULLS  # so that the chunk is cut

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from cajax._compiler import MOST_LANES, Function, Kernel
-from cajax._simulation.programs import SPAN, Engine, Signature, remembered_even_if_refused
+from cajax._simulation.engines.base import SPAN, Engine, Signature, remembered_even_if_refused
 from cajax._simulation.replicate import Progress, Replicate, RunStatus, Setting, Span
 from cajax._simulation.waves import Stage, Wave, money_left
 

@@ -12,8 +12,8 @@ from cajax._problem.models.independent import Independent
 from cajax._problem.models.linear import Linear
 from cajax._problem.pitfalls import Comparison
 from cajax._problem.queries import Pareto
-from cajax._simulation.stretches import Stretches
-from cajax._simulation.tangents import LinkTangents, Tangents
+from cajax._simulation.screening.stretches import Stretches
+from cajax._simulation.screening.tangents import LinkTangents, Tangents
 
 MANY_ARMS = 48
 FOLLOWED = 8  # by their tangents. Few pitfalls ever hold up a run at once

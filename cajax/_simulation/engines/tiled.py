@@ -18,10 +18,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
-from cajax._simulation.devices import Devices, everywhere, free_bytes, on_each, split
-from cajax._simulation.programs import Engine, Signature
+from cajax._simulation.engines.base import Engine, Signature
+from cajax._simulation.engines.devices import Devices, everywhere, free_bytes, on_each, split
+from cajax._simulation.engines.tiles import SPARE, Tiles
 from cajax._simulation.replicate import Progress, Replicate, RunStatus, Setting, Span
-from cajax._simulation.tiles import SPARE, Tiles
 from cajax._simulation.waves import Stage, Wave, money_left
 
 Queue = Int[Array, " lanes"]  # on each device, the positions of its live lanes, and then its share of the wave's size

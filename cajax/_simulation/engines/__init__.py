@@ -1,0 +1,1 @@
+"""The engines, which run many replicates at once on a CPU or on JAX's devices."""
