@@ -197,10 +197,7 @@ FAULTS = {
         "_experiment/state/by_stop.py", "frontier(pending)", "len(rows)", "experiment with_delays"
     ),
     "intervals-too-narrow": Fault(
-        "_experiment/reporting/intervals.py",
-        "self._endless, events / self._delta",
-        "self._endless, 0.3 / self._delta",
-        "experiment cover_at_their",
+        "_experiment/reporting/of_pool.py", "events / self.delta", "0.3 / self.delta", "experiment cover_at_their"
     ),
     "unbegun-calls-made": Fault(
         "_experiment/running/calls.py",

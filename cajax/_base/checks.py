@@ -71,9 +71,8 @@ def positive_per_cell(
         given = number_array(field, value, 2)
         if given.shape not in (shape, (rows, 1)):
             raise InputError(f"{field} has the shape {given.shape}, for {rows} rows of {across} {columns}")
-        return positive_per_arm(field, given.ravel(), given.size, or_zero=or_zero).reshape(rows, -1) * np.ones(
-            shape, given.dtype
-        )
+        numbers = positive_per_arm(field, given.ravel(), given.size, or_zero=or_zero)
+        return numbers.reshape(rows, -1) * np.ones(shape, given.dtype)
     size = len(list(value)) if np.iterable(value) else across
     by_column = across > 1 and (size == across or size not in (rows * across, rows))
     lies = (1, across) if by_column else shape if size == rows * across else (rows, 1)

@@ -30,9 +30,8 @@ def likeness(labels: Iterable[object]) -> str:
     for label in labels:
         first = seen.setdefault("".join(unicodedata.normalize("NFKC", str(label)).casefold().split()), label)
         if first != label:
-            return (
-                f"; {first!r} and {label!r} differ only in letter case or spacing, so spell them alike if they are one"
-            )
+            advice = "so spell them alike if they are one"
+            return f"; {first!r} and {label!r} differ only in letter case or spacing, {advice}"
     return ""
 
 

@@ -37,10 +37,8 @@ def plan(
     out: Annotated[Path, Option(help="The plot's file (.png, .pdf or .svg), or a folder for it.")] = Path("plan.png"),
     json: AsJson = False,
 ) -> None:
-    instance, sampling = (
-        load_guess(problem, **table),
-        None if rule is None else configure("rule", RULES, rule, delta=delta),
-    )
+    instance = load_guess(problem, **table)
+    sampling = None if rule is None else configure("rule", RULES, rule, delta=delta)
     out = out if out.suffix.lower() in (".png", ".pdf", ".svg") else out / "plan.png"
     prepare_folder(out.parent)
     result = _plan.plan(

@@ -35,11 +35,8 @@ def sweep(
     if json:
         print(as_json({"results": json_module.loads(table.to_json(orient="records", double_precision=15))}))
     else:
-        print(
-            table.rename(columns=lambda name: re.sub("_(budget|share)$", "", name)).to_string(
-                index=False, float_format="{:.5g}".format
-            )
-        )
+        shown = table.rename(columns=lambda name: re.sub("_(budget|share)$", "", name))
+        print(shown.to_string(index=False, float_format="{:.5g}".format))
         print("\nThe difference is in mean budget, from the first rule's; low and high are its paired 95% interval.")
 
 

@@ -111,9 +111,8 @@ class Kernel:
         with emitter.block(border(self._results, lambda node: node.depth == 0)):
             code.loop(Value(code, "%groups", INT64, False), [], group)
         bits = 8 * self.machine.vector_bytes
-        head = (
-            f'define void @run({_PARAMETERS}) nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        )
+        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        head = f"define void @run({_PARAMETERS}) nounwind {widths}"
         body = [code.text(), "br label %exit", "exit:", *restore, "ret void"]
         return "\n".join([*code.declarations.values(), head + " {", *body, "}"])
 
@@ -153,6 +152,5 @@ def _target(nodes: Sequence[Node], machine: Machine, most_lanes: int) -> Target:
     width = min(vectors * per_vector, most_lanes) if varying else 1
     while width > 2 and width * largest * entry_bytes > MOST_BYTES:
         width //= 2
-    return Target(
-        width, mask_bits=1 if machine.has_mask_registers or width == 1 else 8 * entry_bytes, short_axis=per_vector
-    )
+    mask_bits = 1 if machine.has_mask_registers or width == 1 else 8 * entry_bytes
+    return Target(width, mask_bits=mask_bits, short_axis=per_vector)

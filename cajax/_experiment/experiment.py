@@ -37,7 +37,6 @@ from cajax._experiment.log.trials import PENDING, row_type
 from cajax._experiment.reporting.status import Status
 from cajax._experiment.reporting.summary import status_of
 from cajax._experiment.state.accounts import UNIT, money
-from cajax._experiment.state.by_pool import ByPool
 from cajax._experiment.state.design import UNKNOWN, Design
 from cajax._experiment.state.state import State
 from cajax._learning.procedures import MAX_BATCH, with_defaults
@@ -301,7 +300,7 @@ class Experiment:
         given = {"cost": cost, "variance": variance, "price": price}
         arm = {"name": name} | {key: None if value is None else number(key, value) for key, value in given.items()}
         with self._journal.begin() as state, blaming(f"{name!r:.80} cannot be added"):
-            standings = state.method.lasting() if isinstance(state.method, ByPool) else []
+            standings = state.method.lasting()
             kept: Record = {"standings": [*standings, 0], "races": state.design.races + 1} if any(standings) else {}
             design = dataclasses.replace(state.design, added=[*state.design.added, arm])
             state.restart({"change": "add", "name": name, "cost": float(design.prices[-1])}, added=design.added, **kept)

@@ -52,7 +52,6 @@ class Journal:
         if state.unsaved_rows or state.unsaved_changes:
             numbers = np.unique(np.concatenate([state.trials.new(0), *state.unsaved_rows])["trial"])
             state.revision += 1
-            self.database.write(
-                state.revision, state.trials.rows[numbers - 1], state.unsaved_changes, state.method.to_cache()
-            )
+            rows = state.trials.rows[numbers - 1]
+            self.database.write(state.revision, rows, state.unsaved_changes, state.method.to_cache())
             state.unsaved_rows, state.unsaved_changes = [], []

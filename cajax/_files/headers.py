@@ -1,5 +1,6 @@
 """From a file or a DataFrame to the cells below its header, as text."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Collection
@@ -25,6 +26,7 @@ class Body(NamedTuple):
     comma_separated: bool
 
 
+@functools.lru_cache(maxsize=2**15, typed=True)  # the search for a header meets the same cells again and again
 def key(heading: object) -> str:
     """A heading, whatever its letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", str(heading).strip().lower())

@@ -71,8 +71,7 @@ def _parsed(text: pd.Series, locale: Locale) -> pd.Series:
         except (ValueError, ArithmeticError):
             return np.nan
 
-    misgrouped = text.str.contains(
-        rf"[{numbers.get_group_symbol(locale)}](?!\d{{3}}\b)"
-    )  # Babel is slow to refuse them
+    # Babel is slow to refuse a cell, so it is spared those with a group of the wrong length.
+    misgrouped = text.str.contains(rf"[{numbers.get_group_symbol(locale)}](?!\d{{3}}\b)")
     values = text.mask(misgrouped).map(parse, na_action="ignore").astype(float)
     return values.where(np.isfinite(values))

@@ -56,9 +56,8 @@ def problem_table(problem: Problem) -> Record:
     """What `parse_problem` builds this problem from, as JSON data."""
     model = problem.model
     table: Record = {"family": table_of(model.family, FAMILIES), "query": table_of(problem.query, QUERIES)}
-    names: Record = {"names": list(problem.names)} | (
-        {"item_names": list(problem.item_names)} if model.has_items else {}
-    )
+    names: Record = {"names": list(problem.names)}
+    names |= {"item_names": list(problem.item_names)} if model.has_items else {}
     if problem.fidelities is not None:
         names = {"names": names["item_names"]}
         names |= {"fidelities": list(problem.fidelities)} if isinstance(problem.fidelities[0], str) else {}

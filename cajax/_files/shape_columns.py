@@ -33,14 +33,9 @@ def by_option(table: Record, sheet: Sheet, name: str, arms: pd.Series) -> Record
     places = pd.Series(range(len(first)), [options, fidelities]).unstack().loc[options.unique(), bounds.index]
     if len(holes := np.argwhere(places.isna().to_numpy())):
         hole = f"{places.index[holes[0, 0]]!r} has no row at fidelity {places.columns[holes[0, 1]]!r}"
-        raise InputError(
-            f"{hole}; every option needs every fidelity{likeness(places.index) or likeness(places.columns)}"
-        )
-    cells = {
-        key: table[key][places.to_numpy(int)] for key in ("means", "costs", "variances") if np.ndim(table.get(key, 0))
-    }
-    return (
-        table
-        | cells
-        | {"names": list(places.index), "fidelities": list(bounds.index), "bias_bounds": bounds.to_numpy()}
-    )
+        alike = likeness(places.index) or likeness(places.columns)
+        raise InputError(f"{hole}; every option needs every fidelity{alike}")
+    by_arm = [key for key in ("means", "costs", "variances") if np.ndim(table.get(key, 0))]
+    cells = {key: table[key][places.to_numpy(int)] for key in by_arm}
+    labels = {"names": list(places.index), "fidelities": list(bounds.index)}
+    return table | cells | labels | {"bias_bounds": bounds.to_numpy()}

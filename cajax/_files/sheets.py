@@ -96,9 +96,8 @@ class Sheet:
     def lookalike(self, role: str) -> str | None:
         free = [column for column in self.cells.columns[:SEARCHED] if column and column not in self._taken]
         alike = (c for pattern in _LOOKALIKES[role] for c in free if re.search(pattern, key(c)) and self.find(c))
-        return next(
-            (c for c in alike if role in ("question", "reward") or self.has_numbers(c) != (role == "name")), None
-        )
+        may_be_either = role in ("question", "reward")
+        return next((c for c in alike if may_be_either or self.has_numbers(c) != (role == "name")), None)
 
     # Cells
 
@@ -145,9 +144,8 @@ class Sheet:
 
     def costs(self, column: str, needed: pd.Series | bool) -> pd.Series:
         costs = self.numbers(column)
-        self.complain(
-            self.is_blank(column) & needed | (costs < 0), f"{column} is blank or negative; correct it", column
-        )
+        unfit = self.is_blank(column) & needed | (costs < 0)
+        self.complain(unfit, f"{column} is blank or negative; correct it", column)
         return costs
 
     def rewards(self, column: str, reward_range: Range | None = None, cap: bool = False) -> pd.Series:

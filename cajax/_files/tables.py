@@ -124,10 +124,8 @@ class _Reader:
         if self.fidelity:
             known["bias_bounds"] = for_each_arm(self.sheet, "bias_bound", names, scale)
         if options.lipschitz is not None:
-            known |= {
-                "lipschitz": number("lipschitz", options.lipschitz) / scale,
-                "positions": for_each_arm(self.sheet, "position", names, 1),
-            }
+            known["lipschitz"] = number("lipschitz", options.lipschitz) / scale
+            known["positions"] = for_each_arm(self.sheet, "position", names, 1)
         return known
 
     def _refuse_conflicts(self) -> None:
@@ -140,9 +138,8 @@ class _Reader:
 
     def _names(self) -> pd.Series:
         names = self.sheet.names(self.name)
-        self.sheet.complain(
-            names == "", f"{self.name} is blank; name the arm or delete the row", self.cost or self.name
-        )
+        advice = "name the arm or delete the row"
+        self.sheet.complain(names == "", f"{self.name} is blank; {advice}", self.cost or self.name)
         self.sheet.complain(names.str.contains("\n"), f"{self.name} spans lines; look for a stray quote", self.name)
         last = pd.Series(names.index == names.index[-1], names.index)
         summary = last & names.map(key).str.rstrip(":").isin(_SUMMARIES)
@@ -166,9 +163,8 @@ class _Reader:
         free = blank if self.live and unpriced is None else costs == 0
         if unpriced is None and free.any():
             advice = "price it, leave it out with --unpriced skip, or give all such one price with --unpriced PRICE"
-            sheet.complain(
-                free & ~blank, f"{self.cost} is zero, and most rules would pull a free arm without end", self.name
-            )
+            harm = "most rules would pull a free arm without end"
+            sheet.complain(free & ~blank, f"{self.cost} is zero, and {harm}", self.name)
             sheet.complain(blank, f"{self.cost} is blank", self.name)
             sheet.complaints.setdefault(f"for each row with no price: {advice}", [])
             if not self.reward:  # leaving out observations is no mere repair
@@ -301,9 +297,8 @@ class _Reader:
         if not isinstance(family, Gaussian):
             return noise
         if has_bounds:
-            raise InputError(
-                f"{self.sheet.title}: with a shape, gaussian rewards need a column 'variance', or --variance"
-            )
+            lack = "gaussian rewards need a column 'variance', or --variance"
+            raise InputError(f"{self.sheet.title}: with a shape, {lack}")
         self.notes.append("rewards are taken to be gaussian, with variances that the experiment has to estimate")
         if not self.needs_means:
             return {"estimate_variances": True}
@@ -325,6 +320,5 @@ def _score_variances(rows: pd.DataFrame) -> Record:
 
 def _usual_range(values: pd.Series) -> str | None:
     """The narrowest of the usual rating scales that holds these values, to suggest."""
-    return next(
-        (f"{low},{high}" for low, high in _USUAL_RANGES if len(values) and values.between(low, high).all()), None
-    )
+    fitting = (f"{low},{high}" for low, high in _USUAL_RANGES if values.between(low, high).all())
+    return next(fitting, None) if len(values) else None

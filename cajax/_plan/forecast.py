@@ -88,9 +88,8 @@ def plan(
 
         def scaled(factor: float) -> Runs:
             changed = with_gaps_scaled(instance, factor)
-            return simulator.to_decision(
-                changed, rule, changed, optimal_allocation(all_priced(changed), 0.01).pull_shares
-            )
+            shares = optimal_allocation(all_priced(changed), 0.01).pull_shares
+            return simulator.to_decision(changed, rule, changed, shares)
 
         def off() -> Runs:
             return simulator.to_decision(jittered(instance, error / scale), rule, instance, best.pull_shares)

@@ -104,10 +104,8 @@ class Plan:
 
     def __repr__(self) -> str:
         facts = self.to_dict()
-        story = [
-            f"{'On the recorded scores' if facts['full_cost'] else 'If the guessed means are right'}, the answer is: "
-            f"{in_words(facts['answer'])}."
-        ]
+        premise = "On the recorded scores" if facts["full_cost"] else "If the guessed means are right"
+        story = [f"{premise}, the answer is: {in_words(facts['answer'])}."]
         if self._short_of_questions < 0.5:
             pace = f" in batches of {self.batch:,}" * (self.batch > 1)
             story.append(
@@ -156,9 +154,8 @@ class Plan:
     def _cases(self) -> dict[str, Runs]:
         if self.equal_split is None:
             return {"as recorded": self.guessed}
-        others = {"as guessed, with an equal split": self.equal_split} | (
-            {"as guessed, with the race": self.race} if self.race else {}
-        )
+        others = {"as guessed, with an equal split": self.equal_split}
+        others |= {"as guessed, with the race": self.race} if self.race else {}
         return {"as guessed": self.guessed, **self.scenarios, **others}
 
     def _costs(self, runs: Runs) -> Record:
@@ -185,9 +182,8 @@ class Plan:
         lines = [f"If the guess is off ({len(self.guessed.status):,} simulated experiments each):"]
         lines.append(pd.DataFrame.from_dict(rows, orient="index").to_string(col_space=16))
         if growth := max(map(growth_of, self._cases().values())):
-            lines.append(
-                f"* simulated in batches that grow by up to {growth:.0%}, to save time; that adds to the cost."
-            )
+            batches = f"batches that grow by up to {growth:.0%}"
+            lines.append(f"* simulated in {batches}, to save time; that adds to the cost.")
         lines += [textwrap.fill(f"Not simulated: {name}, as {why}.", WIDTH) for name, why in self.skipped.items()]
         return "\n".join(lines)
 
@@ -214,9 +210,8 @@ def _split(runs: Runs) -> str:
     if len(table) > MOST_ROWS + 1:
         rest = table[MOST_ROWS:].sum().to_frame(f"the other {len(table) - MOST_ROWS:,}").T
         table = pd.concat([table[:MOST_ROWS], rest])
-    return "The experiment adapts as results come in. On average it splits so:\n" + table.to_string(
-        float_format="{:.1%}".format, col_space=8
-    )
+    shares = table.to_string(float_format="{:.1%}".format, col_space=8)
+    return f"The experiment adapts as results come in. On average it splits so:\n{shares}"
 
 
 def _bullet(text: str) -> str:

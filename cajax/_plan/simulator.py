@@ -74,9 +74,8 @@ class Simulator:
         """It pays no heed to the prices, so a free arm may have one while it runs."""
         stand_in, arms = all_priced(instance), instance.problem.arms
         runs = self.to_decision(stand_in, Uniform(), stand_in, np.full(arms, 1 / arms))
-        return (
-            runs if stand_in is instance else dataclasses.replace(runs, costs=runs.costs * (instance.truth.costs > 0))
-        )
+        is_priced = instance.truth.costs > 0
+        return runs if stand_in is instance else dataclasses.replace(runs, costs=runs.costs * is_priced)
 
     def within_budget(self, instance: Instance, rule: Rule | Race, pulls: float, in_blocks: bool = False) -> Runs:
         """Runs that end with the budget, after about so many pulls. `in_blocks` may spare compiling."""
@@ -103,11 +102,8 @@ class Simulator:
             return self.replay(cast(Instance, truth), rule, cap)
         pace = 1 if self.batch == 1 else BATCHED_WORK + BLOCK_WORK / self.batch
         is_race = isinstance(rule, Race)
-        work = (
-            self.replicates
-            * pulls
-            * (RACE_WORK * (count_claims(problem) + 10) if is_race else (problem.arms + 10) * pace)
-        )
+        per_pull = RACE_WORK * (count_claims(problem) + 10) if is_race else (problem.arms + 10) * pace
+        work = self.replicates * pulls * per_pull
         options: Record = {"replicates": self.replicates, "seed": self.seed, "max_budget": cheapest}
         work_searching = work * (SEARCH_WORK if _searches(problem) and not is_race else 1)
         if has_blocks(rule) and problem.model.family.has_blocks and work_searching > allowed:

@@ -217,7 +217,6 @@ def _check_truth(problem: Problem, theta: Numbers) -> None:
 
 def _with_concrete_scales(problem: Problem) -> Problem:
     """Ones in place of traced prices and variances. The answer does not depend on them, so it can still be checked."""
-    prices, variances = jax.tree.map(
-        lambda scales: np.ones(scales.shape) if is_traced(scales) else scales, (problem.prices, problem.model.variances)
-    )
+    scales = problem.prices, problem.model.variances
+    prices, variances = jax.tree.map(lambda each: np.ones(each.shape) if is_traced(each) else each, scales)
     return changed(problem, prices=prices, model=changed(problem.model, variances=variances))

@@ -136,9 +136,8 @@ class Problem(eqx.Module):
         shape = None if shape is None else one_of("shape", shape, SHAPES)
         if isinstance(family, Model):
             sizes = {"arms": arms, "features": features, "variances": variances}
-            _refuse(
-                sizes | of_features | of_arms | of_shapes, "the built-in models; your own model holds all that itself"
-            )
+            purpose = "the built-in models; your own model holds all that itself"
+            _refuse(sizes | of_features | of_arms | of_shapes, purpose)
             self.model = family
         elif (arms is None) == (features is None):
             raise InputError("give either arms or features")
@@ -188,9 +187,8 @@ class Problem(eqx.Module):
     def _for_arms(self, field: str, given: object, or_zero: bool = False) -> Numbers:
         if self.fidelities is None:
             return positive_per_arm(field, given, self.arms, or_zero=or_zero)
-        return positive_per_cell(
-            field, given, (len(self.item_names), len(self.fidelities)), "fidelities", or_zero
-        ).ravel()
+        shape = len(self.item_names), len(self.fidelities)
+        return positive_per_cell(field, given, shape, "fidelities", or_zero).ravel()
 
     def _may_race(self, questions: object) -> bool:
         """Only a race can do with free arms."""
@@ -232,11 +230,9 @@ class Problem(eqx.Module):
     def pitfalls(self, answer: Answer, theta: Theta) -> Pitfalls:
         """The ways in which `answer` could be wrong, as they look from the estimate `theta`."""
         pitfalls = self.query.pitfalls(answer, self.model.standardised(self.model.values(theta)))
-        return (
-            changed(pitfalls, valid=abs(np.arange(self.arms, dtype=np.int32) - answer) == 1)
-            if self.unimodal
-            else pitfalls
-        )
+        if not self.unimodal:
+            return pitfalls
+        return changed(pitfalls, valid=abs(np.arange(self.arms, dtype=np.int32) - answer) == 1)
 
     def contradiction(self, lows: Numbers, highs: Numbers) -> str | None:
         """In words, how means that lie between these ends would break the stated shape; None if they need not."""

@@ -90,9 +90,8 @@ class RandomInstance:
         truths, tied = _truths(unnamed(self.problem), drawn)
         low, high = self.problem.model.family.means
         inside = (truths.means > low + EDGE) & (truths.means < min(high - EDGE, 1 / EDGE))
-        priced_well = ((truths.costs > 0) | (self.costs is None and self.problem.prices is not None)) & (
-            truths.costs < np.inf
-        )
+        may_be_free = self.costs is None and self.problem.prices is not None
+        priced_well = ((truths.costs > 0) | may_be_free) & (truths.costs < np.inf)
         doubtful = tied | ~(inside.reshape(-1, len(tied)).all(0) & priced_well.all(0))
         if self.problem.has_shape:
             doubtful |= np.array([bool(self.problem.contradiction(theta, theta)) for theta in drawn[0].T])

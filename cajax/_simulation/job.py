@@ -79,9 +79,8 @@ def make_job(
     if not isinstance(instance, Instance | RandomInstance):
         raise InputError(f"instance must be an Instance, such as make_instance gives, got {instance!r:.60}")
     if is_traced((instance.problem, instance.theta, rule, stop, world)):
-        raise InputError(
-            "simulate runs on the host, so it takes no traced numbers; under jit or vmap, use cajax.Learner"
-        )
+        advice = "under jit or vmap, use cajax.Learner"
+        raise InputError(f"simulate runs on the host, so it takes no traced numbers; {advice}")
     step, model = _step(block_growth, block_size, batch), instance.problem.model
     precision, engine = one_of("precision", precision, ("float64", "float32")), one_of("engine", engine, ENGINES)
     check_source(instance.problem, world, in_blocks := step.move is steps.block)
@@ -150,10 +149,8 @@ def _replicates(replicates: int | range) -> range:
 
 def _check_size(replicates: int, arms: int, checkpoints: int) -> None:
     if (entries := replicates * arms * (1 + 4 * checkpoints)) > MAX_ENTRIES:
-        raise InputError(
-            f"the results would hold {entries:,} entries and the limit is {MAX_ENTRIES:,}; "
-            "ask for fewer replicates or checkpoints, or run a sweep"
-        )
+        advice = "ask for fewer replicates or checkpoints, or run a sweep"
+        raise InputError(f"the results would hold {entries:,} entries and the limit is {MAX_ENTRIES:,}; {advice}")
 
 
 def _most_pulls(max_budget: float, truth: Truth) -> float:
@@ -174,8 +171,6 @@ def _max_budget(given: float | None, truth: Truth, stop: Stop, random: bool) -> 
             raise InputError("max_budget is missing: random instances have no default")
         return min(most, float(DEFAULT_FIXED_PULLS * costs.mean() if stop.ends_at_cap else DEFAULT_PULLS * costs.max()))
     if number("max_budget", given, 0) > most:
-        raise InputError(
-            f"max_budget {given:g} could buy {given / costs.min():.3g} pulls, past the counters' "
-            f"limit of {MAX_PULLS:,}; keep it under {most:.4g}"
-        )
+        fault = f"could buy {given / costs.min():.3g} pulls, past the counters' limit of {MAX_PULLS:,}"
+        raise InputError(f"max_budget {given:g} {fault}; keep it under {most:.4g}")
     return float(given)

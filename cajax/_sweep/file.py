@@ -46,9 +46,8 @@ def load_sweep(path: FilePath) -> Sweep:
         refuse_repeats("problems", [name for name, _ in problems])
         refuse_repeats("rules", [name for name, _ in rules])
         as_given: type = list if "stops" in table else DefaultStops
-        grid = itertools.product(
-            _listed(table.pop("stops", "mixture"), "stops"), _listed(table.pop("deltas", DEFAULT_DELTA), "deltas")
-        )
+        stop_kinds = _listed(table.pop("stops", "mixture"), "stops")
+        grid = itertools.product(stop_kinds, _listed(table.pop("deltas", DEFAULT_DELTA), "deltas"))
         stops = {label(stop): stop for stop in (configure("stop", STOPS, name, delta=delta) for name, delta in grid)}
         return Sweep(dict(problems), dict(rules), as_given(stops.values()), **table)
 

@@ -59,18 +59,15 @@ class Cell:
     @property
     def most_at_once(self) -> int:
         """Replicates that fill a card, if their results fit. Curves at a count of checkpoints depend on the company."""
-        size, marks = (
-            self.instance.problem.arms + len(self.instance.problem.questions or ()),
-            self.options["checkpoints"],
-        )
+        size = self.instance.problem.arms + len(self.instance.problem.questions or ())
+        marks = self.options["checkpoints"]
         if marks is not None and np.ndim(marks) == 0:
             return 0
         return min(ENOUGH_FOR_A_CARD, MOST_AT_ONCE // (size * (1 + 4 * np.size(() if marks is None else marks))))
 
     def shard(self, replicates: range, threads: int | None) -> pa.Table:
-        runs = simulate(
-            self.instance, self.rule, self.stop, replicates=replicates, threads=threads, progress=False, **self.options
-        )
+        options: Record = self.options | {"replicates": replicates, "threads": threads, "progress": False}
+        runs = simulate(self.instance, self.rule, self.stop, **options)
         table = runs_table(runs)
         for position, (name, value) in enumerate(self.columns.items()):
             scalar = pa.scalar(value, pa.string() if isinstance(value, str) else pa.float64())

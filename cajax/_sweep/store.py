@@ -34,10 +34,8 @@ class Store:
                 file.write(json.dumps({"format": FORMAT, "definition": definition}, indent=1).encode())
         begun = in_present_names(_manifest(folder)["definition"])
         if changed := [key for key, value in definition.items() if begun.get(key) != value]:
-            raise InputError(
-                f"{folder} holds a sweep with other {' and '.join(changed)}; "
-                "only replicates may change, so restore the definition or choose another folder"
-            )
+            advice = "only replicates may change, so restore the definition or choose another folder"
+            raise InputError(f"{folder} holds a sweep with other {' and '.join(changed)}; {advice}")
         return cls(folder)
 
     @staticmethod

@@ -85,9 +85,8 @@ def budget_against_delta(results: Results, optimum: Optima = None, ax: "Axes | N
         if (best := series.optimum(optimum)) is not None:
             label = literal(f"{name}, " * (len(problems) > 1) + "lower bound")
             look = {"linestyle": LINES[(number + 1) % len(LINES)], "marker": "_" if x[0] == x[-1] else ""}
-            ax.plot(
-                x, least_budget(np.exp(-x), float(best.rate_upper)), color="black", linewidth=1, label=label, **look
-            )
+            least = least_budget(np.exp(-x), float(best.rate_upper))
+            ax.plot(x, least, color="black", linewidth=1, label=label, **look)
     ax.set(xlabel="log(1 / delta)", ylabel="mean budget", ylim=(0, None))
     ax.legend(fontsize="small")
     return ax

@@ -76,9 +76,8 @@ def _draw_shares(ax: "Axes", series: Series, optimum: Allocation | None, spend: 
             ax.axhline(best[arm], color=line.get_color(), linestyle="--", linewidth=1)
     budget_axis(ax)
     ax.set(ylabel=f"share of {'spend' if spend else 'pulls'}", ylim=(-0.02, 1.02))
-    ax.legend(
-        title="arm" + " (dashed: optimum)" * (best is not None), fontsize="small", title_fontsize="small", ncols=3
-    )
+    title = "arm" + " (dashed: optimum)" * (best is not None)
+    ax.legend(title=title, fontsize="small", title_fontsize="small", ncols=3)
 
 
 def error_against_budget(results: Results, ax: "Axes | None" = None) -> "Axes":

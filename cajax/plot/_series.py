@@ -121,9 +121,8 @@ def looks(cells: Sequence[Cell]) -> list[Record]:
 
     With one rule, or too many other differences for that, each line has a colour of its own.
     """
-    rules, settings = (
-        list(dict.fromkeys(each)) for each in zip(*((cell.rule, cell[:3]) for cell in cells), strict=True)
-    )
+    rules = list(dict.fromkeys(cell.rule for cell in cells))
+    settings = list(dict.fromkeys(cell[:3] for cell in cells))
     by_rule = 1 < len(rules) <= COLOURS and len(settings) <= len(LINES) and len(set(cells)) == len(cells)
     numbers = (
         [rules.index(cell.rule) + COLOURS * settings.index(cell[:3]) for cell in cells]

@@ -65,10 +65,8 @@ def _gather(emitter: Emitter, node: Node, operand: Array, starts: Array) -> Arra
 def _scatter(emitter: Emitter, node: Node, operand: Array, starts: Array, updates: Array) -> Array:
     numbers, result = node.params["dimension_numbers"], emitter.mutable(node, 0, node.type)
     batched = dict(zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True))
-    lengths, single = (
-        (updates.shape[axis] for axis in numbers.update_window_dims),
-        {*numbers.inserted_window_dims, *batched},
-    )
+    lengths = (updates.shape[axis] for axis in numbers.update_window_dims)
+    single = {*numbers.inserted_window_dims, *batched}
     sizes = [1 if axis in single else next(lengths) for axis in range(len(node.shape))]
     layout = numbers.update_window_dims, numbers.inserted_window_dims, batched, numbers.scatter_dims_to_operand_dims
     windows = _Windows(operand, starts, *layout, sizes)

@@ -101,12 +101,8 @@ def _times_transposed(emitter: Emitter, left: Buffer, right: Buffer) -> Buffer:
     """`left @ right.T`. BLAS is column-major, so it is asked for the transpose; and it takes numbers by address."""
     (rows, terms), columns, dtype = left.shape, right.shape[0], left.type.dtype
     product = emitter.memory.allocate(Type((rows, columns), dtype, False))
-    numbers = (
-        np.uint8(ord("T")),
-        np.uint8(ord("N")),
-        *np.array([columns, rows, terms], np.int32),
-        *np.array([1, 0], dtype),
-    )
+    flags = np.uint8(ord("T")), np.uint8(ord("N"))
+    numbers = *flags, *np.array([columns, rows, terms], np.int32), *np.array([1, 0], dtype)
     transposed, plain, m, n, k, one, zero = (emitter.memory.constant(np.asarray(x)).pointer for x in numbers)
     arguments = transposed, plain, m, n, k, one, right.pointer, k, left.pointer, k, zero, product.pointer, m
     function = f"inttoptr (i64 {_blas('dgemm' if dtype == np.float64 else 'sgemm')} to ptr)"
@@ -121,9 +117,8 @@ def _blas(name: str) -> int:
 
     capsule = cython_blas.__pyx_capi__[name]
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    open_ = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    open_ = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
     return open_(capsule, name_of(capsule))
 
 

@@ -117,11 +117,8 @@ def checked_rewards(problem: Problem, told: Sequence[tuple[str, ArrayInput]]) ->
     if high - low < np.inf:
         clipped = np.clip(rewards, low, high)
         rewards = np.where(abs(clipped - rewards) <= ROUNDING * max(abs(low), abs(high)), clipped, rewards)
-    fits = (
-        family.admits(rewards)
-        if problem.reward_range is None
-        else (low <= rewards) & (rewards <= high) | bool(problem.cap)
-    )
+    is_inside = (low <= rewards) & (rewards <= high)
+    fits = family.admits(rewards) if problem.reward_range is None else is_inside | bool(problem.cap)
     for misfit in np.flatnonzero(~np.all(fits, 1)).tolist():
         field, reward = told[misfit][0], rewards[misfit].reshape(shape)
         if problem.reward_range is not None:

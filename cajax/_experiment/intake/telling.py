@@ -24,9 +24,8 @@ def settle(state: State, results: Sequence[Result], strict: bool = True) -> Rows
         elif (
             row["status"] != _status(result) or _reward(row) != result.reward or result.cost not in (None, row["cost"])
         ):
-            old = (
-                f"already has the reward {_reward(row)}" if row["status"] == DONE else f"was {STATUSES[row['status']]}"
-            )
+            status = STATUSES[row["status"]]
+            old = f"already has the reward {_reward(row)}" if status == "done" else f"was {status}"
             if strict:
                 advice = "nothing was recorded. To correct it, use amend"
                 raise InputError(f"trial {trial.number} {old}, at a cost of {row['cost']}, which conflicts; {advice}")

@@ -110,9 +110,8 @@ class Database:
         entries = [(revision, json.dumps(change)) for change in changes]
         self._db.executemany("INSERT INTO changes (revision, change) VALUES (?, ?)", entries)
         if cache is not None:
-            self._db.execute(
-                "INSERT OR REPLACE INTO cache (rowid, revision, state) VALUES (1, ?, ?)", (revision, json.dumps(cache))
-            )
+            statement = "INSERT OR REPLACE INTO cache (rowid, revision, state) VALUES (1, ?, ?)"
+            self._db.execute(statement, (revision, json.dumps(cache)))
 
     def runs(self) -> dict[int, str | None]:
         """For each pending trial, the call of `run` that holds it."""

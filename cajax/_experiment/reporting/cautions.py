@@ -1,15 +1,10 @@
-"""Warnings: what holds up a decision, and the signs that a guarantee may not apply."""
+"""Warnings for any experiment: what holds up a decision, and the signs that a guarantee may not apply."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from cajax._experiment.log.trials import CANCELLED, DONE, PENDING, WITHDRAWN
-from cajax._experiment.reporting.intervals import Bounds
-from cajax._experiment.state.by_pool import ByPool
-from cajax._experiment.state.by_race import ByRace
-from cajax._experiment.state.by_stop import ByStop
 from cajax._experiment.state.design import UNKNOWN
 from cajax._experiment.state.ordering import frontier
 from cajax._experiment.state.state import State
@@ -17,24 +12,20 @@ from cajax._problem.families import Gaussian
 from cajax._problem.queries import PricedQuery
 
 FEWEST_RESULTS = 10
-FALSE_ALARMS = 1e-3  # the chance of a warning of drift where there is none
 WILDEST = 6  # standard deviations, which normal rewards all but never reach
 
 
-def warnings_for(state: State, means: Bounds, leader: int | None, differences: Bounds | None) -> list[str]:
-    warnings = [*_of_failures(state), *_of_prices(state), *_of_rewards(state)]
-    problem = state.design.active_problem
-    if fault := problem.contradiction(means.lows, means.highs):
-        warnings.append(
-            f"the results contradict the stated shape, which the guarantee rests on: beyond their noise, {fault}"
-        )
-    if isinstance(state.method, ByRace) and leader is not None and differences is not None:
-        apart = means.less(leader)
-        if ((differences.values < apart.lows) | (differences.values > apart.highs)).any():
-            warnings.append(
-                "the rewards have drifted, and the arms' means are over different times; go by the differences"
-            )
-    return warnings
+def warnings_for(state: State) -> list[str]:
+    return [*_of_failures(state), *_of_prices(state), *_of_tails(state)]
+
+
+def rewards_by_arm(state: State) -> dict[str, np.ndarray]:
+    """In order, with a row for each objective; for the arms that have enough to judge by."""
+    problem, rows = state.design.problem, state.trials.rows[state.trials.rows["status"] == DONE]
+    rows = rows[np.argsort(rows["arm"], kind="stable")]
+    own = np.split(rows["reward"], np.searchsorted(rows["arm"], np.arange(1, problem.arms)))
+    arms = [arm for arm in state.design.arms if len(own[arm]) >= FEWEST_RESULTS]
+    return {problem.names[arm]: own[arm].reshape(len(own[arm]), -1).T for arm in arms}
 
 
 def _of_failures(state: State) -> Iterator[str]:
@@ -57,12 +48,6 @@ def _of_failures(state: State) -> Iterator[str]:
     overdue = state.trials.rows["arm"][np.flatnonzero(pending[: frontier(pending)])]
     if whose := _whose(state, np.bincount(overdue, minlength=design.problem.arms)):
         yield f"trials of {whose} are overdue, so they count at their worst; tell, cancel or withdraw them"
-    if state.verdict == "inconclusive" and isinstance(state.method, ByPool) and state.method.has_holes:
-        yield "some questions have to be asked again before the later scores can count, which takes more budget"
-    if isinstance(state.method, ByStop) and state.method.is_held:
-        yield "no more trials are asked for, since only the results that are unknown or pending stand in the way"
-    elif state.verdict == "inconclusive" and isinstance(state.method, ByRace) and not design.prices.all():
-        yield "a free arm's trials have a limit too, which a larger budget raises"
 
 
 def _whose(state: State, some: np.ndarray) -> str:
@@ -85,44 +70,17 @@ def _of_prices(state: State) -> Iterator[str]:
             yield f"the answer goes by the listed prices, but {names[lower]} has cost more a trial than {names[higher]}"
 
 
-def _of_rewards(state: State) -> Iterator[str]:
-    """These are about what a user has chosen: a Gaussian family, or a rule that assumes no drift."""
-    problem, rows = state.design.problem, state.trials.rows
-    is_gaussian, assumes_no_drift = isinstance(problem.model.family, Gaussian), isinstance(state.method, ByStop)
-    if not (is_gaussian or assumes_no_drift):
-        return
-    rows = rows[rows["status"] == DONE]
-    rows = rows[np.argsort(rows["arm"], kind="stable")]
-    own = np.split(rows["reward"], np.searchsorted(rows["arm"], np.arange(1, problem.arms)))
-    series = {
-        problem.names[arm]: own[arm].reshape(len(own[arm]), -1).T
-        for arm in state.design.arms
-        if len(own[arm]) >= FEWEST_RESULTS
-    }
-    if is_gaussian and (odd := [name for name, columns in series.items() if any(map(_is_far_from_normal, columns))]):
+def _of_tails(state: State) -> Iterator[str]:
+    series = rewards_by_arm(state) if isinstance(state.design.problem.model.family, Gaussian) else {}
+    if odd := [name for name, columns in series.items() if any(map(_is_far_from_normal, columns))]:
         advice = "heavy tails void the guarantee, so start again with their bounds as --reward-range LOW,HIGH"
         yield f"the rewards of {_some(odd)} are far from normal, as where a rare one is very large; {advice}"
-    for name, columns in series.items() if assumes_no_drift else ():
-        if shift := next(filter(None, (_shift(each, len(series) * len(columns)) for each in columns)), None):
-            advice = "the guarantee assumes no drift, and an experiment with --rule race allows for it"
-            yield f"the rewards of {name} have drifted, from a mean of {shift[0]:.3g} to {shift[1]:.3g}; {advice}"
-            return
 
 
 def _is_far_from_normal(rewards: np.ndarray) -> bool:
     """Whether one is wild; or most are one number, as they are before a rare large one has come."""
     middle = np.median(rewards)
     return bool((rewards == middle).mean() > 0.6 or abs(rewards - middle).max() > WILDEST * rewards.std())
-
-
-def _shift(rewards: np.ndarray, tests: int) -> tuple[float, float] | None:
-    """The means before and after a change. With none, the running sum is about a Brownian bridge."""
-    bridge = abs(np.cumsum(rewards - rewards.mean()))[:-1]
-    if not np.ptp(rewards) or 2 * bridge.max() ** 2 <= len(rewards) * rewards.var() * math.log(
-        2 * tests / FALSE_ALARMS
-    ):
-        return None
-    return rewards[: bridge.argmax() + 1].mean(), rewards[bridge.argmax() + 1 :].mean()
 
 
 def _some(names: Sequence[str]) -> str:

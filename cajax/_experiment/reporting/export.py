@@ -10,10 +10,8 @@ from cajax._experiment.state.state import State
 
 def table_of_trials(state: State) -> pd.DataFrame:
     problem, rows = state.design.problem, state.trials.rows
-    table = pd.DataFrame(
-        [(t.number, t.name, *t.details.values()) for t in trials_of(problem, rows)],
-        columns=["trial", "name", *detail_columns(problem)],
-    )
+    labels = [(t.number, t.name, *t.details.values()) for t in trials_of(problem, rows)]
+    table = pd.DataFrame(labels, columns=["trial", "name", *detail_columns(problem)])
     table["status"], columns = np.take(STATUSES, rows["status"]).tolist(), reward_columns(problem)
     table[columns], table["cost"] = rows["reward"].reshape(-1, len(columns)).copy(), rows["cost"].copy()
     if rows["recorded"].any():

@@ -82,17 +82,8 @@ def _draw_prices(ax: Axes, arms: pd.DataFrame) -> None:
     ax.scatter(arms["cost"], arms["mean"], 12, colours)
     for place, (name, arm) in enumerate(arms[:MOST_NAMED].iterrows(), 1):
         disc = {"boxstyle": "circle,pad=0.2", "facecolor": colours[place - 1], "edgecolor": "white", "linewidth": 0.5}
-        ax.text(
-            arm["cost"],
-            arm["mean"],
-            str(place),
-            color="white",
-            size=7,
-            ha="center",
-            va="center",
-            bbox=disc,
-            zorder=MOST_NAMED + 3 - place,
-        )
+        look: Record = {"color": "white", "size": 7, "ha": "center", "va": "center", "bbox": disc}
+        ax.text(arm["cost"], arm["mean"], str(place), zorder=MOST_NAMED + 3 - place, **look)
         ax.plot([], [], " ", label=f"{place}  {_label(str(name))}")
     if len(paid) == len(arms) and paid.max() > 10 * paid.min():
         budget_axis(ax)
@@ -105,6 +96,5 @@ def _draw_prices(ax: Axes, arms: pd.DataFrame) -> None:
 
 def _label(name: str) -> str:
     shown = "".join(letter if letter.isprintable() else " " for letter in name)
-    return literal(
-        shown if len(shown) <= LONGEST_LABEL else f"{shown[: LONGEST_LABEL // 2]}…{shown[-LONGEST_LABEL // 2 :]}"
-    )
+    half = LONGEST_LABEL // 2
+    return literal(shown if len(shown) <= LONGEST_LABEL else f"{shown[:half]}…{shown[-half:]}")

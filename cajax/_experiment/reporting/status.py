@@ -88,11 +88,8 @@ class Status:
         """
         import pandas as pd
 
-        return (
-            pd.DataFrame(self._differences, columns=["name", "difference", "low", "high"])
-            .set_index("name")
-            .astype(float)
-        )
+        table = pd.DataFrame(self._differences, columns=["name", "difference", "low", "high"])
+        return table.set_index("name").astype(float)
 
     def to_dict(self) -> Record:
         """The fields as JSON data."""
@@ -119,11 +116,8 @@ class Status:
         spend = f"spent {amount(self.spent, 6)} of {amount(self.budget, 6)}, reserved {amount(self.reserved)}{over}"
         lines += [spend, "", _table(self._arms)]
         if self._differences:
-            lines += [
-                "",
-                f"each less {self.leader}{', question by question' * bool(self.scope)}:",
-                _table(self._differences),
-            ]
+            lines += ["", f"each less {self.leader}{', question by question' * bool(self.scope)}:"]
+            lines.append(_table(self._differences))
         return "\n".join(lines)
 
 

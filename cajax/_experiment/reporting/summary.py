@@ -5,10 +5,13 @@ from typing import cast
 import numpy as np
 
 from cajax._base.types import Answer, NamedAnswer, Record
-from cajax._experiment.log.trials import DONE, PENDING, STATUSES, WITHDRAWN
-from cajax._experiment.reporting import cautions
-from cajax._experiment.reporting.intervals import Bounds, PoolIntervals, RaceIntervals
-from cajax._experiment.reporting.statement import claim_of, epsilon_of
+from cajax._experiment.log.trials import DONE, STATUSES
+from cajax._experiment.reporting.cautions import warnings_for
+from cajax._experiment.reporting.findings import Bounds, Findings
+from cajax._experiment.reporting.of_pool import OfPool
+from cajax._experiment.reporting.of_race import OfRace
+from cajax._experiment.reporting.of_stop import OfStop
+from cajax._experiment.reporting.statement import epsilon_of, statement_of
 from cajax._experiment.reporting.status import Status
 from cajax._experiment.state import steps
 from cajax._experiment.state.accounts import UNIT
@@ -17,8 +20,10 @@ from cajax._experiment.state.by_race import ByRace
 from cajax._experiment.state.by_stop import ByStop
 from cajax._experiment.state.state import State
 from cajax._problem.problem import Problem
-from cajax._problem.queries import BeatsControl, BestArm, TopM, named
+from cajax._problem.queries import BeatsControl, BestArm, named
 from cajax._problem.ranges import scores_from_unit, width
+
+FINDINGS: dict[type, type[Findings]] = {ByPool: OfPool, ByRace: OfRace, ByStop: OfStop}
 
 
 def status_of(state: State) -> Status:
@@ -29,22 +34,12 @@ def status_of(state: State) -> Status:
     by_rule = bool(decision and decision.get("by_rule"))
     proven = bool(decision) and procedure.proven and not by_rule
 
-    averages = _averages(state)
-    race = (
-        PoolIntervals(method)
-        if isinstance(method, ByPool)
-        else RaceIntervals(method)
-        if isinstance(method, ByRace)
-        else None
-    )
-    if race is None:
-        means = Bounds(averages[design.arms], *cast(ByStop, method).intervals())
-    else:
-        means = race.means() if isinstance(race, PoolIntervals) else race.means(averages[design.arms])
-    in_doubt = evidence.in_doubt if race else evidence.in_doubt & ~_outclassed(problem, means.lows, means.highs)
+    averages, findings = _averages(state), FINDINGS[type(method)](state, method)
+    means = findings.means(averages[design.arms])
+    in_doubt = evidence.in_doubt & ~findings.ruled_out(means)
     contenders = [] if decision else [names[item] for item in np.flatnonzero(in_doubt)]
     leader = _leader(problem, answer, means.values)
-    differences = None if leader is None else race.differences(leader) if race else means.less(leader)
+    differences = None if leader is None else findings.differences(means, leader)
     return Status(
         verdict=state.verdict,
         answer=named(answer, names) if state.accounts.counts[DONE].any() else None,
@@ -58,16 +53,13 @@ def status_of(state: State) -> Status:
         budget=state.budget,
         spent=state.spent,
         reserved=state.accounts.reserved / UNIT,
-        _arms=_arms(state, averages, means, contenders),
-        warnings=cautions.warnings_for(state, means, leader, differences),
+        _arms=_arms(findings, averages, means, contenders),
+        warnings=[*warnings_for(state), *findings.warnings(means, leader, differences)],
         scope=problem.scope,
         epsilon=epsilon_of(problem),
-        full_cost=_full_cost(state),
         leader=None if leader is None else problem.names[leader],
-        _differences=[]
-        if leader is None or differences is None
-        else _differences(problem, leader, differences, proven),
-        **claim_of(state, answer, proven),
+        _differences=_differences(problem, leader, differences, proven),
+        **statement_of(findings, answer, proven),
     )
 
 
@@ -97,58 +89,31 @@ def _leader(problem: Problem, answer: Answer, means: np.ndarray) -> int | None:
     return int(answer) if answer.ndim == 0 and answer.dtype != bool else int(np.nanargmax(problem.query.sign * means))
 
 
-def _arms(state: State, averages: np.ndarray, means: Bounds, contenders: list[str]) -> list[Record]:
-    design, accounts, rows = state.design, state.accounts, []
+def _arms(findings: Findings, averages: np.ndarray, means: Bounds, contenders: list[str]) -> list[Record]:
+    design, accounts, rows = findings.state.design, findings.state.accounts, []
     everyone = np.stack([averages, averages * np.nan, averages * np.nan])
-    everyone[:, design.arms], spans, contending = means, _spans(state), set(contenders)
+    everyone[:, design.arms], spans, contending = means, findings.spans(), set(contenders)
     for arm, name in enumerate(design.problem.names):
         standing = "in contention" if name in contending else "decided"
         standing = "in use" if design.problem.model.has_items else standing  # the items contend, and not the arms
-        mean, low, high = (
-            _columns(design.problem, *each) for each in zip(("mean", "low", "high"), everyone[:, arm], strict=True)
-        )
+        mean, low, high = map(_columns, [design.problem] * 3, ("mean", "low", "high"), everyone[:, arm])
         counts = {key: int(accounts.counts[STATUSES.index(key), arm]) for key in ("done", "pending", "cancelled")}
         row = {"name": name} | counts | mean | {"spent": accounts.amounts[DONE:, arm].sum() / UNIT} | low | high
         rows.append(row | spans[arm] | {"state": standing if design.positions[arm] >= 0 else "retired"})
     return rows
 
 
-def _spans(state: State) -> list[Record]:
-    """In a race that allows for drift, the first and last trials of those that each arm's mean is over."""
-    arms, rows = state.design.problem.arms, state.trials.rows
-    if not isinstance(state.method, ByRace):
-        return [{}] * arms
-    rows, ends = rows[~np.isin(rows["status"], (PENDING, WITHDRAWN))], np.zeros((2, arms), int)
-    ends[0, rows["arm"][::-1]], ends[1, rows["arm"]] = rows["trial"][::-1], rows["trial"]
-    return [{"first_trial": first or None, "last_trial": last or None} for first, last in ends.T.tolist()]
-
-
-def _differences(problem: Problem, leader: int, found: Bounds, proven: bool) -> list[Record]:
+def _differences(problem: Problem, leader: int | None, found: Bounds | None, proven: bool) -> list[Record]:
+    if leader is None or found is None:
+        return []
     if proven and isinstance(query := problem.query, BestArm):  # the decision itself bounds them on one side
         found = found.within(*np.sort(query.sign * np.array([[-np.inf], [float(query.epsilon or 0)]]), 0))
     scaled = np.transpose(found) * width(problem.reward_range) + 0.0
-    rows = [
-        dict(zip(("name", "difference", "low", "high"), (name, *map(_finite, own)), strict=True))
-        for name, own in zip(problem.names, scaled.tolist(), strict=True)
+    return [
+        {"name": name, "difference": _finite(value), "low": _finite(low), "high": _finite(high)}
+        for arm, (name, (value, low, high)) in enumerate(zip(problem.names, scaled.tolist(), strict=True))
+        if arm != leader
     ]
-    return rows[:leader] + rows[leader + 1 :]
-
-
-def _full_cost(state: State) -> float | None:
-    if (questions := state.design.problem.questions) is None:
-        return None
-    lacking = np.maximum(len(questions) - state.accounts.counts[DONE], 0) * state.accounts.usual_costs()
-    return state.spent + float(lacking[state.design.arms].sum())
-
-
-def _outclassed(problem: Problem, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
-    """The arms that the intervals rule out of the top. The stop cannot, while the leader is one with few results."""
-    query = problem.query
-    if not isinstance(query, BestArm | TopM) or problem.model.has_items:
-        return np.zeros((), bool)
-    worst, best = (lows, highs) if query.sign > 0 else (-highs, -lows)
-    places = query.m if isinstance(query, TopM) else 1
-    return best < np.sort(np.nan_to_num(worst, nan=-np.inf))[-places]
 
 
 def _columns(problem: Problem, heading: str, values: np.ndarray) -> Record:

@@ -33,9 +33,8 @@ class Patience(NamedTuple):
             return False
         cause = error.__cause__ if error.__suppress_context__ else error.__context__
         wrapped = error.exceptions if isinstance(error, ExceptionGroup) else error.args[:1]
-        return isinstance(error, (*PASSING, *self.retry_on)) or any(
-            self.covers(each, outer, depth + 1) for each in (cause, *wrapped)
-        )
+        is_passing = isinstance(error, (*PASSING, *self.retry_on))
+        return is_passing or any(self.covers(each, outer, depth + 1) for each in (cause, *wrapped))
 
 
 class GaveUp(NamedTuple):

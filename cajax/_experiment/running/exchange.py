@@ -25,9 +25,8 @@ def take_up(journal: Journal, run: str, resume: bool | None) -> list[Trial]:
         alive = functools.cache(functools.partial(is_alive, journal.database.file))
         everything = state.design.problem.questions is not None if resume is None else resume
         holders = {} if state.decision or resume is False else journal.database.runs()
-        rows = rows_of(
-            state, [trial for trial, holder in holders.items() if (not alive(holder) if holder else everything)]
-        )
+        unattended = [trial for trial, holder in holders.items() if (not alive(holder) if holder else everything)]
+        rows = rows_of(state, unattended)
         rows = rows[state.design.positions[rows["arm"]] >= 0]
         journal.database.hold(run, rows["trial"].tolist())
         return trials_of(state.design.problem, rows)

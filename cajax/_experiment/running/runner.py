@@ -195,9 +195,8 @@ class Runner:
         for place, trial in enumerate(self._unsent):
             has_begun = not place and self._is_sending and not self._tickets.revoke(trial)
             if trial.number not in sent:
-                self._unkept.setdefault(
-                    trial.number, Result(trial.number, None, None) if has_begun else never_begun(trial)
-                )
+                result = Result(trial.number, None, None) if has_begun else never_begun(trial)
+                self._unkept.setdefault(trial.number, result)
         self._unsent.clear()
 
 

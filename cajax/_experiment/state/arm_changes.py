@@ -18,9 +18,8 @@ def among(problem: Problem, arms: np.ndarray) -> Problem:
     """With fidelities, these are all the arms of some options."""
     table, query, each = problem_table(problem), problem.query, len(problem.fidelities or [None])
     named = arms[::each] // each
-    by_arm = {"features", "positions", "costs", "cost_variances"} | (
-        {"variances"} if not problem.model.reward_shape or np.ndim(table.get("variances", 0)) == 2 else set()
-    )
+    has_own_variances = not problem.model.reward_shape or np.ndim(table.get("variances", 0)) == 2
+    by_arm = {"features", "positions", "costs", "cost_variances", *["variances"] * has_own_variances}
     table |= {key: np.asarray(table[key])[arms] for key in by_arm & set(table)}
     table["names"] = [table["names"][i] for i in named]
     if "item_names" not in table:

@@ -32,16 +32,12 @@ class ByPool(WithRule):
         problem, self.race = design.problem, cast(PoolRace, design.procedure)
         self.order = question_orders(design.seed, np.array([len(design.added)]), self.race.questions)[:, 0]
         self._places_of, shape = np.argsort(self.order), (problem.arms, len(self.order))
-        self._holders, self._pending, self._scores = (
-            np.zeros(shape, np.int32),
-            np.zeros(shape, bool),
-            np.full(shape, np.nan),
-        )
+        self._holders, self._pending = np.zeros(shape, np.int32), np.zeros(shape, bool)
+        self._scores = np.full(shape, np.nan)
         self._answered, self._asked, self._known = np.zeros((3, problem.arms), np.int32)
         self._sums = np.zeros(problem.arms)
-        bets = (
-            design.first_state if problem.weights is None else _in_order(self.race, design.first_state, self.order)
-        ).bets
+        first = design.first_state
+        bets = first.bets if problem.weights is None else _in_order(self.race, first, self.order).bets
         if design.standings:
             places = np.array(design.standings, np.int32)[design.arms]
             bets = bets._replace(standings=bets.standings._replace(places=places, needed=places == 0))
@@ -95,14 +91,11 @@ class ByPool(WithRule):
         rewards, holders = self._active(self._scores), self._active(self._holders)
         recorded, weights = np.r_[False, self.trials.rows["recorded"]][holders], self._checkpoints.latest[1].weights
         weights = np.ones(len(self.order)) if weights is None else np.asarray(weights)
-        return PoolScores(
-            np.nan_to_num(rewards), rewards == rewards, recorded, weights, self._answered[self.design.arms]
-        )
+        answered = self._answered[self.design.arms]
+        return PoolScores(np.nan_to_num(rewards), ~np.isnan(rewards), recorded, weights, answered)
 
     def lasting(self) -> list[int]:
-        """The places that are worth keeping when another arm joins.
-
-        An arm that has answered all can race again for nothing. For a population, the scores that settled a place
+        """An arm that has answered all can race again for nothing. For a population, the scores that settled a place
         would be no fresh draws to the next race.
         """
         places = np.zeros(self.design.problem.arms, int)

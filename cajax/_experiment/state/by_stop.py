@@ -91,9 +91,8 @@ class ByStop(WithRule):
         self.memory["counted"] = end = max(counted, frontier(pending), self.memory.get("least_counted", 0))
         self._add(rows[counted:end])
         counts = np.array(self.memory["counts"])[arms]
-        sums = np.reshape(
-            [[total / 2**BITS for total in self.memory["sums"][arm]] for arm in arms], state.tally.sums.shape
-        )
+        totals = [[total / 2**BITS for total in self.memory["sums"][arm]] for arm in arms]
+        sums = np.reshape(totals, state.tally.sums.shape)
         waiting = rows["arm"][end:][self.design.evidence_in(rows[end:])[0] == DONE]
         outstanding = self.accounts.counts[PENDING] + np.bincount(waiting, minlength=self.design.problem.arms)
         return self._with_tally(state, counts, sums), outstanding[arms], np.full(len(arms), UNLIMITED)

@@ -67,9 +67,8 @@ class Design:
         """The design at the start, as JSON data."""
         parts = {"problem": problem_table(self.problem), "rule": table_of(self.rule, RULES)}
         settings = {"budget": float(self.budget), "seed": int(self.seed), "reading": self.reading}
-        return json.loads(
-            json.dumps(parts | {"stop": table_of(self.stop, STOPS), "failures": self.failures} | settings)
-        )
+        parts |= {"stop": table_of(self.stop, STOPS)}
+        return json.loads(json.dumps(parts | settings | {"failures": self.failures}))
 
     @property
     def lineup(self) -> Record:

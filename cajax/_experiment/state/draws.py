@@ -42,9 +42,8 @@ class Draws:
         recorded, live = rows[rows["period"] != NONE], rows[rows["period"] == NONE]
         changed = self._write(recorded["place"], *self._design.evidence_in(recorded))
         for arm in np.unique(live["arm"]).tolist():
-            self._places[arm] = np.r_[
-                self._places[arm], drawn["place"][(drawn["arm"] == arm) & (drawn["period"] == NONE)]
-            ]
+            own = drawn[(drawn["arm"] == arm) & (drawn["period"] == NONE)]
+            self._places[arm] = np.r_[self._places[arm], own["place"]]
             changed = min(changed, self._refill(arm, live["trial"][live["arm"] == arm]))
         return changed
 
@@ -59,9 +58,8 @@ class Draws:
         filled = np.r_[before, made + np.minimum(before, np.minimum.accumulate(limits - made))]
         self._filled[arm], self.free[arm] = np.r_[self._filled[arm][:start], filled], len(places) - filled[-1]
         used, free = np.diff(filled) > 0, self.free[arm]
-        return self._write(
-            places[before:], np.r_[statuses[used], [WITHDRAWN] * free], np.r_[rewards[used], [np.nan] * free]
-        )
+        statuses, rewards = np.r_[statuses[used], [WITHDRAWN] * free], np.r_[rewards[used], [np.nan] * free]
+        return self._write(places[before:], statuses, rewards)
 
     def _write(self, places: np.ndarray, statuses: np.ndarray, rewards: np.ndarray) -> int:
         old, new = self.rewards[places], np.where(statuses == DONE, rewards, np.nan)

@@ -57,6 +57,10 @@ class Method(abc.ABC):
     def note(self, change: Record) -> None:  # noqa: B027
         """Take in an entry of the log."""
 
+    def lasting(self) -> list[int]:
+        """The proven places that are worth keeping when another arm joins."""
+        return []
+
     @property
     def needs_history(self) -> bool:
         """Whether its memory depends on when trials were asked and told, so that to rebuild it takes a replay."""

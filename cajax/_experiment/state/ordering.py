@@ -16,10 +16,8 @@ def frontier(pending: np.ndarray) -> int:
     if not pending.any():
         return len(pending)
     first = int(pending.argmax())
-    worth, settled = (
-        np.r_[0, np.cumsum(np.where(pending[first:], -OVERDUE, 1))],
-        first + np.flatnonzero(~pending[first:]),
-    )
+    worth = np.r_[0, np.cumsum(np.where(pending[first:], -OVERDUE, 1))]
+    settled = first + np.flatnonzero(~pending[first:])
     later = max(OVERDUE, (first + len(settled)) // 2)
     return max(first + len(worth) - 1 - int(worth[::-1].argmax()), int(settled[-later]) if len(settled) >= later else 0)
 

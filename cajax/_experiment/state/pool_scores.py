@@ -36,21 +36,15 @@ class PoolScores(NamedTuple):
             return means
         base = int(np.argmax(np.where(is_base, means, -np.inf)))
         placed = means[base] + 2 * self.against(base).means() - 1
-        return np.where(
-            (answered < answered[base]) & (self.done & ~self.recorded).any(1) & ~np.isnan(placed), placed, means
-        )
+        is_behind = (answered < answered[base]) & (self.done & ~self.recorded).any(1)
+        return np.where(is_behind & ~np.isnan(placed), placed, means)
 
     def against(self, leader: int) -> "PoolScores":
         """Each arm's differences from the leader on the questions that both have answered, mapped onto 0 to 1."""
         done = self.done & self.done[leader]
         scores = done * (1 + self.scores - self.scores[leader]) / 2
-        return PoolScores(
-            scores,
-            done,
-            self.recorded & self.recorded[leader],
-            self.weights,
-            np.minimum(self.answered, self.answered[leader]),
-        )
+        answered = np.minimum(self.answered, self.answered[leader])
+        return PoolScores(scores, done, self.recorded & self.recorded[leader], self.weights, answered)
 
     def _share(self, table: np.ndarray) -> np.ndarray:
         return table @ self.weights / self.weights.sum()

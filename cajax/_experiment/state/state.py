@@ -61,19 +61,15 @@ class State:
 
     def changes(self, kind: str | None = None) -> list[Record]:
         """Those of one kind, or all that users made."""
-        return [
-            each for _, each in self.entries if (each["change"] == kind if kind else each["change"] not in OWN_CHANGES)
-        ]
+        changes = (change for _, change in self.entries)
+        return [each for each in changes if (each["change"] == kind if kind else each["change"] not in OWN_CHANGES)]
 
     @property
     def verdict(self) -> str:
         if self.decision:
             return "decided"
-        return (
-            "running"
-            if self.accounts.counts[PENDING, self.design.arms].any() or len(self._proposal(1).rows)
-            else "inconclusive"
-        )
+        is_waiting = self.accounts.counts[PENDING, self.design.arms].any()
+        return "running" if is_waiting or len(self._proposal(1).rows) else "inconclusive"
 
     @property
     def spent(self) -> float:
@@ -116,9 +112,8 @@ class State:
 
     def restart(self, change: Record, rows: Rows | None = None, **lineup: object) -> None:
         """Log a user's change, and decide again. Unless they are given, a pool's earlier standings are forgotten."""
-        self.log(
-            rows, change, {"change": "restart", "lineup": self.design.lineup | {"standings": [], "races": 1} | lineup}
-        )
+        lineup = self.design.lineup | {"standings": [], "races": 1} | lineup
+        self.log(rows, change, {"change": "restart", "lineup": lineup})
         self._derive()
         self.judge()
 
@@ -128,11 +123,8 @@ class State:
         restarts = [(revision, change) for revision, change in self.entries if change["change"] == "restart"]
         self._restart = restarts[-1] if restarts else (0, {})
         self.design = dataclasses.replace(self._first, **self._restart[1]["lineup"]) if restarts else self._first
-        self.accounts, self.budget, self.decision = (
-            Accounts(self.design.prices),
-            float(self.design.budget),
-            Record() or None,
-        )
+        self.accounts, self.budget = Accounts(self.design.prices), float(self.design.budget)
+        self.decision: Record | None = None
         self.method = METHODS.get(type(self.design.procedure), ByStop)(self.design, self.trials, self.accounts)
         self.method.memory = dict(self._restart[1].get("memory", {}))
         self._fold(self.trials.rows, self.trials.new(0), self.entries)

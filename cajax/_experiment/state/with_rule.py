@@ -36,10 +36,8 @@ class WithRule(Method):
         state, outstanding, most = self._counted(first._replace(**recalled))
         wanted = np.zeros(design.problem.arms, bool)
         wanted[design.arms] = most > 0
-        room, failures = (
-            np.minimum(most, self.accounts.room(wanted)[design.arms]),
-            self.accounts.counts[CANCELLED, design.arms],
-        )
+        room = np.minimum(most, self.accounts.room(wanted)[design.arms])
+        failures = self.accounts.counts[CANCELLED, design.arms]
         counts = (each.astype(np.int32) for each in (outstanding, failures, room))
         return steps.Situation._make([design.procedure, state, *counts, design.dice(len(self.trials))])
 
@@ -51,9 +49,8 @@ class WithRule(Method):
             chosen, after = steps.ask(situation, np.int32(wanted))
             size -= wanted
             for taken, arm in enumerate(chosen[:wanted].tolist()):
-                is_full = (
-                    arm < 0 and (np.bincount(chosen[:taken], minlength=len(situation.room)) >= situation.room).all()
-                )
+                room = situation.room
+                is_full = arm < 0 and (np.bincount(chosen[:taken], minlength=len(room)) >= room).all()
                 if not 0 <= arm < len(self.design.arms) and not is_full:
                     raise InputError(f"rule {self.design.rule.name} could not choose an arm from these results")
                 if is_full or not purse.buy(self.design.arms[arm]):

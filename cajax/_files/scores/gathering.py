@@ -120,9 +120,8 @@ def _from_logs(logs: dict[str, pd.DataFrame], expected: Collection[str]) -> tupl
         raise InputError(f"the logs of one task have different metrics: {', '.join(sorted({m for _, m in metrics}))}")
     by_task = len(tasks) > 1 or any(question.startswith(f"{task}/") for task in tasks for question in expected)
     for title, rows in logs.items():
-        logs[title] = averaged(
-            rows.assign(question=f"{rows['task'].iloc[0]}/" * by_task + rows["question"].astype(str))
-        )
+        prefix = f"{rows['task'].iloc[0]}/" if by_task else ""
+        logs[title] = averaged(rows.assign(question=prefix + rows["question"].astype(str)))
     return logs, "" if by_task else "".join(tasks)
 
 

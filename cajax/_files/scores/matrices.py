@@ -1,5 +1,6 @@
 """From a matrix, with the arms along one side and the questions along the other, to a long table."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -12,10 +13,11 @@ from cajax._base.labels import composed, finder
 from cajax._files.formats import SAVE_AGAIN, UNSAVED
 from cajax._files.headers import Body, key
 from cajax._files.scores.long import CORNER, EPOCHS, WEIGHTS, epoch_column
-from cajax._files.sheets import SCORE, Sheet
+from cajax._files.sheets import BLANKS, SCORE, VERDICTS, Sheet
 
 SUMMARY = r"(grand_|sub)?totals?|sum|means?|average|avg|median|overall|all|variance|std|sd|rank|index|accuracy|score"
-REMARKS = r"(note|remark|comment|description)s?"
+REMARKS, MOST_REMARKS = r"(note|remark|comment|description)s?", 5
+OUTCOME = r"^#|^\W*(?:error|time|fail|pass|correct|incorrect|wrong|partial|half|skip|missing)\w*\W*$"  # and no remark
 ABOUT_COSTS = r"(^|_)(costs?|prices?|usd|latency|tokens)($|_)"
 ROUNDED = 0.0051  # the most that writing a mean to two places moves it
 FIRST_HEADINGS = {
@@ -53,7 +55,7 @@ def melted(sheet: Sheet, names: Collection[str]) -> Sheet:
         "epoch": epoch_column(sheet) if sheet.cells[label].duplicated().any() else sheet.find("epoch"),
     }
     scored = [each for each in sheet.cells if each not in (CORNER, *beside.values())]
-    scored = [each for each in scored if each in known or not _has_remarks(sheet, each)]
+    scored = _without_remarks(sheet, scored, known)
     _refuse_strays(sheet, scored, across, label, bool(names), has_costs=bool(beside["cost"] or names))
 
     places = pd.MultiIndex.from_product([sheet.cells.index, scored])
@@ -62,9 +64,8 @@ def melted(sheet: Sheet, names: Collection[str]) -> Sheet:
     typed = {role for role, column in beside.items() if column in sheet.typed}
     typed |= {other, SCORE} if sheet.typed.issuperset(scored) else {other}
     options = {key: value for key, value in sheet.options.items() if "_column" not in key} | {"reward_column": SCORE}
-    return Sheet(
-        Body(sheet.title, pd.DataFrame(long, places, dtype=object), frozenset(typed), sheet.comma_separated), options
-    )
+    cells = pd.DataFrame(long, places, dtype=object)
+    return Sheet(Body(sheet.title, cells, frozenset(typed), sheet.comma_separated), options)
 
 
 def refuse_means(rows: pd.DataFrame, title: str) -> None:
@@ -75,9 +76,8 @@ def refuse_means(rows: pd.DataFrame, title: str) -> None:
         misses = (rows[is_end].set_index("name")["reward"].reindex(others.index) - others["mean"]).abs()
         is_near = (misses <= np.minimum(ROUNDED, others["std"] / 50)).all()
         if is_near and (others["size"] > 2).all() and (others["std"] > 0).sum() > 1:
-            raise InputError(
-                f"{title} has {end!r} among its questions, which is each arm's mean on the others; delete it"
-            )
+            fault = f"{end!r} among its questions, which is each arm's mean on the others"
+            raise InputError(f"{title} has {fault}; delete it")
 
 
 def _labelling(sheet: Sheet) -> str:
@@ -100,10 +100,22 @@ def _check_headings(sheet: Sheet) -> None:
         raise InputError(f"{sheet.title}: a heading is a formula with no saved value; {SAVE_AGAIN}")
 
 
-def _has_remarks(sheet: Sheet, column: str) -> bool:
-    if has_them := bool(re.fullmatch(REMARKS, key(column))) and not sheet.has_numbers(column):
+def _without_remarks(sheet: Sheet, columns: list[str], names: Collection[str]) -> list[str]:
+    """A question must not be lost for a bad score, so a column has to look like remarks in its heading too."""
+    wordy = [each for each in columns if each not in names and not re.search(r"\d", each)]
+    codes, cells = pd.factorize(sheet.cells[wordy].to_numpy().ravel())
+    words, codes = pd.Series(cells, dtype=object).str.lower(), codes.reshape(len(sheet.cells), -1)
+    is_prose = (
+        words.str.contains(r"[^\W\d]{2}") & ~words.str.contains(OUTCOME) & ~words.isin([*VERDICTS, *BLANKS, UNSAVED])
+    )
+    prose, blank = is_prose.to_numpy(bool)[codes], words.isin(BLANKS).to_numpy()[codes]
+    are_called_so = np.array([bool(re.fullmatch(REMARKS, key(each))) for each in wordy], bool)
+    is_text = np.where(are_called_so, prose.any(0) | blank.all(0), prose.any(0) & (prose | blank).all(0))
+    if len(remarks := list(itertools.compress(wordy, is_text))) > min(MOST_REMARKS, len(columns) - 1):
+        return columns  # so they are scores that cannot be read
+    for column in remarks:
         note(f"{sheet.title}: the column {column!r} has remarks and not scores, so it is left out")
-    return has_them
+    return [column for column in columns if column not in remarks]
 
 
 def _refuse_strays(sheet: Sheet, scored: list[str], across: bool, label: str, has_names: bool, has_costs: bool) -> None:

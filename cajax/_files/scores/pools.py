@@ -34,9 +34,8 @@ def read_pool(
     if given.get("percent") and reward_range:
         raise InputError("give either --percent or --reward-range, not both")
     listed, cap = None if prices is None else read_prices(prices, reading), bool(given.get("cap"))
-    rows = gather(sources, reading, Expected(family, reward_range, cap, () if listed is None else tuple(listed.index)))[
-        0
-    ]
+    names = () if listed is None else tuple(listed.index)
+    rows, _ = gather(sources, reading, Expected(family, reward_range, cap, names))
     with blaming(title):
         scores, costs = _pivoted(rows)
         scores = scores.clip(*reward_range) if reward_range and cap else scores

@@ -49,9 +49,8 @@ def read_log(path: Path) -> pd.DataFrame | None:
     except InputError:
         raise
     except Exception as error:  # a damaged log may fail anywhere, in the tool's own library too
-        raise InputError(
-            f"{path} is damaged, or of an unknown version: {type(error).__name__}: {error!s:.200}"
-        ) from None
+        cause = f"{type(error).__name__}: {error!s:.200}"
+        raise InputError(f"{path} is damaged, or of an unknown version: {cause}") from None
     return None if scores is None else pd.DataFrame(scores, columns=list(Score._fields)).astype({"cost": float})
 
 
@@ -87,10 +86,8 @@ def _inspect(path: Path) -> Iterator[Score]:
     except ImportError:
         raise InputError(f"{path} is a log of Inspect, which needs an extra: pip install 'cajax[inspect]'") from None
 
-    log, as_number = (
-        read_eval_log(path, exclude_fields={"messages", "events", "store", "attachments"}),
-        value_to_float(),
-    )
+    log = read_eval_log(path, exclude_fields={"messages", "events", "store", "attachments"})
+    as_number = value_to_float()
     costs: dict[object, list[float | None]] = {}
     for sample in log.samples or ():
         paid = [usage.total_cost for usage in sample.model_usage.values() if usage.total_cost is not None]
@@ -142,10 +139,8 @@ def _promptfoo(path: Path, results: list[Record]) -> Iterator[Score]:
         provider, values, test = result["provider"], result["vars"], result["testCase"]
         name = (provider.get("label") or provider["id"]) + f" / {result['prompt']['label']}" * (len(prompts) > 1)
         text = str(*values.values()) if len(values) == 1 else json.dumps(values, sort_keys=True, ensure_ascii=False)
-        arm, question = (
-            names.of(name, result["promptIdx"]),
-            questions.of(text, [test.get("assert"), test.get("description")]),
-        )
+        arm = names.of(name, result["promptIdx"])
+        question = questions.of(text, [test.get("assert"), test.get("description")])
         for metric, score in (
             (result.get("namedScores") or {}) | {PASS: result["success"], "score": result["score"]}
         ).items():

@@ -48,11 +48,9 @@ class Recommended(Nominating):
     delta: float = delta_field()
 
     def opening(self, problem: Problem) -> Int[Array, " pulls"]:
-        return (
-            super().opening(problem)
-            if problem.prices is None
-            else problem.model.cheap_span(jnp.asarray(problem.prices))
-        )
+        if problem.prices is None:
+            return super().opening(problem)
+        return problem.model.cheap_span(jnp.asarray(problem.prices))
 
     def select_block(self, view: Snapshot, state: None, dice: Dice, size: Index) -> tuple[Counts, None]:
         parts = _parts(view, size)

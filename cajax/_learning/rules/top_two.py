@@ -27,9 +27,8 @@ def _sample(view: View, dice: Dice) -> Theta:
 def _counts(view: View) -> tuple[PerPitfall, PerPitfall]:
     """Of each pair's leader, and of its challenger."""
     pairs = pairs_of(view)
-    return pairs.flat(lambda p: take(view.weights, p.leader), 1), pairs.flat(
-        lambda p: take(view.weights, p.challenger), 1
-    )
+    leaders = pairs.flat(lambda p: take(view.weights, p.leader), 1)
+    return leaders, pairs.flat(lambda p: take(view.weights, p.challenger), 1)
 
 
 def _nearest(view: View, luck: Luck, dice: Dice) -> Index:
@@ -120,9 +119,8 @@ class TopTwo(Rule[None]):
         if isinstance(self.beta, str) or view.problem.model.has_items:
             return held.ids_weights(pair)
         arms = view.problem.arms
-        return self.beta * one_hot(jnp.asarray(pair.leader), arms) + (1 - self.beta) * one_hot(
-            jnp.asarray(pair.challenger), arms
-        )
+        leader, challenger = (one_hot(jnp.asarray(arm), arms) for arm in (pair.leader, pair.challenger))
+        return self.beta * leader + (1 - self.beta) * challenger
 
 
 class TTTS(TopTwo):

@@ -59,9 +59,8 @@ class TrackAndStopPaper(Rule[PerArm]):
             chances = normalise(trial.ids_weights(trial.detect(view.luck)))
             arm, after = repay(owed + chances, forced, view.luck)
             counts += one_hot(arm, problem.arms)
-            return _Rehearsal(
-                problem.model.reweigh(belief, counts, arm), counts, jnp.where(forced < 0, after, owed)
-            ), None
+            belief = problem.model.reweigh(belief, counts, arm)
+            return _Rehearsal(belief, counts, jnp.where(forced < 0, after, owed)), None
 
         once = jnp.ones_like(view.weights)
         start = _Rehearsal(problem.model.reweigh(view.belief, once), once, jnp.zeros(problem.arms))

@@ -294,9 +294,8 @@ class Model(eqx.Module, Generic[Geometry]):
             except AttributeError as error:
                 if not isinstance(error.obj, Pitfalls):
                     raise
-                raise InputError(
-                    f"model {type(self).__name__} cannot project onto this query's pitfalls: {error}"
-                ) from None
+                model = type(self).__name__
+                raise InputError(f"model {model} cannot project onto this query's pitfalls: {error}") from None
 
     def check_negative_margins(self, query: str) -> None:
         """Raise `InputError` if the model might miss the cheapest way to bring two means within a margin."""

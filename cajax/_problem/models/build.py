@@ -88,9 +88,8 @@ def featured_model(
     name = "identity" if function is None else function.name
     if str(link or "identity").lower() != name:
         raise InputError(f'{family.name} rewards with features need link = "{name}", got {link or "none"}')
-    basis, padding = (
-        (None, padding_for(jnp.asarray(features))) if is_traced(features) else (span(np.asarray(features)), None)
-    )
+    basis = None if is_traced(features) else span(np.asarray(features))
+    padding = padding_for(jnp.asarray(features)) if is_traced(features) else None
     parts = family, _variances(family, variances, len(features)), features, items, ridge, basis
     model = Linear(*parts, padding=padding) if function is None else Generalised(*parts, function, padding=padding)
     model.check_precision("float64")

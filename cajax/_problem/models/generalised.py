@@ -151,9 +151,8 @@ class Generalised(Featured[Loss]):
 
     def rough_rates(self, belief: Estimate, pitfalls: Pitfalls) -> tuple[PerPitfall, PerPitfall]:
         """Flat, and with no solver: each rate's quadratic approximation, and a lower bound."""
-        first = jax.vmap(lambda i: self._towards(belief.theta, belief, pitfalls.pick(i)))(
-            positions(math.prod(pitfalls.shape))
-        )
+        every = positions(math.prod(pitfalls.shape))
+        first = jax.vmap(lambda i: self._towards(belief.theta, belief, pitfalls.pick(i)))(every)
         valid = jnp.broadcast_to(pitfalls.valid, pitfalls.shape).ravel()
         bounds = self._least_distance(belief, first) + first.verdict
         return jnp.where(valid, first.value, jnp.inf), jnp.where(valid, bounds, jnp.inf)

@@ -34,9 +34,8 @@ def cheapest_level(family: Family, pushes: Sequence[Push], guess: Array) -> Arra
     """That at which two opposite pushes cost least in all. Like `guess`, it has a last axis of length 1."""
     pushes, guess = lax.stop_gradient((list(pushes), guess))  # at a minimum, only the direct effects count
     # A trace of weight on unpulled arms picks one level where many are as good. With less, rounding slows the search.
-    trace = (sum(push.precisions.sum(-1, keepdims=True) for push in pushes) + 1e-20) * jnp.finfo(
-        guess.dtype
-    ).eps ** 0.55
+    total = sum(push.precisions.sum(-1, keepdims=True) for push in pushes)
+    trace = (total + 1e-20) * jnp.finfo(guess.dtype).eps ** 0.55
     pushes = [push._replace(precisions=jnp.where(push.precisions > 0, push.precisions, trace)) for push in pushes]
 
     def slope(level: Array, pushes: list[Push]) -> Array:

@@ -131,9 +131,8 @@ class Shaped(Model[PerArm]):
         weights = never_quite_zero(weights)
         portions = weights * jnp.minimum(divergences, 1e20)
         # If nothing has to move, only the items themselves can tell.
-        return Projection(
-            targets, divergences + verdict, jnp.where(portions.any(), portions, self._compared(pitfall) / weights)
-        )
+        portions = jnp.where(portions.any(), portions, self._compared(pitfall) / weights)
+        return Projection(targets, divergences + verdict, portions)
 
     def deviation_bound(self, arms: int, pulls: Scalar, log_odds: Scalar) -> Scalar:
         return self.family.deviation_bound(min(arms * self.group, self.arms), pulls, log_odds)
@@ -145,9 +144,8 @@ class Shaped(Model[PerArm]):
         if self.has_items and has_rows(theta):
             theta = number_array("means", theta, 2)
             if theta.shape != (self.rank, self.group):
-                raise InputError(
-                    f"means has the shape {theta.shape}, for {self.rank} options at {self.group} fidelities"
-                )
+                wanted = f"{self.rank} options at {self.group} fidelities"
+                raise InputError(f"means has the shape {theta.shape}, for {wanted}")
             theta = theta.ravel()
         means = super().check(theta)
         if not is_traced(means):
@@ -156,9 +154,8 @@ class Shaped(Model[PerArm]):
 
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:
         for kind in pitfalls.kinds:
-            comparisons = sum(
-                math.prod(np.broadcast_shapes(*map(np.shape, (x.valid, *x.compared)))) for x in kind.comparisons
-            )
+            shapes = (np.broadcast_shapes(*map(np.shape, (x.valid, *x.compared))) for x in kind.comparisons)
+            comparisons = sum(map(math.prod, shapes))
             if (work := comparisons * (self.arms if kind.half_space is None else self.group)) > MAX_WORK:
                 raise InputError(f"with this shape and query, a round takes {work:,} steps; the limit is {MAX_WORK:,}")
             if _is_entangled(kind) and self.arms > MAX_ENTANGLED:
@@ -216,10 +213,8 @@ class Shaped(Model[PerArm]):
     def _push(self, transport: Transport, item: Numbers | int, way: Numbers | int, offset: Numbers | float) -> Push:
         """That on an item's group, if the item's own mean must reach the level plus an offset."""
         most, way = jnp.asarray(self.bounds.most), pad_axes(way, 1)
-        tables = (
-            x.reshape(-1, self.group)
-            for x in (np.arange(self.arms, dtype=np.int32), transport.means, transport.precisions)
-        )
+        numbers = np.arange(self.arms, dtype=np.int32)
+        tables = (x.reshape(-1, self.group) for x in (numbers, transport.means, transport.precisions))
         arms, means, precisions = (take(table, item) if self.has_items else table[0] for table in tables)
         below, above = (table[-1] if self.has_items else take(table, item) for table in (most, most.T))
         return Push(arms, means, precisions, pad_axes(offset, 1) - jnp.where(way > 0, below, -above), way)
@@ -254,9 +249,8 @@ class Shaped(Model[PerArm]):
         slacks, rows = pitfall.constraints(self.values(means), eye[self.item_arms])
         high, low = np.nonzero(np.kron(np.eye(self.arms // self.group), 1 - np.eye(self.group)))
         excess = means[high] - means[low] - jnp.asarray(self.bounds.most)[high % self.group, low % self.group]
-        move, verdict = cheapest_move(
-            transport, positions(self.arms), jnp.append(slacks, excess), jnp.vstack([rows, eye[high] - eye[low]]), True
-        )
+        slacks, rows = jnp.append(slacks, excess), jnp.vstack([rows, eye[high] - eye[low]])
+        move, verdict = cheapest_move(transport, positions(self.arms), slacks, rows, True)
         return move.target, verdict
 
 

@@ -44,9 +44,8 @@ class Bounds(eqx.Module):
         first, second = group * len(most) + high, group * len(most) + low
         if not excess.max() > ROUNDING * max(abs(lows[first]), abs(highs[second])):
             return None
-        allowed = f"{next(iter(self.arguments()))} allows" + (
-            f" only {most[high, low]:.10g}" if most[high, low] else " none"
-        )
+        amount = f"only {most[high, low]:.10g}" if most[high, low] else "none"
+        allowed = f"{next(iter(self.arguments()))} allows {amount}"
         return f"arm {names[first]} is above arm {names[second]} by {gaps[group, high, low]:.10g}, where {allowed}"
 
 

@@ -52,11 +52,8 @@ class BestFeasible(Query):
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         arms, objectives = means.shape
-        firsts, own, is_floor = (
-            every(arms)[:, None, None] * objectives,
-            jnp.argmax(answer).astype(jnp.int32) * objectives,
-            self.sign[1:] > 0,
-        )
+        firsts, own = every(arms)[:, None, None] * objectives, jnp.argmax(answer).astype(jnp.int32) * objectives
+        is_floor = self.sign[1:] > 0
         limited = every(objectives)[1:]
         breaks = Cross(own + limited, self.limits, is_floor, valid=answer.any())
         better = Overtake(firsts, own, None, int(self.sign[0]), valid=answer.any())

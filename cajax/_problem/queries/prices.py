@@ -68,9 +68,8 @@ class CheapestGood(PricedQuery):
         return good & (self._prices == jnp.where(good, self._prices, jnp.inf).min())
 
     def answer(self, means: Values, luck: Luck | None) -> Answer:
-        return argmax(
-            jnp.where(self.acceptable(means) | (means * self.sign == -jnp.inf).all(), means * self.sign, -jnp.inf), luck
-        )
+        merits = means * self.sign
+        return argmax(jnp.where(self.acceptable(means) | (merits == -jnp.inf).all(), merits, -jnp.inf), luck)
 
     def pitfalls(self, answer: Answer, means: Values) -> Pitfalls:
         arms = every(len(means))

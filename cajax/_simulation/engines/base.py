@@ -49,10 +49,8 @@ class Signature:
         own = jax.tree.unflatten(self.tree, self.leaves)[2]
         with self.settings.in_force():
             blank = jax.eval_shape(lambda *parts: Progress.blank(self.setting(eqx.combine(*parts))), own, self.numbers)
-        key_data, money = (
-            cast(Array, np.zeros(2, np.uint32)),
-            cast(Array, np.zeros((), blank.state.tally.settled.dtype)),
-        )
+        key_data = cast(Array, np.zeros(2, np.uint32))
+        money = cast(Array, np.zeros((), blank.state.tally.settled.dtype))
         return shapes_of(Replicate(blank, own, key_data, money))
 
     @functools.cached_property

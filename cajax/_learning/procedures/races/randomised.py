@@ -232,9 +232,8 @@ class RandomisedRace(Procedure):
 
     def _paid(self, bets: Bets, returns: Returns, in_play: Claims) -> Bets:
         wealth = bets.standings.wealth * jnp.where(in_play[..., None], returns, 1)
-        standings = bets.standings._replace(
-            wealth=jnp.where(wealth > LEAST_WEALTH, jnp.minimum(wealth, MOST_WEALTH), 0)
-        )
+        wealth = jnp.where(wealth > LEAST_WEALTH, jnp.minimum(wealth, MOST_WEALTH), 0)
+        standings = bets.standings._replace(wealth=wealth)
         return bets._replace(standings=self.goal.judged(standings, self._merits(bets.estimates), self.delta))
 
     def _pursued(self, bets: Bets, costs: PerArm) -> tuple[Claims, PerClaim]:

@@ -85,9 +85,8 @@ def link_margins(model: Generalised, view: Snapshot, delta: Real) -> PerPitfall:
     rates = view.rates
     reach = leverage * rates + jnp.sqrt(2 * rates)
     margins = rates - jnp.sqrt(jnp.abs(dot(gradient, dot(covariance, gradient)))) * reach - level
-    return jnp.fmax(
-        margins, rates - glr_threshold(view, jnp.maximum(view.pulls, 1).astype(rates.dtype), GLR_SHARE * delta)
-    )
+    pulls = jnp.maximum(view.pulls, 1).astype(rates.dtype)
+    return jnp.fmax(margins, rates - glr_threshold(view, pulls, GLR_SHARE * delta))
 
 
 def _variances(model: Featured, precisions: PerArm) -> Float[Array, " arms"]:

@@ -92,9 +92,8 @@ def divergence_from_prior(bets: Sequence[Bet], price_ratio: Array) -> Array:
 
     def misfit(law: Normal, centre: Array, variance: Array) -> Array:
         """Minus the mean log density, less log(2 pi) / 2. The mean is within variance^2 / 24 of `centre`."""
-        return ((abs(centre - law.mean) + variance**2 / 24) ** 2 + variance) / (2 * law.spread**2) + math.log(
-            law.spread
-        )
+        square = (abs(centre - law.mean) + variance**2 / 24) ** 2 + variance
+        return square / (2 * law.spread**2) + math.log(law.spread)
 
     terms = []
     for component in PRIOR:
