@@ -47,7 +47,8 @@ class GreedyChallenger(Rule[None]):
         the largest KL(arm k at the estimate, at the hardest instance) / cost[k]
 
     An arm with at most sqrt(n) - K / 2 pulls is forced. It is the form of `BestChallenger` in Kaufmann's later code,
-    which solves for no allocation. It takes every problem, and is not asymptotically optimal in general.
+    which solves for no allocation, and chooses between the leader and the challenger alone. It takes every problem, and
+    is not asymptotically optimal in general.
     """
 
     name = "greedy-challenger"

@@ -20,7 +20,7 @@ class LinGapE(Rule[None]):
 
         estimated gap + its standard deviation * sqrt(2 log((1 + log n) / delta))
 
-    The pull is the one that most reduces the variance of that gap.
+    The pull is the one that most reduces the variance of that gap. Under `Mixture` the level rises as in `KLLUCB`.
 
     Args:
         delta: the level of the widths.

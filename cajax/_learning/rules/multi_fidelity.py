@@ -77,7 +77,8 @@ class IISE(Elimination[Ladder]):
         sqrt(2 variance (log(K M / delta) + log log n) / count)
 
     It moves up once the noise is small beside what a costlier fidelity would take off the bias. If one option is left
-    and the stop wants more, it starts again at twice the level, with the data that it has.
+    and the stop wants more, it starts again at twice the level, with the data that it has. With a variance or a cost
+    for each cell, it moves up by the largest variance and the mean cost.
 
     Args:
         delta: the level at which options are dropped.

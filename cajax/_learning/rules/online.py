@@ -70,7 +70,8 @@ class Game(Online):
 
         (|x' (estimate - lambda)| + sqrt(2 log(n) * x' V^-1 x))^2 / 2
 
-    One learner serves all answers.
+    One learner serves all answers. LinGame's code caps a gain at log n, and this does not. Under a link, radii come
+    from each arm's own count.
     """
 
     name = "game"

@@ -46,6 +46,9 @@ class RAGE(PhasedElimination[Batch]):
     On those pulls alone, it drops a survivor that trails another by sqrt(2 * level) standard deviations. If one is left
     and the stop wants more, it starts again from phase 1.
 
+    Unlike in the authors' code, K counts the items throughout, and a phase's pulls are interleaved, so that a stop can
+    end it early.
+
     Args:
         delta: the level at which survivors are dropped.
         ends_run: end the run when one is left, as the authors do. No stop has then certified the answer, so use it

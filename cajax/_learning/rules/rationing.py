@@ -31,7 +31,7 @@ class SHRR(Rule[Ration]):
 
     Each of ceil(log2 K) phases gets an equal ration of the budget, with what the last one left. It pulls the survivors
     in turn while the ration covers the costliest arm, and then keeps the better half by all their pulls so far. It ends
-    its own run, so use it with `FixedBudget()`.
+    its own run, so use it with `FixedBudget()`. There is one resource, and the authors bound a pull's cost by 1.
 
     Args:
         budget: the most money to spend in all.

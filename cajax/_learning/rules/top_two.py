@@ -92,7 +92,8 @@ class TopTwo(Rule[None]):
     """A leader, a challenger to it, and a coin between the two: any pairing of the parts.
 
     It takes a query that compares pairs. If those are of items, no arm is the leader, so it pulls by equation (6)
-    whatever `beta` is. Outside the Gaussian family, posterior draws are approximate.
+    whatever `beta` is. Posterior draws take Wilson and Hilferty's approximation to the gamma law for counts and
+    waiting times, and a normal one under a link or in your own family.
 
     Args:
         leader: the answer of a posterior draw ("sampled"), or of the estimate ("empirical").
@@ -125,6 +126,8 @@ class TopTwo(Rule[None]):
 
 class TTTS(TopTwo):
     """Top-two Thompson sampling (Russo 2020): the leader wins a posterior draw, and the challenger one that upsets it.
+
+    After three draws that do not, the challenger is drawn by its posterior mass.
 
     Args:
         beta: the leader's chance of the pull, or "ids" for equation (6). The other arguments are those of `TopTwo`.

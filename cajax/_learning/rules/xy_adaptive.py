@@ -34,7 +34,8 @@ class XYAdaptive(PhasedElimination[Scalar]):
 
         level = log(2 pi^2 K^2 j^2 / (6 delta))
 
-    If one is left and the stop wants more, it starts again from phase 1.
+    If one is left and the stop wants more, it starts again from phase 1. It follows the code of Fiez et al., but does
+    not charge d pulls for I.
 
     Args:
         delta: the level at which survivors are dropped.
