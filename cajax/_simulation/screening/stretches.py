@@ -79,12 +79,13 @@ def stretch(
     # Reading every arm is slow. So only the pulls that begin a stretch are forced; on independent arms, only the first.
     is_slow = rule._forcing_reads_every_arm
     first = forced_at(turn.view, turn.dice) if is_slow and not turn.procedure.problem.model.structured else None
+    pick: Callable = jnp.where if is_slow else either  # a branch pays only where whole sweeps are forced
 
     def choose(i: Index, state: State, kept: tuple[PyTree, Flag], dice: Dice) -> tuple[Index, Flag, PyTree]:
         (notes, is_forcing), short = kept, follow(state, kept[0], dice)
         is_wanted = (i == 0) | passed_at_start | ~have_passed(short.rates, short.thresholds)
         forced = either(is_forcing, forced_at(short, dice) if first is None else first, jnp.int32(-1))
-        arm = jnp.where(forced >= 0, forced, rule._nominated(short, dice.fork(RULE))).astype(jnp.int32)
+        arm = pick(forced >= 0, forced, rule._nominated(short, dice.fork(RULE))).astype(jnp.int32)
         return arm, is_wanted, (notes, (first is None) & ((forced >= 0) | (not is_slow)))
 
     def told(state: State, kept: tuple[PyTree, Flag], arm: Index, reward: Array, cost: Scalar) -> tuple[State, PyTree]:
