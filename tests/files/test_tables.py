@@ -352,3 +352,14 @@ def test_a_plan_is_the_simulation_in_plain_words(cli, tmp_path):
     assert "<!-- $x_$ -->" in (tmp_path / "plan.svg").read_text()
     nearly_free = cx.make_instance("bounded", means=[0.1, 0.7, 0.5], costs=[1e-8, 1, 9])
     assert cx.plan(nearly_free, budget=1e5, replicates=60).to_dict()["chance_within_budget"] == 1
+
+
+def test_a_matrix_with_no_names_does_not_take_its_costs_for_them(tmp_path):
+    (path := tmp_path / "scores.csv").write_text("cost,q1,q2\n0.25,0.5,1\n1.5,0.75,0.25\n")
+    with pytest.raises(cx.InputError, match="no column 'name'"):
+        cx.load_instance(path, pool=True)
+
+
+def test_the_header_shows_the_separator_though_another_mark_is_on_more_lines(tmp_path):
+    (path := tmp_path / "arms.csv").write_text("Offers, March\nBy Sales, Berlin\nname;mean;cost\na;0,5;2\nb;0,25;3\n")
+    assert cx.load_instance(path).theta.tolist() == [0.5, 0.25]

@@ -35,7 +35,8 @@ def is_matrix(sheet: Sheet, names: Collection[str]) -> bool:
     if all(alike) and not sheet.cells[alike[0]].is_unique:
         return False
     once_each = sheet.cells[first := _labelling(sheet)].is_unique or sheet.find(*EPOCHS)
-    return bool(names or (once_each and (has["cost"] or _role_of(sheet, first))))
+    has_costs_beside = has["cost"] and key(has["cost"]) != key(first)
+    return bool(names or (once_each and (has_costs_beside or _role_of(sheet, first))))
 
 
 def melted(sheet: Sheet, names: Collection[str]) -> Sheet:
