@@ -113,7 +113,8 @@ def _counts(name: str, rule: Rule | Race, given: Record, engine: str = "auto") -
     watched = rule if isinstance(rule, Race) else _Watched(rule)  # a race has no `select` of its own
     runs = simulate(instance, watched, FixedBudget(), replicates=_REPLICATES, max_budget=budget, engine=engine)
     failed = int((runs.status == "failed").sum())
-    _require(not failed, f"{name}: {failed} replicates chose an arm out of range or reached a state that is not finite")
+    faults = "chose an arm out of range, gave propensities that are no chances, or reached a state that is not finite"
+    _require(not failed, f"{name}: {failed} replicates {faults}")
     return runs.counts
 
 

@@ -1,7 +1,12 @@
 """A configuration as data, to record with results and to tell when it has changed."""
 
+import ast
+import contextlib
 import dataclasses
 import hashlib
+import inspect
+import sys
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +16,24 @@ from cajax._base.named import Named
 from cajax._base.types import Record
 
 LONGEST_SETTING = 80  # characters
+_LIBRARIES = {"cajax", "equinox", *sys.stdlib_module_names}
 
 
 def settings_of(part: Any) -> Record:
     """The values that a dataclass is built from, but for any that are left at None."""
     values = ((field, getattr(part, field.name)) for field in dataclasses.fields(part) if field.init)
     return {field.name: value for field, value in values if value is not None or default_of(field) is not None}
+
+
+def settings_and_code_of(part: Any) -> Record:
+    """For a class of the user's, also a digest of those methods whose source can be found, without its comments."""
+    own = [kind for kind in type(part).__mro__ if kind.__module__.partition(".")[0] not in _LIBRARIES]
+    sources = []
+    for method in (each for kind in own for each in vars(kind).values() if inspect.isfunction(each)):
+        with contextlib.suppress(OSError, SyntaxError):
+            if method.__module__ in {kind.__module__ for kind in own}:
+                sources.append(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(method)))))
+    return settings_of(part) | ({"code": hashlib.sha256("".join(sorted(sources)).encode()).hexdigest()} if own else {})
 
 
 def describe(thing: Any, fields_of: Callable[[Any], Record] = settings_of) -> Any:

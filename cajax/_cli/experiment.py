@@ -74,7 +74,7 @@ def ask(
 def tell(
     file: File,
     trial: Annotated[str, Argument(help="A trial's number; or a CSV file with trial, reward and optionally cost.")],
-    reward: Annotated[list[float] | None, Argument(help="The reward; one for each objective.")] = None,
+    reward: Annotated[list[str] | None, Argument(help="The reward, one for each objective; or failed.")] = None,
     cost: Cost = None,
     decimal: Annotated[str | None, Option(help=DECIMAL_HELP)] = None,
     json: AsJson = False,
@@ -84,7 +84,10 @@ def tell(
         if not trial.isdecimal() and (reward or cost is not None):
             raise InputError(f"{trial!r} is not a trial's number; a CSV file holds its own rewards and costs")
         if trial.isdecimal():
-            count = int(opened.tell(int(trial), _as_reward(reward or []), cost))
+            told = _as_reward(reward or [])
+            count = int(
+                opened.cancel(int(trial), cost) if reward and told is None else opened.tell(int(trial), told, cost)
+            )
         else:
             count = opened.tell_table(trial, decimal)
         _acknowledge(opened, count, json)
@@ -113,12 +116,8 @@ def amend(
     json: AsJson = False,
 ) -> None:
     """Correct a result, and decide again. The old value stays on record."""
-    try:
-        numbers = [] if " ".join(reward).lower() in FAILURES else list(map(float, reward))
-    except ValueError:
-        raise InputError(f"the reward must be a number, or failed; got {' '.join(reward)!r}") from None
     with Experiment.open(file) as opened:
-        opened.amend(trial, _as_reward(numbers), cost)
+        opened.amend(trial, _as_reward(reward), cost)
         _report(opened, {"amended": trial}, f"trial {trial} is amended", json)
 
 
@@ -216,7 +215,11 @@ def _as_failures(text: str) -> str | float:
         return text
 
 
-def _as_reward(numbers: list[float]) -> float | list[float] | None:
+def _as_reward(words: list[str]) -> float | list[float] | None:
+    try:
+        numbers = [] if " ".join(words).lower() in FAILURES else list(map(float, words))
+    except ValueError:
+        raise InputError(f"the reward must be a number such as 0.5, or failed; got {' '.join(words)!r}") from None
     return numbers[0] if len(numbers) == 1 else numbers or None
 
 

@@ -71,7 +71,9 @@ def _below_header(title: str, grid: Grid, row: int, corner: str) -> Body:
         header.iloc[0] = corner
     spilled = (_each(body.loc[:, header[header != ""].index.max() + 1 :], _as_text) != "").any(axis=1)
     if spilled.any():
-        raise InputError(f"{title}: row {spilled.idxmax()} has more cells than the header; quote text that has commas")
+        raise InputError(
+            f"{title}: row {spilled.idxmax()} has more cells than the header; quote any cell that has commas"
+        )
     return _body(title, body.set_axis(list(header), axis=1).loc[:, list(header != "")], grid.comma_separated)
 
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from cajax._base.checks import known_keys
-from cajax._base.describing import describe
+from cajax._base.describing import describe, settings_and_code_of
 from cajax._base.errors import InputError
 from cajax._base.tracing import changed
 from cajax._base.types import Record
@@ -89,7 +89,7 @@ def instance_table(instance: Instance) -> Record | None:
 
 
 def described_instance(instance: Instance | RandomInstance) -> Record:
-    """All that tells it from another, in a user's own terms. Code cannot be compared, so its values stand in for it."""
+    """All that tells it from another, in a user's own terms. A function's values stand in for it."""
     example = instance if isinstance(instance, Instance) else instance.instance(0, 0)
     problem, model = instance.problem, instance.problem.model
     is_own = not type(model).__module__.startswith("cajax.")
@@ -98,4 +98,4 @@ def described_instance(instance: Instance | RandomInstance) -> Record:
     table |= {"theta": instance.theta, "truth_costs": getattr(instance, "costs", None), "scores": example.recorded}
     if problem.price_function or (isinstance(instance, RandomInstance) and instance.has_samplers):
         table["values"] = [f"{x:.12g}" for x in (*example.theta.ravel(), *example.truth.costs)]
-    return describe(table | ({"model": model} if is_own else {}))
+    return describe(table | ({"model": model} if is_own else {}), settings_and_code_of)

@@ -23,6 +23,7 @@ MOST_LISTED = 30
 SEARCHED = 200  # columns, for one that looks right; a matrix has thousands
 SCORE = "a score"  # the heading of a matrix's cells, once it has a row for each
 BLANKS = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
+SUMMARIES = ["total", "totals", "grand_total", "subtotal", "sum", "average", "mean"]
 VERDICTS = dict.fromkeys(["true", "pass", "yes", "success", "correct", "win", "wahr", "vrai"], 1.0)
 VERDICTS |= dict.fromkeys(["false", "fail", "no", "failure", "incorrect", "wrong", "loss", "falsch", "faux"], 0.0)
 PAIRED = {"passed": 1.0, "failed": 0.0}  # only together, since `failed` may mean that a trial gave no result
@@ -93,8 +94,13 @@ class Sheet:
     def required(self, role: str) -> str:
         return str(self.column(role, True))
 
+    @property
+    def unused(self) -> list[str]:
+        """The first columns that have no role yet."""
+        return [column for column in self.cells.columns[:SEARCHED] if column and column not in self._taken]
+
     def lookalike(self, role: str) -> str | None:
-        free = [column for column in self.cells.columns[:SEARCHED] if column and column not in self._taken]
+        free = self.unused
         alike = (c for pattern in _LOOKALIKES[role] for c in free if re.search(pattern, key(c)) and self.find(c))
         may_be_either = role in ("question", "reward")
         return next((c for c in alike if may_be_either or self.has_numbers(c) != (role == "name")), None)
@@ -113,6 +119,9 @@ class Sheet:
 
     def is_blank(self, column: str) -> pd.Series:
         return self._each(column, lambda cells: cells.str.lower().isin(BLANKS))
+
+    def is_summary(self, column: str) -> pd.Series:
+        return self._each(column, lambda cells: cells.map(key).str.rstrip(":").isin(SUMMARIES))
 
     def is_percentage(self, column: str) -> pd.Series:
         return self._each(column, are_percentages)
@@ -135,8 +144,9 @@ class Sheet:
         """As `parse`, with a complaint for each cell that is neither a number nor blank."""
         self._require_saved(column)
         values = self.parse(column)
-        advice = "write it as in 1234.5, or say which mark is decimal with --decimal point or --decimal comma"
-        unclear = values.isna() & ~(self.is_blank(column) | excused)
+        unclear, advice = values.isna() & ~(self.is_blank(column) | excused), "correct it"
+        if not self._decimal and self.cells[column][unclear].str.contains("[.,]").any():
+            advice = "write it as in 1234.5, or say which mark is decimal with --decimal point or --decimal comma"
         self.complain(unclear, f"{column} is not clearly a number; {advice}", column)
         signs = self._each(column, lambda cells: narrowed(cells).str.extract(f"({CURRENCY})", expand=False)).dropna()
         self.complain(signs != "".join(signs.iloc[:1]), f"{column} changes currency; convert it to one", column)

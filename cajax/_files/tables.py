@@ -22,7 +22,6 @@ from cajax._problem.queries import QUERIES, BeatsControl, Query
 from cajax._problem.ranges import checked_range, query_to_unit, scores_to_unit, width
 
 _USUAL_RANGES = (1, 5), (0, 5), (1, 10), (0, 10)
-_SUMMARIES = ["total", "totals", "grand_total", "subtotal", "sum", "average", "mean"]
 _NO_GUESS = (
     "a rare large reward can carry a mean, and no sample shows that there is none. Give the lowest and highest that "
     "there can be with --reward-range LOW,HIGH, and for revenue or latency add --cap, to count any beyond those as the "
@@ -142,7 +141,7 @@ class _Reader:
         self.sheet.complain(names == "", f"{self.name} is blank; {advice}", self.cost or self.name)
         self.sheet.complain(names.str.contains("\n"), f"{self.name} spans lines; look for a stray quote", self.name)
         last = pd.Series(names.index == names.index[-1], names.index)
-        summary = last & names.map(key).str.rstrip(":").isin(_SUMMARIES)
+        summary = last & self.sheet.is_summary(self.name)
         self.sheet.complain(summary, "the last row looks like a summary; delete it, or rename the arm", self.name)
         if (alike := names.groupby(names.str.casefold()).transform("nunique") > 1).any():
             rows = ", ".join(self.sheet.listed(alike & ~names.duplicated(), self.name))
@@ -155,7 +154,10 @@ class _Reader:
     def _costs(self) -> pd.Series:
         sheet, unpriced = self.sheet, self.options.unpriced
         if self.cost is None:
-            self.notes.append("there is no column of costs, so each pull is taken to cost 1; see --cost-column")
+            unused = f", and {', '.join(sheet.unused):.200} is not used" * bool(sheet.unused)
+            self.notes.append(
+                f"there is no column of costs, so each pull is taken to cost 1{unused}; see --cost-column"
+            )
             return pd.Series(1.0, sheet.cells.index)
         costs = sheet.numbers(self.cost).mask(sheet.is_blank(self.cost), 0)
         sheet.complain(costs < 0, f"{self.cost} is negative; correct it", self.name)

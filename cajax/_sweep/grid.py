@@ -16,7 +16,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from cajax._base.checks import integer
-from cajax._base.describing import describe, label
+from cajax._base.describing import describe, label, settings_and_code_of
 from cajax._base.errors import InputError, blaming, note
 from cajax._base.types import FilePath, Record
 from cajax._files.problems import described_instance
@@ -125,7 +125,9 @@ class Sweep:
         """
         self._check_types()
         if (begun := Store.former_definition_in(out)) is None:
-            return self._run(out, client, progress, _digest, describe)
+            return self._run(
+                out, client, progress, _digest, functools.partial(describe, fields_of=settings_and_code_of)
+            )
         rules = {name: functools.partial(_made, rule) for name, rule in self._named_rules().items()}
         grid = former.as_begun(former.Grid(self.problems, rules, self.stops), begun)
         return dataclasses.replace(self, **grid._asdict())._run(out, client, progress, former.digest, former.described)

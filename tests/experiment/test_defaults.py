@@ -264,3 +264,27 @@ def test_a_pools_missing_scores_count_for_the_arm_when_it_is_said_to_be_behind()
         lambda trial: 0.6 if trial.name == "a" else None if trial.question % 4 == 0 else 0.55,
     )
     assert status.verdict == "inconclusive"
+
+
+SIMPSON = pd.DataFrame({"Tag": list("MMTT"), "name": list("ABAB"), "trials": [9000, 1000, 1000, 9000]})
+SIMPSON["successes"] = [4500, 600, 100, 1800]
+
+
+@pytest.mark.parametrize("by_result", [False, True])
+def test_a_column_that_may_hold_periods_is_never_passed_over(by_result):
+    table = SIMPSON
+    if by_result:
+        table = SIMPSON.loc[SIMPSON.index.repeat(SIMPSON["trials"])]
+        rewards = table.groupby(level=0).cumcount().to_numpy() < table["successes"].to_numpy()
+        table = table[["Tag", "name"]].assign(reward=rewards)
+    experiment = arms("AB", family="bernoulli")
+    with pytest.raises(cx.InputError, match="--period-column 'Tag'"):
+        experiment.record(table)
+    assert experiment.record(table, period_column="Tag") == 20_000 and experiment.status().answer == "B"
+
+
+def test_other_columns_do_not_stand_in_the_way_and_totals_are_refused():
+    even = SIMPSON.assign(trials=5000, about=["old", "new"] * 2)
+    assert arms("AB", family="bernoulli").record(even) == 20_000
+    with pytest.raises(cx.InputError, match=r"summary.*row 3"):
+        arms("AB", family="bernoulli").record(even.assign(day=["Mon", "Mon", "Total", "Total"]))

@@ -160,3 +160,12 @@ def test_every_class_in_a_public_signature_is_public():
     named = {x for function in [*public, *methods] for x in getattr(function, "__annotations__", {}).values()}
     ours = {kind for kind in named if inspect.isclass(kind) and kind.__module__.startswith("cajax")}
     assert cx.Snapshot in ours and all(issubclass(kind, tuple) for kind in ours - set(classes))  # states are opaque
+
+
+def test_a_select_that_forgets_its_state_is_told_so():
+    class Forgetful(cx.Rule):
+        def select(self, view, state, dice):
+            return view.answer
+
+    with pytest.raises(cx.InputError, match="the arm and the next state"):
+        cx.simulate(cx.instances.kanarios(), Forgetful(), replicates=2)

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import os
 import random
+import runpy
 import shutil
 import signal
 import subprocess
@@ -248,3 +249,17 @@ def test_a_report_sets_the_budgets_beside_the_bound_of_each_replicate(tmp_path):
     latex = (tmp_path / "paper" / "table.tex").read_text()
     assert r"a\_1 \& \$5\%" in latex and f"{table['over_bound'][0]:.3g}" in latex and r"\ensuremath{>}" in latex
     assert (tmp_path / "paper" / "figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_sweep_does_not_go_on_with_an_edited_rule(tmp_path):
+    def run(version, body):
+        source = f"import cajax as cx\nclass Mine(cx.Rule):\n    def propensities(self, view, dice):\n        {body}\n"
+        (path := tmp_path / f"version_{version}.py").write_text(source)
+        rule = runpy.run_path(str(path))["Mine"]()
+        sweep = cx.Sweep({"pair": cx.make_instance("bernoulli", means=[0.1, 0.9])}, [rule], replicates=2)
+        return sweep.run(tmp_path / "out", progress=False)
+
+    first = run(1, "return 1 / view.costs")
+    assert run(2, "return 1/view.costs  # the same").equals(first)
+    with pytest.raises(cx.InputError, match="other rules"):
+        run(3, "return view.costs")

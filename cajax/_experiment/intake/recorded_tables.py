@@ -13,6 +13,7 @@ from cajax._base.checks import integer, known_keys
 from cajax._base.errors import InputError, note
 from cajax._base.labels import finder, likeness
 from cajax._base.types import Record
+from cajax._experiment.intake.periods import periods_of, unnamed_periods
 from cajax._experiment.intake.result_tables import questions_in
 from cajax._experiment.intake.results import arm_labels, checked_rewards, reward_columns
 from cajax._files.counts import CountColumns
@@ -26,8 +27,6 @@ from cajax._problem.problem import Problem
 
 READING = {*gathering.READING, "successes_column", "trials_column", "period_column"} - {"cost_column"}
 MOST_COUNTED = 5_000_000  # each becomes a trial in the file
-MOST_PERIODS = 5000
-PERIODS = "day", "date", "week", "month", "timestamp"  # headings that stand for `period`
 
 
 class Observation(NamedTuple):
@@ -42,6 +41,7 @@ class Observation(NamedTuple):
 class Results(NamedTuple):
     rows: list[Observation]
     task: str = ""  # that of some logs, whose questions' ids another task may use too
+    unnamed_periods: str | None = None  # a column that may hold them
 
 
 def read_recorded(sources: Sources, problem: Problem, usual: Record, given: Record) -> Results:
@@ -99,32 +99,26 @@ def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> Resul
     arms = _positions(sheet, name, names, "arms") * len(fidelities)
     if problem.fidelities is not None:
         arms += _positions(sheet, sheet.require("fidelity"), fidelities, "fidelities")
-    periods, is_vector = _periods(sheet, name), bool(problem.model.reward_shape)
-    if not is_vector and (counts := CountColumns.find(sheet, True, ["reward"])):
+    periods, trials = periods_of(sheet, name), pd.Series(1, arms.index)
+    if not problem.model.reward_shape and (counts := CountColumns.find(sheet, True, ["reward"])):
         successes, trials = counts.read(sheet, True)
         sheet.raise_complaints()
-        return Results(_spelled_out(problem, arms.tolist(), successes, trials, periods))
+        results = _spelled_out(problem, arms.tolist(), successes, trials, list(periods))
+    else:
+        rows = map(Observation, arms.tolist(), _rewards(sheet, problem, name), [None] * len(arms), periods)
+        results = _once_each(list(rows), sheet, problem)
+    return Results(results, "", unnamed_periods(sheet, arms, trials) if (periods == "").all() else None)
+
+
+def _rewards(sheet: Sheet, problem: Problem, name: str) -> list:
+    is_vector = bool(problem.model.reward_shape)
     columns = list(map(sheet.require, reward_columns(problem))) if is_vector else [sheet.required("reward")]
     values = np.column_stack([sheet.rewards(column) for column in columns])
     sheet.complain(sheet.is_blank(columns[0]), f"{columns[0]} is blank; fill it or delete the row", name)
     questions_in(sheet, problem)
     sheet.raise_complaints()
     fields = (f"the reward in row {row}" for row in sheet.cells.index)
-    rewards = checked_rewards(problem, list(zip(fields, values if is_vector else values[:, 0], strict=True)))
-    results = list(map(Observation, arms.tolist(), rewards, [None] * len(arms), periods))
-    return Results(_once_each(results, sheet, problem))
-
-
-def _periods(sheet: Sheet, name: str) -> list[str]:
-    """Each row's. A date with a time of day stands for its day."""
-    if (column := sheet.column("period") or sheet.find(*PERIODS)) is None:
-        return [""] * len(sheet.cells)
-    sheet.complain(sheet.is_blank(column), f"{column} is blank; fill it or delete the row", name)
-    periods = sheet.cells[column].str.replace(r"[T ]\d+:\d\d.*", "", regex=True)
-    if periods.nunique() > MOST_PERIODS:
-        advice = "add a column period, such as the day, within which no mean moves"
-        raise InputError(f"{sheet.title}: {column} has over {MOST_PERIODS:,} different values; {advice}")
-    return list(periods)
+    return checked_rewards(problem, list(zip(fields, values if is_vector else values[:, 0], strict=True)))
 
 
 def _spelled_out(

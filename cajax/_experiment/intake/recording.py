@@ -20,6 +20,10 @@ def record(state: State, results: Results, all_are_new: bool) -> int:
     if results.task and tasks and results.task not in tasks and not all_are_new:
         advice = "if their questions are the same, give new=True, or --new"
         raise InputError(f"these logs are of the task {results.task!r}, and the earlier ones of {tasks[0]!r}; {advice}")
+    if isinstance(state.method, ByRace) and (column := results.unnamed_periods):
+        doubt = f"the arms' shares of the results differ with {column!r}, so nothing was recorded"
+        advice = f"give --period-column {column!r} to compare like with like; otherwise delete it"
+        raise InputError(f"{doubt}. If that column says when or where they were gathered, {advice}")
     if isinstance(state.method, ByPool):
         rows = _new_to_a_pool(state, state.method, _as_rows(state, table))
     else:  # only their values can tell

@@ -28,7 +28,7 @@ def read_pool(
 ) -> Record:
     """The keys of the problem file that says the same."""
     if other := next((option for option in given if option not in OPTIONS), None):
-        raise InputError(f"{other} is not an option for a pool of questions, which takes: {', '.join(OPTIONS)}")
+        raise InputError(f"{other} is not an option for a pool of questions, which takes: prices, {', '.join(OPTIONS)}")
     family, reading = family_of(given.get("family") or "bounded"), {key: given[key] for key in READING if key in given}
     reward_range = checked_range(given.get("reward_range"), family)
     if given.get("percent") and reward_range:

@@ -47,7 +47,10 @@ class WithRule(Procedure):
 
     def choose(self, state: State, view: Snapshot, dice: Dice, allowed: Arms | None = None) -> tuple[Index, PyTree]:
         """The rule's arm and its next state. In place of an arm that is not allowed, the one with the least spend."""
-        arm, rule_state = self.rule.select(self._after_verdict(state, view), state.rule, dice.fork(RULE))
+        chosen = self.rule.select(self._after_verdict(state, view), state.rule, dice.fork(RULE))
+        if not isinstance(chosen, tuple | list) or len(chosen) != 2:
+            raise InputError(f"select of rule {self.rule.name} must return the arm and the next state")
+        arm, rule_state = chosen
         if allowed is not None:
             least = jnp.where(allowed.any(), jnp.argmin(jnp.where(allowed, view.weights * view.costs, jnp.inf)), -1)
             arm = jnp.where((one_hot(arm, len(allowed)) & ~allowed).any(), least, arm)
