@@ -185,7 +185,7 @@ def test_what_is_lacking_is_named(function, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", [0, 12, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(24, 144, 12))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(12, 144, 12))])
 def test_random_programs_agree_with_jax(first):
     assert all(verdict.startswith("agrees") for verdict in verdicts(range(first, first + 12)))
 
@@ -259,6 +259,7 @@ def repeated(step, times):
     return lambda x, i: functools.reduce(lambda y, k: step(y, x, k), range(times), x)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("function", "shape"),
     [

@@ -292,7 +292,7 @@ def test_intervals_are_where_the_deviation_bound_is_reached():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_cut_short_by_a_near_tie_has_ruled_out_the_clear_losers():
     rng, means = np.random.default_rng(0), np.array([0.744, 0.742, 0.5, 0.4, 0.3, 0.21])
     experiment = cx.Experiment(cx.Problem("bounded", arms=6), 4000, delta=0.05, seed=0)

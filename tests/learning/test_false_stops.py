@@ -101,6 +101,7 @@ def test_wrong_answers_stay_under_delta_near_a_tie_a_level_or_a_margin(problem):
         assert runs_at(problem, cx.Mixture(delta), max_budget=3000).summary().error_share_upper < delta
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["gaussian", pytest.param("bernoulli", marks=pytest.mark.long)])
 def test_false_stops_stay_under_delta_at_an_exact_tie_with_results_told_late(name):
     """Each result comes back five asks later."""

@@ -56,6 +56,7 @@ def test_a_table_gives_the_other_shapes():
         cx.load_instance(doses, lipschitz=12, **options)
 
 
+@pytest.mark.long
 def test_live_trials_name_the_option_and_the_fidelity(table, tmp_path, cli):
     file, rng = tmp_path / "live.db", np.random.default_rng(0)
     cli("experiment", "new", file, table, "--budget", 5000, "--family", "bernoulli")
@@ -94,7 +95,7 @@ def test_an_experiment_keeps_the_prices_of_the_arms_that_are_left():
     assert experiment.run(lambda name: [0.8, 0.85, 0.9][int(name)]).answer == "1"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_plan_moves_each_options_fidelities_together(table):
     plan = cx.plan(cx.load_instance(table, family="bernoulli"), replicates=40)
     costs = [np.median(plan.scenarios[f"gaps {factor} as wide"].budget) for factor in ("half", "1.5 times")]

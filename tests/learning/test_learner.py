@@ -92,6 +92,7 @@ def test_asks_may_run_ahead_of_tells_and_arm_minus_one_is_no_pull():
     assert jax.tree.all(jax.tree.map(np.array_equal, learner.tell(state, -1, np.nan), state))
 
 
+@pytest.mark.long
 def test_a_long_linear_run_in_float32_keeps_to_least_squares():
     instance = cx.instances.paper_hard()
     learner, features = cx.Learner(instance.problem, cx.PAN()), instance.problem.model.features

@@ -253,7 +253,7 @@ def test_putting_tests_off_costs_almost_nothing():
     assert (eager <= usual).all() and usual.mean() < 1.02 * eager.mean()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("problem", "most"),
     [

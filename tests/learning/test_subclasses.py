@@ -131,7 +131,7 @@ class Learned(cx.Rule):
         return jnp.exp(jax.vmap(self.network)(jnp.stack([view.means, 1 / view.weights], 1)))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_network_keeps_the_contract_and_has_a_short_name():
     first, second = (Learned(eqx.nn.MLP(2, "scalar", 8, 1, key=jax.random.key(seed))) for seed in (0, 1))
     assert check_rule(first, {"bernoulli": PROBLEMS["bernoulli"]}) == ["bernoulli"]

@@ -73,6 +73,7 @@ def test_too_few_questions_for_a_population_are_not_blamed_on_the_budget():
     assert texts["pool"].startswith("A budget of 30") and "typically costs" in texts["pool"]
 
 
+@pytest.mark.long
 def test_a_plan_speaks_on_the_range_of_the_scores():
     table = pd.DataFrame({"name": ["a", "b"], "mean": [0.5, 0.625], "cost": 1})
     unit = cx.plan(table, budget=200, error=0.025, replicates=50)

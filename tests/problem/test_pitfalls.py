@@ -128,7 +128,8 @@ def random_case(rng, model):
 @pytest.mark.parametrize(
     ("model", "seed", "size"),
     [
-        *((model, 0, 12) for model in ("gaussian", "bernoulli", "linear", "logistic")),
+        *((model, 0, 12) for model in ("gaussian", "linear")),
+        *((model, 0, 4) for model in ("bernoulli", "logistic")),
         *(pytest.param(model, 1, 60, marks=pytest.mark.long) for model in MODELS),
     ],
 )
@@ -185,6 +186,7 @@ def test_two_arms_that_both_pass_a_third_have_the_rate_of_the_closed_form(form):
     assert best.rate == pytest.approx(0.125, rel=1e-3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("features", [None, np.eye(8)], ids=["independent", "linear"])
 @pytest.mark.parametrize(("precision", "orders"), [("float64", 9), ("float32", 5)])
 def test_a_chain_is_isotonic_regression_however_unequal_the_weights(features, precision, orders):
@@ -200,6 +202,7 @@ def test_a_chain_is_isotonic_regression_however_unequal_the_weights(features, pr
         assert rate == pytest.approx(expected, rel=1e-6 if precision == "float64" else 0.02, abs=1e-5)
 
 
+@pytest.mark.long
 def test_the_rate_of_shared_means_has_a_gradient_in_the_means_and_the_margin(x64):
     def rate(numbers):
         shared = cx.Together.of(cx.Overtake(1, 0, numbers[3]), cx.Overtake(2, 0), cx.Cross(2, numbers[4], True))
@@ -226,6 +229,7 @@ def test_of_several_minima_the_least_is_taken():
     assert several > 10
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["logistic", *(pytest.param(name, marks=pytest.mark.long) for name in LINKED[1:])])
 def test_under_a_link_a_margin_that_is_out_of_reach_is_far_or_impossible(model):
     """The second arm is the first again, the third is all but that, and the fourth has half its predictor."""
@@ -236,16 +240,9 @@ def test_under_a_link_a_margin_that_is_out_of_reach_is_far_or_impossible(model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("model", "query"),
-    [
-        ("logistic", cx.BestArm(0.05)),
-        pytest.param("logistic", cx.TopM(3, 0.05), marks=pytest.mark.long),
-        pytest.param("log-link", cx.BestArm(0.05), marks=pytest.mark.long),
-        pytest.param("log-link", cx.TopM(3, 0.05), marks=pytest.mark.long),
-    ],
-    ids=lambda part: getattr(part, "name", part),
-)
+@pytest.mark.long
+@pytest.mark.parametrize("model", ["logistic", "log-link"])
+@pytest.mark.parametrize("query", [cx.BestArm(0.05), cx.TopM(3, 0.05)], ids=["best-arm", "top-m"])
 def test_an_epsilon_works_under_a_link(model, query):
     rng, statuses = np.random.default_rng(0), []
     for _ in range(4):

@@ -43,6 +43,7 @@ def assert_as_on_the_cpu(*arguments, **options):
     return ours, expected
 
 
+@pytest.mark.long
 def test_the_readmes_problem_runs_to_a_decision():
     ours, expected = assert_as_on_the_cpu(TRAP, checkpoints=[50, 333])
     assert (ours.status == "stopped").all() and ours.correct.all() and len(np.unique(ours.budget)) > 30

@@ -37,6 +37,7 @@ def test_lanes_that_wait_for_the_stops_test_make_the_same_pulls(monkeypatch):
     np.testing.assert_allclose(got.curves.budget, expected.curves.budget)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError], ids=["cold", "warm"])
 def test_a_device_that_runs_out_of_memory_goes_on_with_a_narrower_tile(error, monkeypatch):
     expected, refused, runner = on_xla(BERNOULLI), [], XlaTiles.runner

@@ -145,6 +145,7 @@ def test_the_command_says_which_engine_ran(cli):
     assert "did you mean 'compiled'" in cli(*arguments, "compile").err
 
 
+@pytest.mark.long
 def test_a_large_problem_is_the_same_in_narrow_and_wide_lanes():
     instance = cx.make_instance("gaussian", means=np.linspace(1, 0, 5000), variances=1)
     few, many = (cx.simulate(instance, replicates=n, max_budget=5200, threads=1).counts for n in (2, 20))

@@ -39,7 +39,9 @@ def test_each_hand_gives_its_least():
     assert least_of_each_hand(values, 5).tolist() == [hand + 5 * values[hand::5].argmin() for hand in range(5)]
 
 
-@pytest.mark.parametrize("case", [*list(CASES)[:-1], pytest.param("pareto", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.long] * (case in ("link", "pareto"))) for case in CASES]
+)
 def test_screening_leaves_the_budget_as_it_is(case):
     instance = cx.make_instance(**CASES[case])
     fast, exact = (cx.simulate(instance, replicates=300, screening=flag) for flag in (True, False))
