@@ -32,7 +32,7 @@ CASES = {
     "pool": (POOL, None),
     "pool-with-a-rule": (POOL, cx.PAN()),
 }
-USUAL = ("coins", 1), ("epsilon", 7), ("race", 7), ("pool", 1)
+USUAL = ("coins", 7), ("epsilon", 1), ("race", 7), ("pool", 1)
 
 
 class Scripted(cx.World):

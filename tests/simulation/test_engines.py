@@ -37,7 +37,8 @@ def assert_engines_agree(instance, rule, stop=None, least=0.85, **options):
         ours, reference = (cx.simulate(instance, rule, stop, engine=name, **options) for name in ("auto", "xla"))
     assert (ours.settings["engine"], reference.settings["engine"]) == ("compiled", "xla")
     same = (ours.counts == reference.counts).all(1)
-    assert same.mean() >= least and len(np.unique(ours.counts, axis=0)) > rule.defines("propensities")
+    is_random = isinstance(rule, cx.Race) or rule.defines("propensities")
+    assert same.mean() >= least and len(np.unique(ours.counts, axis=0)) > is_random
     assert "failed" not in ours.status
     for field in ("status", "answers", "correct"):
         np.testing.assert_array_equal(getattr(ours, field)[same], getattr(reference, field)[same])
