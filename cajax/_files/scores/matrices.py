@@ -13,9 +13,10 @@ from cajax._base.labels import composed, finder
 from cajax._files.formats import SAVE_AGAIN, UNSAVED
 from cajax._files.headers import Body, key
 from cajax._files.scores.long import CORNER, EPOCHS, WEIGHTS, epoch_column
-from cajax._files.sheets import BLANKS, SCORE, VERDICTS, Sheet
+from cajax._files.sheets import BLANKS, SCORE, SUMMARIES, VERDICTS, Sheet
 
-SUMMARY = r"(grand_|sub)?totals?|sum|means?|average|avg|median|overall|all|variance|std|sd|rank|index|accuracy|score"
+STATISTICS = "means|avg|median|overall|all|variance|std|sd|rank|index|accuracy|score|costs?|prices?"
+NO_LABELS = "|".join([*SUMMARIES, STATISTICS])
 REMARKS, MOST_REMARKS = r"(note|remark|comment|description)s?", 5
 OUTCOME = r"^#|^\W*(?:error|time|fail|pass|correct|incorrect|wrong|partial|half|skip|missing)\w*\W*$"  # and no remark
 ABOUT_COSTS = r"(^|_)(costs?|prices?|usd|latency|tokens)($|_)"
@@ -124,7 +125,7 @@ def _refuse_strays(sheet: Sheet, scored: list[str], across: bool, label: str, ha
     title, rows = sheet.title, list(sheet.cells[label])
     arms, questions = (scored, rows) if across else (rows, scored)
     for kind, labels in (("question", questions), ("arm", () if has_names else arms)):
-        if summaries := [each for each in labels if re.fullmatch(f"{SUMMARY}|costs?|prices?", key(each).rstrip(":"))]:
+        if summaries := [each for each in labels if re.fullmatch(NO_LABELS, key(each).rstrip(":"))]:
             raise InputError(f"{title} has {summaries[0]!r} among its {kind}s; delete it, or rename the {kind}")
     if not scored:
         raise InputError(f"{title} has no scores, only: {', '.join(sheet.cells):.400}")
