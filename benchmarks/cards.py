@@ -11,7 +11,7 @@ from pathlib import Path
 from problems import EVERY_KIND, EVERY_RULE, PROBLEMS
 
 import cajax as cx
-from cajax._files.named_parts import configure
+from cajax._base.parts import configure
 from cajax._learning.rules import RULES
 
 MOST_STACK = 4096  # bytes for each thread, which the driver reserves outside JAX's pool

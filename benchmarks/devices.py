@@ -13,7 +13,7 @@ from problems import PROBLEMS
 from tabulate import tabulate
 
 import cajax as cx
-from cajax._simulation.run import cores
+from cajax._simulation.simulate import cores
 
 ENGINES = "cuda", "xla", "compiled"
 CHECKED = "paper-cost-trap", "10 Bernoulli arms, epsilon", "100 Gaussian arms", "linear, 50 arms, d = 10"

@@ -26,7 +26,7 @@ from cajax._simulation.engines.cuda import PARTS, CudaTiles
 from cajax._simulation.engines.tiled import TILE_SHARE
 from cajax._simulation.engines.xla import XlaTiles
 from cajax._simulation.job import make_job
-from cajax._simulation.run import in_precision
+from cajax._simulation.simulate import in_precision
 
 REPLICATES = 100_000
 FREE = 0.75 * 80e9  # JAX takes three quarters of a card's memory

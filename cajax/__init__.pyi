@@ -1,12 +1,11 @@
 from . import instances, kernels, plot
-from ._base.errors import InputError, Note
+from ._errors import InputError, Note
 from ._experiment.experiment import Experiment
 from ._experiment.intake.results import Trial
 from ._experiment.reporting.status import Status
 from ._files.loading import load_instance, load_problem
 from ._files.scores.gathering import read_scores
 from ._learning.learner import Learner, LearnerState
-from ._learning.race import Race
 from ._learning.rules import (
     CTAS,
     EBTCI,
@@ -42,6 +41,7 @@ from ._learning.rules import (
     Uniform,
     XYAdaptive,
 )
+from ._learning.rules.base import Race
 from ._learning.stops import GLR, FixedBudget, GLRHeuristic, MFHeuristic, Mixture, PosteriorOracle, Stop
 from ._numerics.randomness import Dice
 from ._optimum.allocation import Allocation, optimal_allocation
@@ -73,9 +73,9 @@ from ._results.runs import Curves, Runs, load_runs
 from ._results.summary import Summary
 from ._simulation.simulate import simulate
 from ._simulation.worlds import World
-from ._sweep.compare import compare
 from ._sweep.file import load_sweep
 from ._sweep.grid import Sweep
+from ._sweep.report import compare
 from ._version import __version__ as __version__
 
 __all__ = [

@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from cajax._base.errors import InputError
-from cajax._base.types import Answer, ArrayInput, Index, Luck, PerArm, PerPitfall, Scalar, Theta
-from cajax._learning.rules import forcing
+from cajax._errors import InputError
+from cajax._learning.rules import tracking
 from cajax._numerics import select
 from cajax._numerics.special import floats
 from cajax._optimum.allocation import solve as optimal_allocation
 from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.problem import Problem
 from cajax._problem.view import View
+from cajax._types import Answer, ArrayInput, Index, Luck, PerArm, PerPitfall, Scalar, Theta
 
 __all__ = [
     "answer",
@@ -176,7 +176,7 @@ def forced_arm(pulls: ArrayLike, arms: int) -> Index:
         >>> forced_arm(jnp.arange(10), 2).tolist()
         [0, 1, 0, 1, -1, -1, -1, -1, 0, 1]
     """
-    return forcing.forced_arm(jnp.asarray(pulls), arms)
+    return tracking.forced_arm(jnp.asarray(pulls), arms)
 
 
 def spend_shares(pull_shares: PerArm, costs: PerArm) -> PerArm:

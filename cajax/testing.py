@@ -9,11 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cajax._base.errors import InputError
-from cajax._base.types import Index, Record
+from cajax._errors import InputError
 from cajax._learning.procedures import procedure_for
-from cajax._learning.race import Race
-from cajax._learning.rules.base import Rule, State, Wrapper
+from cajax._learning.rules.base import Race, Rule, State, Wrapper
 from cajax._learning.stops import FixedBudget
 from cajax._numerics.randomness import Dice
 from cajax._problem.instance import make_instance
@@ -21,6 +19,7 @@ from cajax._problem.queries import AllGood
 from cajax._problem.view import Snapshot
 from cajax._simulation.engines.base import compilations
 from cajax._simulation.simulate import simulate
+from cajax._types import Index, Record
 
 __all__ = ["PROBLEMS", "check_rule"]
 

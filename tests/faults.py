@@ -27,13 +27,13 @@ class Fault(NamedTuple):
 
 FAULTS = {
     "mixture-union-dropped": Fault(
-        "_problem/models/mixtures/events.py",
+        "_problem/models/mixtures/__init__.py",
         "math.log(max(events, 1)) + log_odds",
         "log_odds",
         "learning share_of_delta",
     ),
     "kinds-each-get-delta": Fault(
-        "_problem/models/mixtures/events.py", "math.log(classes)", "0", "learning compound_pitfall_is"
+        "_problem/models/mixtures/__init__.py", "math.log(classes)", "0", "learning compound_pitfall_is"
     ),
     "sets-named-for-free": Fault(
         "_problem/models/mixtures/subsets.py", "+ sizes * math.log(2)", "* 0", "learning compound_pitfall_is"
@@ -73,7 +73,7 @@ FAULTS = {
         "learning under_a_link_is",
     ),
     "coin-price-halved": Fault(
-        "_problem/families/builtin.py", "arms / 2 * jnp.log(4", "arms / 4 * jnp.log(4", "learning bernoulli_bound"
+        "_problem/families.py", "arms / 2 * jnp.log(4", "arms / 4 * jnp.log(4", "learning bernoulli_bound"
     ),
     "stake-too-high": Fault(
         "_learning/procedures/races/pool_bets.py", "MOST_STAKE = 0.95", "MOST_STAKE = 1.5", "learning fair_at_best"
@@ -101,13 +101,13 @@ FAULTS = {
         "learning drivers_agree",
     ),
     "screened-ones-untested": Fault(
-        "_learning/stops/mixture.py",
+        "_learning/stops.py",
         "(margins > 0).all(), thresholds",
         "(margins > 0).any(), thresholds",
         "simulation refuted",
     ),
     "far-rates-guessed": Fault(
-        "_simulation/screening/tangents.py",
+        "_simulation/screening.py",
         "_Search(jnp.int32(0), bounds",
         "_Search(jnp.int32(0), guesses",
         "simulation too_high",
@@ -205,9 +205,9 @@ FAULTS = {
         "if not take(ticket) and False:",
         "experiment inside_submit",
     ),
-    "card-never-compared": Fault("_simulation/engines/rehearsal.py", "< LEAST_ALIKE", "< 0", "simulation card_that"),
+    "card-never-compared": Fault("_simulation/engines/choice.py", "< LEAST_ALIKE", "< 0", "simulation card_that"),
     "threads-never-compared": Fault(
-        "_simulation/engines/rehearsal.py", "found), 0).all()", "found), 0).any()", "simulation card_that"
+        "_simulation/engines/choice.py", "found), 0).all()", "found), 0).any()", "simulation card_that"
     ),
     "threads-share-scratch": Fault(
         "_compiler/cuda/memory.py", "self._bytes(type), type.dtype.itemsize", "self._bytes(type)", "compiler on_a_card"

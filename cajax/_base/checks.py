@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
-from cajax._base.types import Numbers
+from cajax._errors import InputError
+from cajax._types import Numbers
 
 T = TypeVar("T")
 

@@ -1,11 +1,15 @@
-"""Which parts of a configuration are traced. Floats are, so that changing a number never recompiles."""
+"""What is traced, and under which settings. Floats are traced, so that changing a number never recompiles."""
 
-from typing import TypeVar
+import contextlib
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 T = TypeVar("T")
+# Those that change results, and that a `with` block can set for one thread alone.
+_SCOPED: list[Any] = [jax.enable_x64, jax.threefry_partitionable, jax.default_prng_impl, jax.default_matmul_precision]
 
 
 def is_traced(tree: object) -> bool:
@@ -33,3 +37,22 @@ def changed(module: T, **fields: object) -> T:
     copy = object.__new__(type(module))
     vars(copy).update(vars(module), **fields)
     return copy
+
+
+class Settings(NamedTuple):
+    """JAX's. They change what a function traces to, so whatever is traced and kept is kept under them."""
+
+    scoped: tuple[Hashable, ...]
+    every: tuple[Hashable, ...]
+
+    @classmethod
+    def now(cls) -> "Settings":
+        return cls(tuple(setting.value for setting in _SCOPED), tuple(jax.config.values.values()))
+
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator[None]:
+        """For another thread, which sees only what was set for the whole process."""
+        with contextlib.ExitStack() as stack:
+            for setting, value in zip(_SCOPED, self.scoped, strict=True):
+                stack.enter_context(setting(value))
+            yield

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from cajax._base.errors import InputError
-from cajax._base.types import FilePath
+from cajax._errors import InputError
+from cajax._types import FilePath
 
 FORMULA = r"'*[=+\-@\t\r]"  # how a cell starts that a spreadsheet would compute, or that was guarded against that
 

@@ -3,16 +3,24 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from cajax._base.errors import InputError, note
-from cajax._base.types import Record
+from cajax._base.parts import configure
 from cajax._base.writing import as_csv, atomically
-from cajax._cli.common import AsJson, Delta, LiveRule, ProblemName, as_json
-from cajax._cli.tables import DECIMAL_HELP, with_record_options, with_table_options
+from cajax._cli.options import (
+    DECIMAL_HELP,
+    AsJson,
+    Delta,
+    LiveRule,
+    ProblemName,
+    as_json,
+    with_record_options,
+    with_table_options,
+)
+from cajax._errors import InputError, note
 from cajax._experiment.experiment import Experiment
 from cajax._experiment.intake.results import FAILURES, detail_columns, reward_columns
-from cajax._files.named_parts import configure
 from cajax._learning.rules import RULES
 from cajax._learning.stops import STOPS
+from cajax._types import Record
 
 experiment = Typer(no_args_is_help=True, rich_markup_mode=None)
 

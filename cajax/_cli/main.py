@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from cajax._base.errors import InputError, Note
+from cajax._errors import InputError, Note
 from cajax._version import __version__
 
 # Each is a function, or a group of them, in the module of the same name.

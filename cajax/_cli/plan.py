@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from cajax import _plan
-from cajax._base.types import Record
-from cajax._cli.common import (
+from cajax._base.parts import configure
+from cajax._cli.options import (
     AsJson,
     Delta,
     LiveRule,
@@ -16,11 +16,11 @@ from cajax._cli.common import (
     as_json,
     new_figure,
     prepare_folder,
+    with_table_options,
 )
-from cajax._cli.tables import with_table_options
 from cajax._files.loading import load_guess
-from cajax._files.named_parts import configure
 from cajax._learning.rules import RULES
+from cajax._types import Record
 
 
 @with_table_options

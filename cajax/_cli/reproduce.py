@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from cajax._base.checks import choice
 from cajax._base.writing import amount, atomically
-from cajax._cli.common import Seed, new_figure, prepare_folder
+from cajax._cli.options import Seed, new_figure, prepare_folder
 from cajax._reproduce import FIGURES
 
 

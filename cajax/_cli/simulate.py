@@ -6,10 +6,9 @@ import numpy as np
 from typer import Option
 
 from cajax import plot
-from cajax._base.describing import label
-from cajax._base.types import Record
+from cajax._base.parts import configure, label
 from cajax._base.writing import amount, atomically
-from cajax._cli.common import (
+from cajax._cli.options import (
     ENGINE_HELP,
     AsJson,
     Delta,
@@ -19,10 +18,9 @@ from cajax._cli.common import (
     as_json,
     new_figure,
     prepare_folder,
+    with_table_options,
 )
-from cajax._cli.tables import with_table_options
 from cajax._files.loading import load_instance
-from cajax._files.named_parts import configure
 from cajax._learning.rules import RULES
 from cajax._learning.stops import STOPS, Mixture
 from cajax._optimum.allocation import optimal_allocation
@@ -33,6 +31,7 @@ from cajax._simulation.job import make_job
 from cajax._simulation.simulate import DEFAULT_REPLICATES
 from cajax._simulation.simulate import simulate as run_rule
 from cajax._sweep.grid import refuse_repeats
+from cajax._types import Record
 
 RULE_HELP = f"Repeat it to compare: {', '.join(RULES)}. Settings follow a colon: track-and-stop:period=10,tracking=c."
 

@@ -3,14 +3,13 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from cajax._base.types import Record
 from cajax._base.writing import amount
-from cajax._cli.common import AsJson, ProblemName, as_json
-from cajax._cli.tables import with_table_options
+from cajax._cli.options import AsJson, ProblemName, as_json, with_table_options
 from cajax._files.loading import load_instance
 from cajax._optimum.allocation import optimal_allocation
 from cajax._problem.queries import in_words, named, plain
 from cajax._problem.ranges import scores_from_unit
+from cajax._types import Record
 
 MOST_ROWS = 60
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from cajax._base.errors import InputError
-from cajax._cli.common import ENGINE_HELP, AsJson, as_json, prepare_folder
-from cajax._sweep.compare import compare
+from cajax._cli.options import ENGINE_HELP, AsJson, as_json, prepare_folder
+from cajax._errors import InputError
 from cajax._sweep.file import load_sweep
+from cajax._sweep.report import compare
 
 if TYPE_CHECKING:
     from distributed import Client

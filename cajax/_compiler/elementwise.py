@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 from jax import lax
 
-from cajax._base.threefry import threefry
-from cajax._compiler import functions
-from cajax._compiler.elementary import SPELLED, elementary
+from cajax._compiler import special
+from cajax._compiler.special import SPELLED, elementary
 from cajax._compiler.values import Value, intrinsic, maximum, minimum, multiply_add, where
+from cajax._numerics.randomness import threefry
 
 
 def total_order(x: Value) -> Value:
@@ -81,7 +81,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     **{name: functools.partial(elementary, name) for name in SPELLED},
     **{name: functools.partial(intrinsic, name) for name in ("ceil", "floor", "sqrt")},
     **{name: getattr(operator, name) for name in ("abs", "add", "sub", "mul", "neg", "xor", "lt", "le", "gt", "ge")},
-    **{name: getattr(functions, name) for name in ("erf", "erfc", "erf_inv", "exp", "expm1", "log", "log1p", "tanh")},
+    **{name: getattr(special, name) for name in ("erf", "erfc", "erf_inv", "exp", "expm1", "log", "log1p", "tanh")},
     "add_any": operator.add,
     "div": operator.truediv,
     "rem": lambda x, y: elementary("fmod", x, y) if x.is_float else x % y,
@@ -104,9 +104,9 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "square": lambda x: x * x,
     "one_minus_square": lambda x: (1 + x) * (1 - x),
     "rsqrt": lambda x: 1 / intrinsic("sqrt", x),
-    "exp2": lambda x: functions.exp(x * math.log(2)),
-    "log2": lambda x: functions.log(x) * (1 / math.log(2)),
-    "logistic": lambda x: 1 / (1 + functions.exp(-x)),
+    "exp2": lambda x: special.exp(x * math.log(2)),
+    "log2": lambda x: special.log(x) * (1 / math.log(2)),
+    "logistic": lambda x: 1 / (1 + special.exp(-x)),
     "shift_left": operator.lshift,
     "shift_right_logical": operator.rshift,
     "shift_right_arithmetic": Value.shift_right_arithmetic,

@@ -13,12 +13,11 @@ from jax.core import AbstractValue, ShapedArray
 from jax.extend import core
 from jax.typing import ArrayLike
 
-from cajax._base.jaxprs import Program, called, opened, scan_arity
-from cajax._base.primitives import parameters, unknown_parameter
-from cajax._base.types import Record, Shape
+from cajax._compiler.jaxprs import Program, called, opened, parameters, scan_arity, unknown_parameter
 from cajax._compiler.nodes import Body, Node, UnsupportedError, border, operands
 from cajax._compiler.spellings import spelling
 from cajax._compiler.values import BOOL, INT32
+from cajax._types import Record, Shape
 
 T = TypeVar("T")
 Types = list[tuple[Shape, np.dtype]]

@@ -15,10 +15,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import PyTree
 
-from cajax._base.settings import Settings
-from cajax._base.tracing import is_traced, shapes_of
-from cajax._base.types import Numbers, Record
+from cajax._base.tracing import Settings, is_traced, shapes_of
 from cajax._compiler import Function, Kernel, UnsupportedError
+from cajax._types import Numbers, Record
 
 T = TypeVar("T")
 XLA_BATCH = 64

@@ -9,14 +9,13 @@ import numpy as np
 from jaxtyping import PyTree
 
 from cajax._compiler.arrays import Array, Buffer, Formula, Type
-from cajax._compiler.code import Code, Index, ravel
+from cajax._compiler.code import Code, Index, Target, ravel
 from cajax._compiler.emitter import Emitter
 from cajax._compiler.function import Function
 from cajax._compiler.lowerings import LOWERINGS
 from cajax._compiler.machine import Machine
 from cajax._compiler.memory import ALIGNMENT, Memory
 from cajax._compiler.nodes import Node, border
-from cajax._compiler.target import Target
 from cajax._compiler.values import INT32, INT64, Value
 
 MOST_LANES = 32

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cajax._base.types import Record
 from cajax._compiler.arrays import Type
+from cajax._types import Record
 
 _serial = itertools.count()
 

@@ -17,18 +17,18 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from cajax._base.checks import integer, number
-from cajax._base.errors import InputError, blaming, note
 from cajax._base.labels import position_of
-from cajax._base.types import ArrayInput, FilePath, Record
 from cajax._base.writing import atomically
-from cajax._experiment.intake import telling
+from cajax._errors import InputError, blaming, note
 from cajax._experiment.intake.results import (
     Result,
     Trial,
+    amend,
     arm_labels,
     checked_failures,
     checked_results,
     never_begun,
+    settle,
     trials_of,
 )
 from cajax._experiment.journal import Journal
@@ -40,19 +40,19 @@ from cajax._experiment.state.accounts import UNIT, money
 from cajax._experiment.state.design import UNKNOWN, Design
 from cajax._experiment.state.state import State
 from cajax._learning.procedures import MAX_BATCH, with_defaults
-from cajax._learning.race import Race
 from cajax._learning.rules import Rule
-from cajax._learning.stops import Stop
-from cajax._learning.stops.base import DEFAULT_DELTA
+from cajax._learning.rules.base import Race
+from cajax._learning.stops import DEFAULT_DELTA, Stop
 from cajax._problem.instance import Instance
 from cajax._problem.problem import Problem
+from cajax._types import ArrayInput, FilePath, Record
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from cajax._experiment.running.exchange import Reply
     from cajax._experiment.running.runner import Errors, Measure
-    from cajax._files.headers import Source
+    from cajax._files.cells import Source
     from cajax._files.scores.gathering import Sources
 
 
@@ -92,7 +92,7 @@ class Experiment:
         failures: str | float = UNKNOWN,
         **options: object,
     ) -> None:
-        from cajax._experiment.intake.recorded_tables import READING
+        from cajax._experiment.intake.tables import READING
         from cajax._files.loading import load_problem
 
         if options and isinstance(problem, Problem | Instance):
@@ -176,7 +176,7 @@ class Experiment:
         Its columns are `trial`, `reward` and optionally `cost`. The reward `failed` cancels a trial, and
         `withdrawn` withdraws it. `decimal` is "point" or "comma", if the numbers can be read two ways.
         """
-        from cajax._experiment.intake.result_tables import read_results
+        from cajax._experiment.intake.tables import read_results
 
         found, blank = read_results(results, self.problem, decimal)
         new = self._settle(found)
@@ -219,8 +219,7 @@ class Experiment:
         """
         from tqdm import tqdm
 
-        from cajax._experiment.running import locks
-        from cajax._experiment.running.exchange import exchange, take_up
+        from cajax._experiment.running.exchange import exchange, locked, take_up
         from cajax._experiment.running.runner import Runner
 
         runner, run = Runner(self.problem, measure, batch, executor, concurrency, retry_on), uuid.uuid4().hex
@@ -232,7 +231,7 @@ class Experiment:
             bar.update(reply.spent - bar.n)
             return reply
 
-        with bar, locks.held(self._journal.database.file, run):
+        with bar, locked(self._journal.database.file, run):
             runner.run(take_up(self._journal, run, resume), exchange_and_show)
         return self.status()
 
@@ -275,8 +274,8 @@ class Experiment:
         Returns:
             The number of new results.
         """
-        from cajax._experiment.intake.recorded_tables import read_recorded
         from cajax._experiment.intake.recording import record
+        from cajax._experiment.intake.tables import read_recorded
 
         table = read_recorded(results, self.problem, self._journal.design.reading, options)
         with self._journal.begin() as state:
@@ -331,7 +330,7 @@ class Experiment:
             cost: the right cost, if that was wrong too.
         """
         with self._journal.begin() as state:
-            telling.amend(state, Result(_number(trial), reward, cost).checked(state.design.problem))
+            amend(state, Result(_number(trial), reward, cost).checked(state.design.problem))
 
     def changes(self) -> list[Record]:
         """All that was done beyond asking and telling, oldest first, with the old values."""
@@ -368,7 +367,7 @@ class Experiment:
 
     def export(self) -> pd.DataFrame:
         """A row for each trial. Where they apply, it has `question`, `fidelity`, `recorded` and `amended_from`."""
-        from cajax._experiment.reporting.export import table_of_trials
+        from cajax._experiment.reporting.summary import table_of_trials
 
         with self._journal.begin(writes=False) as state:
             return table_of_trials(state)
@@ -379,7 +378,7 @@ class Experiment:
 
     def _settle(self, results: Sequence[Result]) -> int:
         with self._journal.begin() as state:
-            return len(telling.settle(state, checked_results(state.design.problem, results)))
+            return len(settle(state, checked_results(state.design.problem, results)))
 
     def __enter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cajax._base.errors import InputError
+from cajax._errors import InputError
 from cajax._experiment.log.database import Database
 from cajax._experiment.log.trials import row_type
 from cajax._experiment.state.design import Design

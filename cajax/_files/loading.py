@@ -9,18 +9,16 @@ from typing import Any
 import pandas as pd
 
 from cajax._base.checks import choice, flag
-from cajax._base.errors import InputError, blaming
-from cajax._base.types import FilePath, Record
-from cajax._files.formats import TABLE_SUFFIXES
-from cajax._files.headers import Source
+from cajax._errors import InputError, blaming
+from cajax._files.cells import TABLE_SUFFIXES, Source, read_text
 from cajax._files.problems import parse_instance, parse_problem, problem_table
 from cajax._files.scores.gathering import Sources, holds_logs
 from cajax._files.scores.pools import read_pool, read_questions
 from cajax._files.tables import read_table
-from cajax._files.text import read_text
 from cajax._problem.instance import Instance
 from cajax._problem.pool import Question
 from cajax._problem.problem import Problem
+from cajax._types import FilePath, Record
 from cajax.instances import BY_NAME
 
 

@@ -6,17 +6,16 @@ import jax
 import numpy as np
 
 from cajax._base.checks import known_keys
-from cajax._base.describing import describe, settings_and_code_of
-from cajax._base.errors import InputError
+from cajax._base.parts import configure, describe, settings_and_code_of, table_of
 from cajax._base.tracing import changed
-from cajax._base.types import Record
-from cajax._files.named_parts import configure, table_of
+from cajax._errors import InputError
 from cajax._problem.families import FAMILIES
 from cajax._problem.instance import Instance, make_instance, shape_of
 from cajax._problem.models.independent import Independent
 from cajax._problem.problem import Problem, priced
 from cajax._problem.queries import QUERIES
 from cajax._problem.random_instance import RandomInstance
+from cajax._types import Record
 
 MOST_RECORDED = 100_000  # numbers of an instance that is kept with its results
 PROBLEM_KEYS = (

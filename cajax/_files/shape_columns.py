@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from cajax._base.errors import InputError
 from cajax._base.labels import likeness
-from cajax._base.types import Record
+from cajax._errors import InputError
 from cajax._files.sheets import Sheet
+from cajax._types import Record
 
 
 def for_each_arm(sheet: Sheet, heading: str, arms: pd.Series, scale: float) -> np.ndarray:

@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from cajax._base.checks import one_of
-from cajax._base.errors import InputError
 from cajax._base.labels import composed
-from cajax._base.types import Record
 from cajax._base.writing import FORMULA
-from cajax._files.formats import SAVE_AGAIN, UNSAVED
-from cajax._files.headers import Body, Source, key, read_body
+from cajax._errors import InputError
+from cajax._files.cells import SAVE_AGAIN, UNSAVED, Body, Source, key, read_body
 from cajax._files.numerals import CURRENCY, MARKS, Readings, are_percentages, narrowed
 from cajax._problem.ranges import Range
+from cajax._types import Record
 
 MOST_LISTED = 30
 SEARCHED = 200  # columns, for one that looks right; a matrix has thousands

@@ -8,18 +8,17 @@ import numpy as np
 import pandas as pd
 
 from cajax._base.checks import choice, known_keys, not_negative, number
-from cajax._base.errors import InputError, blaming, note
-from cajax._base.types import Record
+from cajax._base.parts import configure
+from cajax._errors import InputError, blaming, note
+from cajax._files.cells import UNSAVED, Source, key
 from cajax._files.counts import CountColumns
-from cajax._files.formats import UNSAVED
-from cajax._files.headers import Source, key
-from cajax._files.named_parts import configure
 from cajax._files.shape_columns import by_option, for_each_arm
 from cajax._files.sheets import Sheet
 from cajax._problem.families import Bernoulli, Bounded, Family, Gaussian
 from cajax._problem.models.build import family_of
 from cajax._problem.queries import QUERIES, BeatsControl, Query
 from cajax._problem.ranges import checked_range, query_to_unit, scores_to_unit, width
+from cajax._types import Record
 
 _USUAL_RANGES = (1, 5), (0, 5), (1, 10), (0, 10)
 _NO_GUESS = (

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 
-from cajax._base.types import Record
-from cajax._former.names import in_present_names
+from cajax._former import in_present_names
+from cajax._types import Record
 
 _TO_FORMAT_2 = (
     "ALTER TABLE trials ADD COLUMN question INTEGER",

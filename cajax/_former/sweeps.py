@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import jax
 
-from cajax._base.describing import describe, label
-from cajax._base.errors import note
+from cajax._base.parts import describe, label
 from cajax._base.tracing import changed
-from cajax._base.types import Record
-from cajax._former.names import in_present_names
-from cajax._learning.race import Race
+from cajax._errors import note
+from cajax._former import in_present_names
 from cajax._learning.rules import BestChallenger, GreedyChallenger, Rule
+from cajax._learning.rules.base import Race
 from cajax._learning.stops import GLR, Mixture, Stop
 from cajax._problem.instance import Instance
 from cajax._problem.models.independent import Independent
-from cajax._problem.models.scores import Scores
+from cajax._problem.models.variances import Scores
 from cajax._problem.random_instance import RandomInstance
+from cajax._types import Record
 
 AnyInstance = Instance | RandomInstance
 MakeRule = Callable[[Stop], Rule | Race]

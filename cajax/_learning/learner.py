@@ -10,21 +10,21 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from cajax._base.checks import as_numbers, number_array
-from cajax._base.errors import InputError
 from cajax._base.tracing import as_arrays, is_traced
-from cajax._base.types import Answer, Counts, Flag, Index, Theta
+from cajax._errors import InputError
 from cajax._learning.procedures import Procedure, State, procedure_for, review_due, with_defaults
 from cajax._learning.procedures.races.pool import PoolRace
 from cajax._learning.procedures.rule_and_stop import RuleAndStop
-from cajax._learning.race import Race
 from cajax._learning.rules import Rule
+from cajax._learning.rules.base import Race
 from cajax._learning.stops import Stop
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import add_at, pad_axes, seldom
 from cajax._problem.instance import Instance
-from cajax._problem.models.resolution import TOO_COARSE, too_coarse
+from cajax._problem.models.base import TOO_COARSE, too_coarse
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
+from cajax._types import Answer, Counts, Flag, Index, Theta
 
 REFIT_PERIOD = 64  # pulls between fresh fits, which clear the rounding error of running updates
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from cajax._base.types import Index, Numbers, Scalar
 from cajax._numerics.select import one_hot, positions
+from cajax._types import Index, Numbers, Scalar
 
 UNROLL_LIMIT = 10
 BLOCK, BLOCK_LIMIT = 32, 128  # past the limit, matrix products beat a pass over the matrix for each row

@@ -1,6 +1,8 @@
 """Counter-based randomness: a draw depends on the seed, the replicate, the round and its purpose alone."""
 
 import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
@@ -9,12 +11,29 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from cajax._base.threefry import threefry
-from cajax._base.types import Index, Shape
+from cajax._numerics.special import deviance
+from cajax._types import Index, Shape
 
+Word: TypeAlias = Any  # anything that wraps around at 32 bits: NumPy's arrays, JAX's, or the compiler's values
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 RULE, REWARD, COST = range(3)  # the forks of a round's dice
 _FORKS = 64
 _LARGEST_PRIME_IN_64_BITS = 2**64 - 59
+_SMALL_POISSON = 10
+
+
+def threefry(key0: Word, key1: Word, x0: Word, x1: Word) -> tuple[Word, Word]:
+    """JAX's own generator, Threefry-2x32 (Salmon et al. 2011)."""
+    keys = key0, key1, key0 ^ key1 ^ np.uint32(0x1BD11BDA)
+    x0, x1 = x0 + key0, x1 + key1
+    for block in range(1, 6):
+        for bits in _ROTATIONS[1 - block % 2]:
+            x0 = x0 + x1
+            x1 = x0 ^ ((x1 << bits) | (x1 >> 32 - bits))
+        x0, x1 = x0 + keys[block % 3], x1 + (keys[(block + 1) % 3] + np.uint32(block))
+    return x0, x1
+
+
 _traced_threefry = jax.jit(threefry)  # once for each shape, since it has over a hundred steps
 
 
@@ -85,3 +104,49 @@ class Dice(eqx.Module):
 def _uniform(bits: Array, dtype: np.dtype) -> Array:
     kept = min(31, jnp.finfo(dtype).nmant)
     return ((bits >> 32 - kept).astype(jnp.int32).astype(dtype) + 0.5) * 2.0**-kept
+
+
+def poisson(mean: Array, uniforms: Callable[[Array], Array]) -> Array:
+    """A draw for each mean, in its precision: `jax.random.poisson` works in float32, which is too coarse for blocks.
+
+    `uniforms(i)` gives the i-th fresh array of uniforms, shaped like `mean`.
+    """
+    small = mean < _SMALL_POISSON
+    searched = _poisson_by_search(jnp.where(small, mean, 0), uniforms(jnp.int32(0)))
+    return jnp.where(small, searched, _poisson_by_rejection(jnp.maximum(mean, _SMALL_POISSON), small, uniforms))
+
+
+def _poisson_by_search(mean: Array, uniform: Array) -> Array:
+    """Inversion. Past 40 lies less mass than a uniform draw resolves."""
+    mass = jnp.exp(-mean)
+    count, left = jnp.zeros_like(mean), uniform
+    for k in range(1, 41):
+        left -= mass
+        count += (left > 0) & (mass > 1e-10)
+        mass *= mean * (1 / k)
+    return count
+
+
+def _poisson_by_rejection(mean: Array, skip: Array, uniforms: Callable[[Array], Array]) -> Array:
+    """Transformed rejection, with the constants of Hörmann (1993)."""
+    b = 0.931 + 2.53 * jnp.sqrt(mean)
+    a = -0.059 + 0.02483 * b
+
+    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        i, done, result = carry
+        u, v = uniforms(i) - 0.5, uniforms(i + 1)
+        edge = 0.5 - jnp.abs(u)
+        k = jnp.floor((2 * a / edge + b) * u + mean + 0.43)
+        hat = (1.1239 + 1.1328 / (b - 3.4)) / (a / edge**2 + b)
+        accept = (k >= 0) & (jnp.log(v * hat) <= _log_poisson_mass(jnp.maximum(k, 0), mean))
+        return i + 2, done | accept, jnp.where(done, result, k)
+
+    start = jnp.int32(1), skip | ~jnp.isfinite(mean), mean
+    return lax.while_loop(lambda carry: ~carry[1].all(), attempt, start)[2]
+
+
+def _log_poisson_mass(k: Array, mean: Array) -> Array:
+    """log P(k), with Stirling's series for large k, where the plain form cancels."""
+    stirling = jnp.log(2 * jnp.pi * k) / 2 + 1 / (12 * k) - 1 / (360 * k**3)
+    exact = lax.lgamma(k + 1) + k - k * jnp.log(jnp.maximum(k, 1))
+    return -deviance(k, mean, k - mean) - jnp.where(k > 30, stirling, exact)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from cajax._base.types import Flag, Index
+from cajax._types import Flag, Index
 
 MAX_STEPS = 80
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from cajax._base.types import Flag, Index, Luck, Numbers, Scalar
+from cajax._types import Flag, Index, Luck, Numbers, Scalar
 
 T = TypeVar("T")
 PAIRWISE_RANKS = 32  # up to here, comparing all pairs beats sorting

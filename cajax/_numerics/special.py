@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from cajax._base.types import Scalar
+from cajax._types import Scalar
 
 
 def floats(*values: object) -> list[Array]:

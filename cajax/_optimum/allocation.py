@@ -13,13 +13,13 @@ from jaxtyping import Array
 
 from cajax._base.checks import number
 from cajax._base.tracing import held_fixed, is_traced
-from cajax._base.types import Answer, Flag, Index, PerArm, PerPitfall, Real, Scalar, Theta
 from cajax._compiler.host import on_host
 from cajax._numerics.select import normalise, positions, where_tree
 from cajax._numerics.special import floats
 from cajax._problem.instance import Instance
 from cajax._problem.problem import Problem, priced, require_prices, unnamed
 from cajax._problem.view import View
+from cajax._types import Answer, Flag, Index, PerArm, PerPitfall, Real, Scalar, Theta
 
 T = TypeVar("T")
 TOLERANCE = 1e-4

@@ -9,14 +9,14 @@ from jax import lax
 from jaxtyping import Array
 
 from cajax._base.checks import integer, number, shares_of
-from cajax._base.errors import InputError
-from cajax._base.types import Answer, ArrayInput, Index, PerArm, Scalar, Theta
 from cajax._compiler.host import on_host
+from cajax._errors import InputError
 from cajax._numerics.select import normalise
 from cajax._optimum.allocation import optimal_allocation
 from cajax._problem.instance import Instance
 from cajax._problem.problem import Problem, require_prices, unnamed
 from cajax._problem.view import View
+from cajax._types import Answer, ArrayInput, Index, PerArm, Scalar, Theta
 
 POINTS = 500
 MAX_STEPS = 100_000_000

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from cajax import plot
-from cajax._base.types import Record
+from cajax._base.parts import table_of
 from cajax._base.writing import amount
-from cajax._files.named_parts import table_of
 from cajax._optimum.allocation import Allocation
 from cajax._plan.shortfall import Shortfall, chance_within
 from cajax._plan.simulator import growth_of
 from cajax._problem.instance import Instance
 from cajax._problem.queries import QUERIES, in_words, named
 from cajax._results.runs import Runs
+from cajax._types import Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

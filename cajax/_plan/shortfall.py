@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cajax._base.errors import InputError
 from cajax._base.tracing import changed
-from cajax._learning.race import Race
+from cajax._errors import InputError
 from cajax._learning.rules import Rule
+from cajax._learning.rules.base import Race
 from cajax._plan.simulator import Simulator, growth_of
 from cajax._problem.instance import Instance
 from cajax._problem.queries import BestArm, TopM

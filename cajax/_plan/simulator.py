@@ -7,16 +7,15 @@ from typing import cast
 import jax
 import numpy as np
 
-from cajax._base.errors import InputError
 from cajax._base.tracing import changed
-from cajax._base.types import Numbers, PerArm, Record, Scalar, Theta
 from cajax._compiler.host import on_host
+from cajax._errors import InputError
 from cajax._learning.procedures import count_claims
-from cajax._learning.race import Race
+from cajax._learning.procedures.base import as_if_priced
 from cajax._learning.rules import Rule, Uniform
+from cajax._learning.rules.base import Race
 from cajax._learning.stops import GLR, Mixture
 from cajax._optimum.allocation import over_candidates
-from cajax._problem.costs import as_if_priced
 from cajax._problem.families import Gaussian
 from cajax._problem.instance import Instance
 from cajax._problem.problem import Problem, priced, unnamed
@@ -25,6 +24,7 @@ from cajax._problem.view import View
 from cajax._results.runs import Runs
 from cajax._simulation.job import Job, has_blocks, make_job
 from cajax._simulation.simulate import run_job
+from cajax._types import Numbers, PerArm, Record, Scalar, Theta
 
 # Work is counted in pulls times (arms + 10), over all replicates.
 USUAL_WORK = 4e8  # past this, a simulation is made in growing blocks

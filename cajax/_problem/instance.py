@@ -10,10 +10,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from cajax._base.checks import has_rows, number_array, positive_per_arm, require
-from cajax._base.errors import InputError
 from cajax._base.tracing import changed, is_traced
-from cajax._base.types import Answer, ArrayInput, Flag, Numbers, PerArm, PlainAnswer, Record, Theta, Values
 from cajax._compiler.host import on_host
+from cajax._errors import InputError
 from cajax._problem.families import Family
 from cajax._problem.models.base import Model
 from cajax._problem.pitfalls import Pitfalls
@@ -21,6 +20,7 @@ from cajax._problem.pool import Recorded
 from cajax._problem.problem import Problem, unnamed
 from cajax._problem.queries import Query, plain
 from cajax._problem.view import View
+from cajax._types import Answer, ArrayInput, Flag, Numbers, PerArm, PlainAnswer, Record, Theta, Values
 
 TIE = 1e-13  # means this close, relative to their size, differ by rounding alone
 POOL_TIE = 1e-9

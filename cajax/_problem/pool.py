@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cajax._base.checks import has_rows, integer, number_array, require
-from cajax._base.errors import InputError
-from cajax._base.threefry import threefry
-from cajax._base.types import ArrayInput, Numbers
-from cajax._numerics.randomness import replicate_keys
+from cajax._errors import InputError
+from cajax._numerics.randomness import replicate_keys, threefry
 from cajax._problem.families import Bernoulli
 from cajax._problem.models.base import Model
 from cajax._problem.models.independent import Independent
-from cajax._problem.models.scores import Scores
+from cajax._problem.models.variances import Scores
+from cajax._types import ArrayInput, Numbers
 
 Question = int | str
 MAX_QUESTIONS, MAX_CELLS, MAX_ARMS = 1_000_000, 20_000_000, 1000

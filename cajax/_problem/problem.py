@@ -11,11 +11,10 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from cajax._base.checks import flag, one_of, positive_per_arm, positive_per_cell
-from cajax._base.errors import InputError
-from cajax._base.named import behaves_as
+from cajax._base.parts import behaves_as
 from cajax._base.tracing import changed, is_traced
-from cajax._base.types import Answer, ArrayInput, Luck, Numbers, PerArm, Theta, Values
 from cajax._compiler.host import on_host
+from cajax._errors import InputError
 from cajax._numerics.select import pad_axes
 from cajax._problem.families import Family, Gaussian
 from cajax._problem.models.base import Model
@@ -27,6 +26,7 @@ from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.pool import Question, pool_of
 from cajax._problem.queries import BeatsControl, BestArm, Pareto, PricedQuery, Query
 from cajax._problem.ranges import Range, checked_range
+from cajax._types import Answer, ArrayInput, Luck, Numbers, PerArm, Theta, Values
 
 SHAPES = "increasing", "decreasing", "unimodal"
 SCOPES = "pool", "population"

@@ -8,15 +8,14 @@ from typing import Protocol, TypeAlias, runtime_checkable
 import jax
 import numpy as np
 
-from cajax._base.errors import InputError, blaming
-from cajax._base.threefry import threefry
-from cajax._base.types import ArrayInput, Flag, Numbers, PerArm, Shape, Theta
 from cajax._compiler.host import each_on_host
-from cajax._numerics.randomness import replicate_keys
+from cajax._errors import InputError, blaming
+from cajax._numerics.randomness import replicate_keys, threefry
 from cajax._problem.instance import Instance, Truth, nearest_pitfall
 from cajax._problem.models.generalised import EDGE
 from cajax._problem.problem import Problem, item_costs, priced, unnamed
 from cajax._problem.queries import PricedQuery
+from cajax._types import ArrayInput, Flag, Numbers, PerArm, Shape, Theta
 
 _THETA, _COSTS = 2**32 - 1, 2**32 - 2  # in place of a round number, which never gets this high
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 import numpy as np
 
 from cajax._base.checks import number, number_array
-from cajax._base.errors import InputError, note
-from cajax._base.types import Record
+from cajax._errors import InputError, note
 from cajax._problem.families import Bounded, Family
 from cajax._problem.queries import QUERIES, Query
+from cajax._types import Record
 
 if TYPE_CHECKING:
     import pandas as pd

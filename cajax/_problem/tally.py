@@ -6,8 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cajax._base.types import Counts, Index, PerArm, Sums
 from cajax._numerics.select import add_at, take
+from cajax._types import Counts, Index, PerArm, Sums
 
 
 class Tally(eqx.Module):

@@ -7,13 +7,13 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from cajax._base.tracing import as_arrays
-from cajax._base.types import Answer, Counts, Index, Luck, PerArm, PerPitfall, Scalar, Theta, Values
 from cajax._numerics.select import argmin, take
 from cajax._numerics.special import log_normal_tails
 from cajax._problem.models.base import Belief, Projection, Support, never_quite_zero
 from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.problem import Problem
 from cajax._problem.tally import Tally
+from cajax._types import Answer, Counts, Index, Luck, PerArm, PerPitfall, Scalar, Theta, Values
 
 DEEP = 10.0  # the score inside a pitfall whose boundary the model does not measure
 

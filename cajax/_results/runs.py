@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cajax._base.types import FilePath, Record
 from cajax._problem.queries import plain
 from cajax._results.storage import make_table, read_table, unflatten, write_table
 from cajax._results.summary import Summary, mean_interval, median_interval, quantile, share_at_most
+from cajax._types import FilePath, Record
 
 
 @dataclasses.dataclass(frozen=True)

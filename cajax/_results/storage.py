@@ -1,18 +1,25 @@
-"""Arrays with a row for each replicate, and a header, as Parquet. docs/results.md gives the format."""
+"""Results as Parquet, and a sweep's files as one table. docs/results.md gives the format."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cajax._base.errors import InputError
-from cajax._base.types import FilePath, Record
 from cajax._base.writing import atomically
+from cajax._errors import InputError
+from cajax._types import FilePath, Record
 
 FORMAT = 2
 _KEY = b"cajax"
+MANIFEST = "_sweep.json"  # Parquet readers skip names that start with _ or .
+CELL = ["problem", "stop", "delta", "rule"]
+COLUMNS = [*CELL, "replicate", "status", "budget", "pulls", "correct"]
+CURVE_COLUMNS = ["costs", "curve_budget", "curve_correct", "curve_pull_shares"]  # what the figures need of checkpoints
+_PROBLEMS = "cajax.problems"
 
 
 def make_table(columns: Mapping[str, np.ndarray], header: Record) -> pa.Table:
@@ -51,3 +58,22 @@ def unflatten(table: pa.Table, column: str, *shape: int) -> np.ndarray:
 
 def _lists(array: np.ndarray) -> pa.Array:
     return pa.LargeListArray.from_arrays(np.arange(len(array) + 1) * array[0].size, array.ravel())
+
+
+def read_shards(shards: Iterable[tuple[Path, int | None]], with_curves: bool) -> pd.DataFrame:
+    """The first so many rows of each file. The table's `attrs` keep each problem's names and definition."""
+    tables, problems = [], {}
+    for path, rows in shards:
+        table, header = read_table(path, COLUMNS + CURVE_COLUMNS * with_curves)
+        tables.append(table[:rows])
+        problem = table["problem"][0].as_py()
+        if header.get("definition") or problem not in problems:  # a shard from 0.1 has no definition
+            problems[problem] = {key: header.get(key) for key in ("names", "definition")}
+    frame = pa.concat_tables(tables).to_pandas()
+    frame.attrs[_PROBLEMS] = json.dumps(problems)  # as text, since pandas copies attrs at every step
+    return frame
+
+
+def problems_of(table: pd.DataFrame) -> dict[str, Record]:
+    """What `read_shards` kept, unless pandas has dropped it since."""
+    return json.loads(table.attrs.get(_PROBLEMS, "{}"))

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from cajax._base.types import Record
 from cajax._base.writing import amount
+from cajax._types import Record
 
 LEVEL = 0.95
 

@@ -13,7 +13,6 @@ from jax import lax
 from jaxtyping import Array
 
 from cajax._base.checks import integer
-from cajax._base.types import Scalar
 from cajax._compiler.host import each_on_host
 from cajax._optimum.allocation import over_candidates
 from cajax._problem.tally import Tally
@@ -21,6 +20,7 @@ from cajax._problem.view import View
 from cajax._results.runs import Curves
 from cajax._simulation.replicate import Setting
 from cajax._simulation.steps import MAX_PULLS
+from cajax._types import Scalar
 
 MAX_CHECKPOINTS = 10_000
 SHORTEST_RUN = 8  # times the number of arms: runs of this length still pass as many marks as were asked for

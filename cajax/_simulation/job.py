@@ -8,22 +8,22 @@ import jax
 import numpy as np
 
 from cajax._base.checks import flag, integer, number, one_of
-from cajax._base.errors import InputError, note
 from cajax._base.tracing import as_arrays, changed, is_traced
 from cajax._compiler.host import on_host
+from cajax._errors import InputError, note
 from cajax._learning.procedures import MAX_BATCH, procedure_for
 from cajax._learning.procedures.races.pool import PoolRace
-from cajax._learning.race import Race
 from cajax._learning.rules import Rule
+from cajax._learning.rules.base import Race
 from cajax._learning.stops import Stop
 from cajax._problem.instance import Instance, Truth
-from cajax._problem.models.resolution import TOO_COARSE, too_coarse
+from cajax._problem.models.base import TOO_COARSE, too_coarse
 from cajax._problem.problem import priced
 from cajax._problem.random_instance import RandomInstance
 from cajax._simulation import steps
 from cajax._simulation.checkpoints import Checkpoints
 from cajax._simulation.replicate import Setting
-from cajax._simulation.screening.choice import screening_for
+from cajax._simulation.screening import screening_for
 from cajax._simulation.steps import MAX_PULLS, Growing, Step
 from cajax._simulation.worlds import World, check_source, truths_of
 

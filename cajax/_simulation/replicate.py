@@ -10,7 +10,6 @@ from jax import lax
 from jaxtyping import Array, PyTree, UInt32
 
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Flag, Index, Scalar
 from cajax._learning.procedures import Procedure, State
 from cajax._learning.procedures.rule_and_stop import RuleAndStop
 from cajax._numerics.randomness import Dice
@@ -19,6 +18,7 @@ from cajax._problem.instance import Truth
 from cajax._problem.problem import Problem
 from cajax._simulation.steps import Balance, Step, Turn, pull_group
 from cajax._simulation.worlds import Source, World, source_of
+from cajax._types import Answer, Flag, Index, Scalar
 
 
 class RunStatus(enum.IntEnum):

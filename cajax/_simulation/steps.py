@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
-from cajax._base.types import Flag, Index, Real, Scalar
 from cajax._learning.procedures import Procedure, State
 from cajax._learning.procedures.races.pool import PoolRace
 from cajax._numerics.randomness import Dice
@@ -17,6 +16,7 @@ from cajax._numerics.select import pad_axes, positions, where_tree
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
 from cajax._simulation.worlds import Drawn, Source
+from cajax._types import Flag, Index, Real, Scalar
 
 MAX_PULLS = 2**31 - 1
 

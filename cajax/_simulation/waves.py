@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import PyTree
 
 from cajax._base.tracing import changed
-from cajax._base.types import Numbers, Real
 from cajax._learning.procedures import review_due
 from cajax._problem.tally import Tally
 from cajax._simulation.checkpoints import Checkpoints, Reading
 from cajax._simulation.job import Job
 from cajax._simulation.replicate import Progress, Replicate, RunStatus, Setting, Span
 from cajax._simulation.steps import MAX_PULLS, Growing
+from cajax._types import Numbers, Real
 
 STRIDE = 16  # steps; a chunk is a whole number of strides, unless a checkpoint or a choice of candidate cuts it short
 SHORTEST_CHUNK, LONGEST_CHUNK = 4 * STRIDE, 256 * STRIDE

@@ -3,22 +3,22 @@
 import abc
 from typing import NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
 from cajax._base.checks import integer
-from cajax._base.errors import InputError
-from cajax._base.named import Named
+from cajax._base.parts import Named
 from cajax._base.tracing import changed
-from cajax._base.types import Counts, Index, PerArm, Scalar, Sums
+from cajax._errors import InputError
 from cajax._numerics.randomness import COST, REWARD, Dice
 from cajax._numerics.select import take
-from cajax._problem.costs import draw_costs
 from cajax._problem.instance import Instance, Truth
 from cajax._problem.pool import Recorded, question_orders
 from cajax._problem.problem import Problem
 from cajax._problem.random_instance import RandomInstance
+from cajax._types import Counts, Index, Numbers, PerArm, Scalar, Sums
 
 MAX_ORDERS = 50_000_000
 
@@ -117,3 +117,11 @@ def check_source(problem: Problem, world: object, in_blocks: bool) -> None:
         raise InputError(f"world {world.name} gives one reward at a time, so it cannot work in blocks; try batch")
     if in_blocks and not problem.model.family.has_blocks:
         raise InputError(f"family {problem.model.family.name} must define draw_sums to work in blocks")
+
+
+def draw_costs(counts: Array, means: Array, variances: Numbers, dice: Dice) -> Array:
+    """What so many pulls cost in all, when each has a gamma law with this mean and variance."""
+    random = (variances > 0) & (counts > 0)
+    shapes = jnp.where(random, counts * means**2 / variances, 1)
+    factors = jax.random.gamma(dice.key(), shapes, dtype=shapes.dtype) / shapes
+    return counts * means * jnp.where(random, factors, 1)

@@ -9,20 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cajax._base.checks import choice, integer, known_keys, number
-from cajax._base.describing import label
-from cajax._base.errors import InputError, blaming
-from cajax._base.types import ArrayInput, FilePath, Record
+from cajax._base.parts import configure, label
+from cajax._errors import InputError, blaming
 from cajax._files.loading import load_instance, read_toml
-from cajax._files.named_parts import configure
 from cajax._files.problems import PROBLEM_KEYS, parse_instance, parse_problem
 from cajax._former.sweeps import DefaultStops
-from cajax._learning.race import Race
 from cajax._learning.rules import RULES, Rule
-from cajax._learning.stops import STOPS, Stop
-from cajax._learning.stops.base import DEFAULT_DELTA
+from cajax._learning.rules.base import Race
+from cajax._learning.stops import DEFAULT_DELTA, STOPS, Stop
 from cajax._problem.instance import Instance, shape_of
 from cajax._problem.random_instance import Law, RandomInstance
 from cajax._sweep.grid import RuleMaker, Sweep, refuse_repeats
+from cajax._types import ArrayInput, FilePath, Record
 
 KEYS = [field.name for field in dataclasses.fields(Sweep) if field.name != "world"] + ["deltas"]
 MAX_VARIANTS = 10_000

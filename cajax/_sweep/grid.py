@@ -16,23 +16,23 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from cajax._base.checks import integer
-from cajax._base.describing import describe, label, settings_and_code_of
-from cajax._base.errors import InputError, blaming, note
-from cajax._base.types import FilePath, Record
+from cajax._base.parts import describe, label, settings_and_code_of
+from cajax._errors import InputError, blaming, note
 from cajax._files.problems import described_instance
 from cajax._former import sweeps as former
-from cajax._learning.race import Race
 from cajax._learning.rules import Rule
+from cajax._learning.rules.base import Race
 from cajax._learning.stops import Mixture, Stop
 from cajax._problem.instance import Instance
 from cajax._problem.random_instance import RandomInstance
 from cajax._results.runs import runs_table
-from cajax._simulation.engines.devices import on_cpu
+from cajax._simulation.engines.tiles import on_cpu
 from cajax._simulation.job import MAX_REPLICATES, make_job
 from cajax._simulation.simulate import DEFAULT_REPLICATES, simulate
 from cajax._simulation.worlds import World
 from cajax._sweep.report import optima_of, write_report
 from cajax._sweep.store import Store
+from cajax._types import FilePath, Record
 from cajax._version import __version__
 
 if TYPE_CHECKING:

@@ -9,12 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cajax._base.errors import InputError
-from cajax._base.types import FilePath, Record
 from cajax._base.writing import atomically
-from cajax._former.names import in_present_names
-from cajax._results.shards import MANIFEST, read_shards
-from cajax._results.storage import check_format, read_table, write_table
+from cajax._errors import InputError
+from cajax._former import in_present_names
+from cajax._results.storage import MANIFEST, check_format, read_shards, read_table, write_table
+from cajax._types import FilePath, Record
 
 FORMAT = 2
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cajax._base.types import Record
 from cajax._base.writing import amount
+from cajax._types import Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,12 +13,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from cajax._base.errors import InputError, note
-from cajax._base.types import FilePath, Record
+from cajax._errors import InputError, note
 from cajax._files.problems import parse_instance
 from cajax._optimum.allocation import Allocation, optimal_allocation
 from cajax._results.runs import Runs, load_runs
-from cajax._results.shards import CELL, CURVE_COLUMNS, MANIFEST, problems_of, read_shards
+from cajax._results.storage import CELL, CURVE_COLUMNS, MANIFEST, problems_of, read_shards
+from cajax._types import FilePath, Record
 from cajax.plot._canvas import COLOURS, LINES, literal, style
 
 ManyRuns: TypeAlias = Runs | Sequence[Runs] | Mapping[str, Runs]

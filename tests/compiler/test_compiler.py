@@ -18,14 +18,13 @@ from jax import lax
 from primitives import FUNCTIONS, branches, inputs, lookups, loops, reductions, shapes, updates
 from scipy import special
 
-from cajax._base.primitives import PARAMETERS
 from cajax._compiler import Kernel, Machine, UnsupportedError
 from cajax._compiler.arrays import Type
-from cajax._compiler.code import Code
+from cajax._compiler.code import Code, Target
 from cajax._compiler.graph import Graph
 from cajax._compiler.host import on_host
+from cajax._compiler.jaxprs import PARAMETERS
 from cajax._compiler.memory import Memory
-from cajax._compiler.target import Target
 
 LANES = 37  # no multiple of any width
 

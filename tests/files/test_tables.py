@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import cajax as cx
-from cajax._files import formats
+from cajax._files import cells
 from cajax._files.problems import parse_problem, problem_table
-from cajax._plan.scenarios import with_gaps_scaled
+from cajax._plan.forecast import with_gaps_scaled
 
 pytestmark = pytest.mark.filterwarnings("ignore::cajax.Note")
 
@@ -141,7 +141,7 @@ def test_a_workbook_is_read_from_the_sheet_with_the_table_and_its_numbers_are_ne
 )
 def test_a_workbook_has_the_limits_of_a_file(tmp_path, monkeypatch, limit, words):
     path = workbook(tmp_path / "a.xlsx", arms=[["name", "mean", "cost"], ["a", 0.1, 1], ["b", 0.2, 1]])
-    monkeypatch.setattr(formats, limit, 2)
+    monkeypatch.setattr(cells, limit, 2)
     with pytest.raises(cx.InputError, match=words):
         cx.load_instance(path)
 

@@ -12,7 +12,7 @@ import cajax as cx
 from cajax._compiler.host import each_on_host
 from cajax._learning.procedures import procedure_for
 from cajax._learning.procedures.races import randomised
-from cajax._learning.procedures.races.estimates import Estimates
+from cajax._learning.procedures.races.randomised import Estimates
 from cajax._learning.procedures.races.trial_bets import SHARES, Side, block_returns
 
 PRICES = [3, 1, 2]

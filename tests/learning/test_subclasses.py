@@ -11,7 +11,7 @@ from parts import ZeroSum
 from problems import FEATURES
 
 import cajax as cx
-from cajax._base.describing import label
+from cajax._base.parts import label
 from cajax.testing import PROBLEMS, check_rule
 
 POOL = cx.instances.made_up_pool()

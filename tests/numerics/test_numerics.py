@@ -8,9 +8,8 @@ from jax.extend.random import threefry_2x32
 from scipy import special, stats
 
 import cajax as cx
-from cajax._base.threefry import threefry
 from cajax._numerics.linalg import inverse, pivots
-from cajax._numerics.randomness import Dice, replicate_keys
+from cajax._numerics.randomness import Dice, replicate_keys, threefry
 from cajax._numerics.select import apportion, argmax, draw, ranks
 from cajax._numerics.special import log_normal_tails
 from cajax._problem.tally import Tally

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import cajax as cx
-from cajax._plan.scenarios import with_gaps_scaled
+from cajax._plan.forecast import with_gaps_scaled
 
 pytestmark = pytest.mark.filterwarnings("ignore::cajax.Note")
 

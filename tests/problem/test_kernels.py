@@ -10,7 +10,7 @@ from scipy import stats
 
 import cajax as cx
 from cajax import kernels
-from cajax._learning.rules.forcing import forced_counts
+from cajax._learning.rules.tracking import forced_counts
 
 pytestmark = pytest.mark.usefixtures("x64")
 

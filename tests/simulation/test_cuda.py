@@ -17,8 +17,8 @@ from scipy import stats
 
 import cajax as cx
 from cajax._compiler.cuda import Card
-from cajax._simulation.engines import choice, cuda, rehearsal
-from cajax._simulation.engines.devices import capability
+from cajax._simulation.engines import choice, cuda
+from cajax._simulation.engines.tiles import capability
 from cajax._sweep import grid
 
 pytestmark = pytest.mark.slow
@@ -123,7 +123,7 @@ def spoil_one_thread(results):
 def test_a_card_that_fails_or_disagrees_is_not_used(fault, words, monkeypatch):
     launch = Emulated.launch
     monkeypatch.setattr(Emulated, "launch", lambda *given: launch(*given) or fault(given[2]))
-    monkeypatch.setattr(rehearsal, "_faults", {})
+    monkeypatch.setattr(choice, "_faults", {})
     with pytest.raises(cx.InputError, match=words):
         cx.simulate(*SMALL, engine="cuda")
     with pytest.warns(cx.Note, match="cuda engine .* so this runs on xla"):

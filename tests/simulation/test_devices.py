@@ -12,8 +12,7 @@ from problems import BERNOULLI, GAUSSIAN
 
 import cajax as cx
 from cajax._simulation.engines import tiled
-from cajax._simulation.engines.devices import free_bytes
-from cajax._simulation.engines.tiles import Tiles
+from cajax._simulation.engines.tiles import Tiles, free_bytes
 from cajax._simulation.engines.xla import XlaTiles
 
 pytestmark = pytest.mark.slow

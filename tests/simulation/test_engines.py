@@ -15,7 +15,7 @@ from problems import BERNOULLI, FEATURES, FIDELITIES, GAUSSIAN, RULES, WIDE
 from scipy import stats
 
 import cajax as cx
-from cajax._base.primitives import PARAMETERS
+from cajax._compiler.jaxprs import PARAMETERS
 
 KINDS = WIDE | {
     "top-m": GAUSSIAN | {"means": np.linspace(3, 0, 40), "query": cx.TopM(5)},

@@ -10,7 +10,7 @@ import cajax as cx
 from cajax._learning.procedures import procedure_for
 from cajax._numerics.select import least_of_each_hand
 from cajax._simulation.engines.tiles import Tiles
-from cajax._simulation.screening.tangents import LinkTangents
+from cajax._simulation.screening import LinkTangents
 
 pytestmark = pytest.mark.slow
 RNG = np.random.default_rng(0)

@@ -16,7 +16,7 @@ import pytest
 from scipy import stats
 
 import cajax as cx
-from cajax._base.describing import label
+from cajax._base.parts import label
 from cajax._former import sweeps as former
 from cajax._simulation.engines.base import compilations
 

@@ -5,9 +5,9 @@ import re
 
 import llvmlite.binding as llvm
 
+from cajax._compiler.code import Target
 from cajax._compiler.machine import parsed, simplify, target_machine
 from cajax._compiler.nodes import UnsupportedError
-from cajax._compiler.target import Target
 
 TRIPLE = "nvptx64-nvidia-cuda"
 # Each compute capability, with the oldest version of PTX that knows it, which is what asks least of the driver.

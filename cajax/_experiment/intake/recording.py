@@ -1,17 +1,24 @@
-"""Counting results that were paid for elsewhere."""
+"""Counting results that were paid for elsewhere, each just once. Outside a pool only their values tell a repeat."""
 
-from collections.abc import Sequence
+import hashlib
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from cajax._base.errors import InputError, note
-from cajax._experiment.intake import duplicates
-from cajax._experiment.intake.recorded_tables import Observation, Results
+from cajax._errors import InputError, note
 from cajax._experiment.intake.results import trials_of
+from cajax._experiment.intake.tables import Observation, Results
 from cajax._experiment.log.trials import DONE, NONE, Rows
 from cajax._experiment.state.by_pool import ByPool
 from cajax._experiment.state.by_race import ByRace
 from cajax._experiment.state.state import State
+from cajax._types import Record
+
+FEWEST_ROWS, ALIKE = 10, 0.9  # a table is suspected of being an earlier one if it has this share of that one's rows
+IF_ALL_NEW = "if they are all new results, give new=True, or --new"
 
 
 def record(state: State, results: Results, all_are_new: bool) -> int:
@@ -28,7 +35,7 @@ def record(state: State, results: Results, all_are_new: bool) -> int:
         rows = _new_to_a_pool(state, state.method, _as_rows(state, table))
     else:  # only their values can tell
         earlier = state.trials.rows[state.trials.rows["recorded"]]
-        fresh = table if all_are_new else duplicates.new_rows(table, state.changes("record"), earlier)
+        fresh = table if all_are_new else new_rows(table, state.changes("record"), earlier)
         rows = _as_rows(state, fresh)
         periods = {label: number for number, label in enumerate(dict.fromkeys(row.period for row in fresh))}
         if isinstance(state.method, ByRace):
@@ -41,7 +48,7 @@ def record(state: State, results: Results, all_are_new: bool) -> int:
             note(f"rule {state.design.rule.name} assumes that no mean moves, so only the race would use the periods")
     if len(rows):
         task = [{"change": "task", "task": results.task}] if results.task and not tasks else []
-        state.log(rows, {"change": "record", "results": len(rows)} | duplicates.fingerprint(table), *task)
+        state.log(rows, {"change": "record", "results": len(rows)} | fingerprint(table), *task)
         state.judge()
     return len(rows)
 
@@ -71,3 +78,44 @@ def _new_to_a_pool(state: State, pool: ByPool, rows: Rows) -> Rows:
     rows = rows[holders == 0]
     rows["trial"] = state.trials.new(len(rows))["trial"]
     return rows
+
+
+def fingerprint(table: Sequence[Observation]) -> Record:
+    """The same for the same results in any order."""
+    values = sorted(row if row.period else row[:3] for row in table)
+    return {"rows": len(table), "digest": hashlib.sha256(json.dumps(values).encode()).hexdigest()}
+
+
+def new_rows(table: Sequence[Observation], records: Sequence[Record], recorded: Rows) -> Sequence[Observation]:
+    """Those after any earlier table that it begins with. One that seems to be an earlier table, edited, is refused.
+
+    `records` are the changes that brought the `recorded` trials.
+    """
+    sizes = [each["rows"] for each in records if fingerprint(table[: each["rows"]])["digest"] == each["digest"]]
+    if seen := max(sizes, default=0):
+        note(f"the first {seen:,} of these rows were recorded before, so they are not counted again; {IF_ALL_NEW}")
+        return table[seen:]
+    edges, rewards = [0, *itertools.accumulate(each["results"] for each in records)], _by_arm(row[:2] for row in table)
+    for old in [recorded, *(recorded[start:end] for start, end in itertools.pairwise(edges))]:
+        shared = sum(
+            _shared_ends(own, rewards[arm])
+            for arm, own in _by_arm(zip(old["arm"].tolist(), old["reward"].tolist(), strict=True)).items()
+        )
+        if len(old) >= FEWEST_ROWS and shared >= ALIKE * len(old):
+            doubt = f"{shared:,} of these rows seem to have been recorded before, so nothing was recorded"
+            raise InputError(f"{doubt}. Record only the new rows, and correct an old one with amend; or {IF_ALL_NEW}")
+    return table
+
+
+def _by_arm(results: Iterable[tuple[int, object]]) -> dict[int, list]:
+    rewards = defaultdict(list)
+    for arm, reward in results:
+        rewards[arm].append(reward)
+    return rewards
+
+
+def _shared_ends(old: list, new: list) -> int:
+    """How many entries an edit in one place would have left alone."""
+    ends = (zip(old[::step], new[::step], strict=False) for step in (1, -1))
+    shared = sum(1 for pairs in ends for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return min(shared, len(old), len(new))

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from cajax._base.errors import InputError
-from cajax._base.types import FilePath, Record
+from cajax._errors import InputError
 from cajax._experiment.log.trials import DONE, NONE, OPTIONAL, STATUSES, Rows
 from cajax._former.experiments import migrate
+from cajax._types import FilePath, Record
 
 FORMAT = 4
 APPLICATION = int.from_bytes(b"cajx")

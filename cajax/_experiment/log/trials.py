@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cajax._base.types import Shape
+from cajax._types import Shape
 
 STATUSES = "pending", "done", "cancelled", "withdrawn"
 PENDING, DONE, CANCELLED, WITHDRAWN = range(4)

@@ -8,18 +8,17 @@ import numpy as np
 from jaxtyping import Array
 
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Counts, Flag, Luck, Record
 from cajax._compiler.host import on_host
 from cajax._experiment.log.trials import DONE
 from cajax._experiment.reporting.findings import Bounds, Findings, highest_proven
-from cajax._experiment.state.by_pool import ByPool
-from cajax._experiment.state.pool_scores import PoolScores
+from cajax._experiment.state.by_pool import ByPool, PoolScores
 from cajax._learning.procedures.races.pool import PoolRace
 from cajax._learning.procedures.races.pool_bets import are_proven
 from cajax._learning.stops import Mixture
 from cajax._problem.instance import POOL_TIE
 from cajax._problem.queries import in_words
 from cajax._problem.ranges import width
+from cajax._types import Answer, Counts, Flag, Luck, Record
 
 BEYOND, MOST_BEYOND = 4, 0.1  # the race stops at the pool's level, which the same scores seldom reach for a population
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cajax._base.types import Record
 from cajax._experiment.log.trials import NONE, PENDING, WITHDRAWN
 from cajax._experiment.reporting.findings import Bounds, Findings, highest_proven
 from cajax._experiment.state.by_race import ByRace
 from cajax._experiment.state.ordering import frontier
 from cajax._experiment.state.state import State
 from cajax._learning.procedures.races.trial_bets import SPREAD
+from cajax._types import Record
 
 MOST_STAKE, STAKE_RATIO = 0.6, 2.5  # stake j is the first over the second to the power j
 MOST_MEMORY = 200  # results' worth of a plan's estimate, in the centre of a bet

@@ -12,11 +12,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cajax._base.types import Record
 from cajax._base.writing import amount
 from cajax._experiment.reporting.status import Status
 from cajax._problem.problem import Problem
 from cajax._problem.queries import in_words
+from cajax._types import Record
 from cajax._version import __version__
 from cajax.plot._canvas import budget_axis, literal
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
-from cajax._base.types import NamedAnswer, Record
 from cajax._base.writing import amount
 from cajax._problem.queries import in_words
+from cajax._types import NamedAnswer, Record
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,13 +1,17 @@
 """A run's side of the log: which trials it holds, and trading results for new ones."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from cajax._experiment.intake.results import Result, Trial, never_begun, trials_of
-from cajax._experiment.intake.telling import rows_of, settle
+from filelock import FileLock
+
+from cajax._experiment.intake.results import Result, Trial, never_begun, rows_of, settle, trials_of
 from cajax._experiment.journal import Journal
-from cajax._experiment.running.locks import is_alive
 from cajax._experiment.state.accounts import money
 
 
@@ -49,3 +53,28 @@ def exchange(journal: Journal, run: str, results: Sequence[Result], unsent: Sequ
         journal.write(state)
         journal.database.hold(run, asked["trial"].tolist())
         return Reply(unsent + trials_of(state.design.problem, asked), state.spent, bool(state.decision))
+
+
+@contextlib.contextmanager
+def locked(file: Path | None, run: str) -> Iterator[None]:
+    """A run holds the lock of a file of its own, beside the experiment's. It raises `TimeoutError` if that is held.
+
+    The system releases it when the process ends, however it ends, and another run can then take up its trials.
+    """
+    beside = file or Path(tempfile.gettempdir(), "cajax")
+    path = beside.with_name(f"{beside.name}-{uuid.UUID(run).hex}.lock")
+    lock = FileLock(path, timeout=0)
+    lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+        path.unlink(missing_ok=True)
+
+
+def is_alive(file: Path | None, run: str) -> bool:
+    try:
+        with locked(file, run):
+            return False
+    except TimeoutError:
+        return True

@@ -13,7 +13,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeAlias, cast
 
 from cajax._base.checks import integer
-from cajax._base.errors import InputError, note
+from cajax._errors import InputError, note
 from cajax._experiment.intake.results import Result, Trial, never_begun
 from cajax._experiment.running.calls import GaveUp, Patience, call, take
 from cajax._experiment.running.exchange import Reply

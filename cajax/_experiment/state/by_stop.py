@@ -8,19 +8,18 @@ from typing import cast
 import numpy as np
 from jaxtyping import Array
 
-from cajax._base.named import behaves_as
+from cajax._base.parts import behaves_as
 from cajax._base.tracing import changed
-from cajax._base.types import Answer
 from cajax._experiment.log.trials import DONE, PENDING, WITHDRAWN, Rows
 from cajax._experiment.state import steps
 from cajax._experiment.state.accounts import UNLIMITED, Purse
-from cajax._experiment.state.method import Decision, Proposal
+from cajax._experiment.state.method import Decision, Proposal, WithRule
 from cajax._experiment.state.ordering import frontier
-from cajax._experiment.state.with_rule import WithRule
 from cajax._learning.procedures import State, review_due
 from cajax._problem.families import Bernoulli
 from cajax._problem.models.independent import Independent
 from cajax._problem.queries import BeatsControl, BestArm, Threshold, TopM
+from cajax._types import Answer
 
 BITS = 300  # sums are whole multiples of 2 to the minus this, so that they are exact in any order
 MOST_CASES = 256

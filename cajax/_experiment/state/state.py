@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from cajax._base.types import Record
 from cajax._experiment.log.trials import DONE, NONE, PENDING, Rows, Trials
 from cajax._experiment.state.accounts import UNIT, Accounts, Purse
 from cajax._experiment.state.by_pool import ByPool
@@ -18,6 +17,7 @@ from cajax._learning.procedures import Procedure
 from cajax._learning.procedures.races.pool import PoolRace
 from cajax._learning.procedures.races.randomised import RandomisedRace
 from cajax._problem.queries import named
+from cajax._types import Record
 
 Entry = tuple[int, Record]  # a change, after its revision
 METHODS: dict[type[Procedure], type[Method]] = {PoolRace: ByPool, RandomisedRace: ByRace}

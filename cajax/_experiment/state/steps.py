@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
-from cajax._base.types import Answer, Counts, Index
 from cajax._compiler.host import on_host
 from cajax._learning.procedures import Evidence, Procedure, State, Verdict
 from cajax._learning.procedures.rule_and_stop import RuleAndStop
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import one_hot
+from cajax._types import Answer, Counts, Index
 
 MOST_AT_ONCE = 1024
 

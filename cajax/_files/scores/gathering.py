@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from cajax._base.checks import known_keys
-from cajax._base.errors import InputError, blaming
-from cajax._base.types import Record
-from cajax._files.formats import JSON_LINES, TABLE_SUFFIXES
-from cajax._files.headers import Source
+from cajax._errors import InputError, blaming
+from cajax._files.cells import JSON_LINES, TABLE_SUFFIXES, Source
 from cajax._files.scores.long import CORNER, Expected, averaged, checked_scores, question_ids, read_scored, with_one
 from cajax._files.scores.matrices import is_matrix, melted, refuse_means
 from cajax._files.scores.tool_logs import LOG_SUFFIXES, PASS, is_log, read_log
+from cajax._types import Record
 
 Sources: TypeAlias = Source | Sequence[Source] | Mapping[str, Source | Sequence[Source]]
 

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from cajax._base.checks import one_of
-from cajax._base.errors import InputError, blaming, note
-from cajax._base.types import Record
-from cajax._files.headers import Source, key
+from cajax._errors import InputError, blaming, note
+from cajax._files.cells import Source, key
 from cajax._files.sheets import Sheet
 from cajax._problem.families import Family
 from cajax._problem.pool import Question
 from cajax._problem.ranges import Range
+from cajax._types import Record
 
 CORNER = "(first column)"  # a matrix often has no heading over its labels
 WEIGHTS = "weight", "weights"

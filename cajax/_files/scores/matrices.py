@@ -8,10 +8,9 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from cajax._base.errors import InputError, note
 from cajax._base.labels import composed, finder
-from cajax._files.formats import SAVE_AGAIN, UNSAVED
-from cajax._files.headers import Body, key
+from cajax._errors import InputError, note
+from cajax._files.cells import SAVE_AGAIN, UNSAVED, Body, key
 from cajax._files.scores.long import CORNER, EPOCHS, WEIGHTS, epoch_column
 from cajax._files.sheets import BLANKS, SCORE, SUMMARIES, VERDICTS, Sheet
 

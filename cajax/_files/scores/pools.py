@@ -7,10 +7,9 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from cajax._base.errors import InputError, blaming, note
 from cajax._base.labels import finder, likeness
-from cajax._base.types import Record
-from cajax._files.headers import Source
+from cajax._errors import InputError, blaming, note
+from cajax._files.cells import Source
 from cajax._files.scores.gathering import READING, Sources, gather, holds_logs
 from cajax._files.scores.long import CORNER, Expected, by_task, question_ids, read_prices, read_weights
 from cajax._files.sheets import Sheet
@@ -18,6 +17,7 @@ from cajax._files.tables import table_query
 from cajax._problem.models.build import family_of
 from cajax._problem.pool import MAX_CELLS
 from cajax._problem.ranges import checked_range, query_to_unit, scores_to_unit
+from cajax._types import Record
 
 OPTIONS = "family", "query", "reward_range", "cap", *READING
 SHOWN = 5

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cajax._base.errors import InputError, note
-from cajax._base.types import Record
-from cajax._files.formats import JSON_LINES
+from cajax._errors import InputError, note
+from cajax._files.cells import JSON_LINES
+from cajax._types import Record
 
 LOG_SUFFIXES = ".eval", ".json"
 MAX_LOG_BYTES = 2_000_000_000  # logs hold every prompt and reply

@@ -5,22 +5,20 @@ import math
 import jax
 import numpy as np
 
-from cajax._base.errors import InputError
-from cajax._base.named import behaves_as
+from cajax._base.parts import behaves_as
+from cajax._errors import InputError
 from cajax._learning.procedures.base import Evidence, Procedure, State, Verdict, review_due
 from cajax._learning.procedures.races.goals import GOALS, goal_for
 from cajax._learning.procedures.races.pool import PoolRace
 from cajax._learning.procedures.races.randomised import RandomisedRace
 from cajax._learning.procedures.rule_and_stop import RuleAndStop
-from cajax._learning.race import Race
 from cajax._learning.rules import Recommended, Rule
-from cajax._learning.rules.base import check_pairing
-from cajax._learning.stops import GLR, FixedBudget, GLRHeuristic, Mixture, Stop
-from cajax._learning.stops.base import DEFAULT_DELTA
+from cajax._learning.rules.base import Race, check_pairing
+from cajax._learning.stops import DEFAULT_DELTA, GLR, FixedBudget, GLRHeuristic, Mixture, Stop
 from cajax._problem.families import Bernoulli, Gaussian
 from cajax._problem.instance import Truth
 from cajax._problem.models.independent import Independent
-from cajax._problem.models.unknown_variance import UnknownVariance
+from cajax._problem.models.variances import UnknownVariance
 from cajax._problem.problem import Problem, priced, require_prices, unnamed
 
 MAX_BATCH = 1_000_000

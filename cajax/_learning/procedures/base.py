@@ -8,21 +8,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerArm, PerPitfall, Real, Scalar, Sums
-from cajax._learning.stops import Stop
-from cajax._learning.stops.base import DEFAULT_DELTA
+from cajax._learning.stops import DEFAULT_DELTA, Stop
 from cajax._numerics.randomness import RULE, Dice
 from cajax._numerics.select import one_hot, where_tree
-from cajax._problem.costs import observed_prices
 from cajax._problem.instance import Truth
-from cajax._problem.models.base import Belief
-from cajax._problem.models.intervals import Intervals
+from cajax._problem.models.base import Belief, Intervals
 from cajax._problem.problem import Problem, as_observed
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
+from cajax._types import Answer, Counts, Flag, Index, Luck, Numbers, PerArm, PerPitfall, Real, Scalar, Sums
 
 Arms = Bool[Array, " arms"]
 FIRST_REVIEW = 64  # pulls
+LEAST_PRICE = 1e-9  # of the costliest, since a gamma law may draw costs that are all but zero
 
 
 class State(NamedTuple):
@@ -203,3 +201,20 @@ class Procedure(eqx.Module):
 def review_due(before: Index | int, pulls: Index | int, opening: int) -> Flag | bool:
     """Whether the pulls have passed a power of two since they were `before`, and since the opening."""
     return (pulls >= FIRST_REVIEW) & (pulls ^ before > before) & (pulls ^ opening > opening) & (pulls > opening)
+
+
+def as_if_priced(prices: PerArm) -> PerArm:
+    """In a race some arms may be free, and they are planned for as the cheapest of the others."""
+    return jnp.where(prices > 0, prices, jnp.where(prices > 0, prices, prices.max() + 1).min())
+
+
+def observed_prices(paid: PerArm, pulls: PerArm, listed: Numbers | None) -> PerArm:
+    """Each arm's mean cost so far, in which a listed price counts once.
+
+    With no list, the mean of all pulls counts once for an arm that has cost nothing yet, so that none seems free.
+    """
+    if listed is not None:
+        return as_if_priced((paid + listed) / (pulls + 1))
+    usual = paid.sum() / jnp.maximum(pulls.sum(), 1)
+    prices = jnp.where(paid > 0, paid / jnp.maximum(pulls, 1), usual / (pulls + 1))
+    return jnp.where(paid.any(), jnp.maximum(prices, LEAST_PRICE * prices.max()), 1)

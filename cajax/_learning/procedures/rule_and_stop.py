@@ -7,20 +7,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from cajax._base.errors import InputError
-from cajax._base.named import behaves_as, overridden
+from cajax._base.parts import behaves_as, overridden
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerPitfall, Values
+from cajax._errors import InputError
 from cajax._learning.procedures.base import Arms, Evidence, Procedure, State, Verdict
 from cajax._learning.rules import PAN, Recommended, Rule
-from cajax._learning.stops import Mixture
-from cajax._learning.stops.base import NO_TRUTH
+from cajax._learning.stops import NO_TRUTH, Mixture
 from cajax._numerics.randomness import RULE, Dice
 from cajax._numerics.select import one_hot, pad_axes, seldom, where_tree
 from cajax._optimum.allocation import best_answer
 from cajax._problem.families import FAMILIES
 from cajax._problem.problem import priced
 from cajax._problem.view import Snapshot, View
+from cajax._types import Answer, Counts, Flag, Index, Luck, PerPitfall, Values
 
 REVIEW_STEPS = 10, 300  # the least and the most, in the search for each candidate's optimal rate
 REVIEW_TOLERANCE = 0.01

@@ -1,22 +1,39 @@
-"""What every sampling rule provides."""
+"""What every sampling rule provides; and the race, which may be given in place of one."""
 
 import dataclasses
 from typing import Generic, TypeVar, cast
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from cajax._base.checks import flag, integer
-from cajax._base.errors import InputError
-from cajax._base.named import Named
-from cajax._base.types import Answer, Counts, Flag, Index, PerArm, Theta
-from cajax._learning.race import Race
+from cajax._base.parts import Named
+from cajax._errors import InputError
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import apportion, draw, positions
-from cajax._problem.problem import Problem
+from cajax._problem.problem import Problem, priced
 from cajax._problem.view import Snapshot
+from cajax._types import Answer, Counts, Flag, Index, PerArm, Theta
 
 State = TypeVar("State")
+
+
+class Race(Named):
+    """Draw each trial's arm at known odds, and drop an arm once bets on the results prove where it stands.
+
+    It both chooses and decides, so it is given in place of a rule, and takes only the delta from the stop. It stays
+    right under drift, late results and failures. The arms are independent, with Bernoulli or bounded rewards, or
+    Gaussian ones of known variance. See [The race](../race.md).
+
+    Examples:
+        >>> import cajax as cx
+        >>> offers = cx.make_instance("bernoulli", means=[0.1, 0.3, 0.6], costs=[1, 2, 5])
+        >>> int(cx.simulate(offers, Race(), cx.Mixture(0.001), replicates=20).correct.sum())
+        20
+    """
+
+    name = "race"
 
 
 class Rule(Named, Generic[State]):
@@ -140,3 +157,16 @@ def flag_field(field: str) -> bool:
 
 def count_field(field: str, default: int, least: int, most: int) -> int:
     return eqx.field(static=True, default=default, converter=lambda value: integer(field, value, least, most))
+
+
+class CostBlind(Wrapper[State]):
+    """Run a rule as if every pull cost the same. The budget is still charged at the true prices.
+
+    Args:
+        rule: any sampling rule.
+    """
+
+    name = "cost-blind"
+
+    def shown(self, problem: Problem) -> Problem:
+        return priced(problem, jnp.ones(problem.arms))

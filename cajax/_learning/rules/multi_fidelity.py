@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
-from cajax._base.types import Index, Numbers, PerArm, Scalar
+from cajax._errors import InputError
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.elimination import Contenders, Elimination, one_left
 from cajax._learning.rules.requirements import require_fidelities
@@ -21,6 +20,7 @@ from cajax._problem.models.shaped import Shaped
 from cajax._problem.models.shapes import Biases
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot, View
+from cajax._types import Index, Numbers, PerArm, Scalar
 
 
 class Gradients(NamedTuple):

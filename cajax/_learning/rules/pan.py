@@ -3,12 +3,12 @@
 import abc
 from typing import ClassVar
 
-from cajax._base.types import Counts, Flag, Index, PerArm, PerPitfall
 from cajax._learning.rules.base import Rule
-from cajax._learning.rules.forcing import forced_arm, forced_counts
+from cajax._learning.rules.tracking import forced_arm, forced_counts
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmin, draw_among, either
 from cajax._problem.view import Snapshot
+from cajax._types import Counts, Flag, Index, PerArm, PerPitfall
 
 
 class Nominating(Rule[None]):

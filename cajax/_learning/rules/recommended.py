@@ -4,14 +4,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from cajax._base.types import Counts, Flag, Index, PerArm, PerPitfall, Scalar
 from cajax._learning.rules.pan import Nominating
-from cajax._learning.stops.base import delta_field, heuristic_threshold
+from cajax._learning.stops import delta_field, heuristic_threshold
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import apportion, argmin, draw, draw_among, either, gather_back, take
 from cajax._problem.models.base import Support, never_quite_zero
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
+from cajax._types import Counts, Flag, Index, PerArm, PerPitfall, Scalar
 
 SETTLED = 0.2  # of the level: with this much evidence the answer rarely changes again
 CLEAR = 4  # a pitfall whose slack is this many times the least error is clearly false. With less, runs cost more

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from cajax._base.errors import InputError
+from cajax._errors import InputError
 from cajax._learning.rules.base import Rule
 from cajax._problem.models.independent import Independent
 from cajax._problem.models.linear import Linear

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from cajax._base.checks import number, one_of
-from cajax._base.types import Index, Luck, PerArm, PerPitfall, Theta
 from cajax._learning.rules.base import Rule
 from cajax._learning.rules.requirements import pairs_of, require_pairs
 from cajax._numerics.randomness import Dice
@@ -15,6 +14,7 @@ from cajax._numerics.select import argmin, draw, one_hot, take
 from cajax._numerics.special import normal_tails
 from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot, View
+from cajax._types import Index, Luck, PerArm, PerPitfall, Theta
 
 RESAMPLES = 3
 RHO = 0.5  # the weight of TS-KKT's penalty

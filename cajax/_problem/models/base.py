@@ -9,18 +9,18 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from cajax._base.checks import as_numbers, number_array
-from cajax._base.errors import InputError
-from cajax._base.named import overridden
-from cajax._base.types import Counts, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Shape, Theta, Values
+from cajax._base.parts import overridden
+from cajax._errors import InputError
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import pad_axes, positions, take
 from cajax._problem.families import Family
-from cajax._problem.models.intervals import Intervals, within
 from cajax._problem.pitfalls import Pitfalls
 from cajax._problem.tally import Tally
+from cajax._types import Counts, Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Shape, Theta, Values
 
 if TYPE_CHECKING:
     from cajax._problem.view import Snapshot, View
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 Geometry = TypeVar("Geometry")
 Support = tuple[Int[Numbers, " some"], Float[Array, " some"]]  # some arms in order, and a number for each
 Union = tuple[int, Real]  # of a union bound: the means in one event, and log(events / delta)
+Intervals = Float[Array, "2 arms *objectives"]  # the low ends, and the high ones
+LOG_REACH, HALVINGS = 250.0, 36  # of the search for the log of an interval's half-width
+MOST_ROUNDING = 0.05  # of a standard error
+TOO_COARSE = "the means are so far from zero, beside the noise, that float32's rounding could pass for evidence"
 
 
 class Belief(eqx.Module, Generic[Geometry]):
@@ -315,3 +319,30 @@ def glr_threshold(view: "View", pulls: Scalar, delta: Real) -> Scalar:
     log_odds = jnp.log(float(events)) - jnp.log(delta)
     bound = model.deviation_bound(arms, jnp.maximum(pulls, model.arms), log_odds)
     return bound * model.inflation(view.belief, view.weights, log_odds)
+
+
+def within(bound: Real, family: Family, means: Array, precisions: Array) -> Intervals:
+    """The means whose KL from these, times the precision, is at most the bound."""
+    sides = jnp.array([-1.0, 1.0]).reshape(2, *[1] * means.ndim)
+
+    def ends(log_widths: Array) -> Array:
+        return jnp.clip(means + sides * jnp.exp(log_widths), *family.means)
+
+    def halve(step: Index, too_wide: Array) -> Array:
+        middle = too_wide - LOG_REACH * 0.5**step
+        return jnp.where(precisions * family.kl(means, ends(middle)) > bound, middle, too_wide)
+
+    log_widths = lax.fori_loop(0, HALVINGS, halve, jnp.full((2, *means.shape), LOG_REACH))
+    return ends(jnp.where(log_widths < LOG_REACH, log_widths, jnp.inf))
+
+
+def too_coarse(model: Model, theta: Theta, pulls: Real) -> Flag:
+    """Whether float32 rounds any arm's mean by a noticeable part of its standard error after so many pulls.
+
+    The proofs allow for the noise, and not for rounding.
+    """
+    means = model.means(theta)
+    variances = model.variances * model.family.variance(means)
+    rounding = float(np.finfo(np.float32).eps) * model.magnitudes(theta)
+    squared_errors = variances / pad_axes(jnp.maximum(pulls, 1), means.ndim - 1)
+    return jnp.any((variances > 0) & (rounding**2 > MOST_ROUNDING**2 * squared_errors))

@@ -4,10 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from cajax._base.checks import flag, integer, not_negative, number_array, positive_per_arm, positive_per_cell
-from cajax._base.errors import InputError
-from cajax._base.named import part_class
+from cajax._base.parts import part_class
 from cajax._base.tracing import is_traced
-from cajax._base.types import Numbers
+from cajax._errors import InputError
 from cajax._problem.families import FAMILIES, Bernoulli, Bounded, Family, Gaussian
 from cajax._problem.models.base import Model
 from cajax._problem.models.featured import padding_for, span
@@ -15,11 +14,11 @@ from cajax._problem.models.generalised import Generalised
 from cajax._problem.models.independent import Independent
 from cajax._problem.models.linear import Linear
 from cajax._problem.models.links import LINKS
-from cajax._problem.models.scores import Scores
 from cajax._problem.models.shaped import Shaped
 from cajax._problem.models.shapes import MAX_RELATED, Biases, Bounds, Lipschitz, Monotone
 from cajax._problem.models.transport import has_convex_kl
-from cajax._problem.models.unknown_variance import UnknownVariance
+from cajax._problem.models.variances import Scores, UnknownVariance
+from cajax._types import Numbers
 
 MAX_ARMS = 100_000
 MAX_FEATURES = 1_000

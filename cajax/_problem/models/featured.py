@@ -10,14 +10,14 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from cajax._base.checks import number_array
-from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
-from cajax._base.types import Index, Numbers, PerArm, Real, Record, Shape
 from cajax._compiler.host import on_host
+from cajax._errors import InputError
 from cajax._numerics.linalg import UNROLL_LIMIT, dot, inverse
 from cajax._numerics.select import argmax, take
 from cajax._problem.models.base import Geometry, Model, Union
 from cajax._problem.pitfalls import Pitfalls
+from cajax._types import Index, Numbers, PerArm, Real, Record, Shape
 
 NEGLIGIBLE = 1e-12  # a singular value this far below the largest is rounding error
 MAX_CONDITION = {"float64": 1e6, "float32": 200.0}  # the design matrix has the square of it

@@ -11,21 +11,20 @@ from jax import lax
 from jaxtyping import Array
 
 from cajax._base.checks import require
-from cajax._base.errors import InputError
 from cajax._base.tracing import changed, held_fixed, is_traced
-from cajax._base.types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 from cajax._compiler.host import on_host
+from cajax._errors import InputError
 from cajax._numerics.linalg import dot
-from cajax._numerics.polytope import least_shift
+from cajax._numerics.polytopes import least_shift
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import positions, take
 from cajax._problem.models.base import Belief, Projection, never_quite_zero
-from cajax._problem.models.bends import nearest_tangent
 from cajax._problem.models.featured import Featured, never_zero
-from cajax._problem.models.links import Link
+from cajax._problem.models.links import Link, nearest_tangent
 from cajax._problem.models.mixtures.featured import link_margins
 from cajax._problem.pitfalls import Overtake, Pitfalls
 from cajax._problem.tally import Tally
+from cajax._types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 
 if TYPE_CHECKING:
     from cajax._problem.view import Snapshot

@@ -11,19 +11,27 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from cajax._base.errors import InputError
 from cajax._base.tracing import is_traced
-from cajax._base.types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 from cajax._compiler.host import on_host
+from cajax._errors import InputError
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import gather_back, pad_axes, positions, seldom, set_at, take, where_tree
 from cajax._problem.families import Gaussian
 from cajax._problem.models.base import Belief, Model, Projection, Support
-from cajax._problem.models.entangled import entangled_move, has_plain_groups, is_entangled, is_solvable
 from cajax._problem.models.mixtures.independent import independent_margins
-from cajax._problem.models.transport import Move, Shift, Transport, has_convex_kl
+from cajax._problem.models.transport import (
+    Move,
+    Shift,
+    Transport,
+    entangled_move,
+    has_convex_kl,
+    has_plain_groups,
+    is_entangled,
+    is_solvable,
+)
 from cajax._problem.pitfalls import Apart, Overtake, Pitfalls
 from cajax._problem.tally import Tally
+from cajax._types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 
 if TYPE_CHECKING:
     from cajax._problem.view import Snapshot

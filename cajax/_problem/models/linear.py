@@ -6,18 +6,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from cajax._base.tracing import changed
-from cajax._base.types import Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 from cajax._numerics.linalg import dot
-from cajax._numerics.polytope import least_shift
+from cajax._numerics.polytopes import least_shift
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import take
 from cajax._problem.families import Gaussian
-from cajax._problem.models.base import Belief, Projection, never_quite_zero
+from cajax._problem.models.base import Belief, Intervals, Projection, never_quite_zero
 from cajax._problem.models.featured import Featured, never_zero
-from cajax._problem.models.intervals import Intervals
 from cajax._problem.models.mixtures.featured import linear_margins
 from cajax._problem.pitfalls import Comparison, Pitfalls
 from cajax._problem.tally import Tally
+from cajax._types import Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
 
 if TYPE_CHECKING:
     from cajax._problem.view import Snapshot

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +12,19 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from cajax._base.checks import has_rows, number_array
-from cajax._base.errors import InputError
 from cajax._base.tracing import changed, is_traced
-from cajax._base.types import Counts, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Shape, Theta, Values
+from cajax._errors import InputError
 from cajax._numerics.randomness import Dice
+from cajax._numerics.roots import increasing_root
 from cajax._numerics.select import gather_back, pad_axes, positions, set_at, take
-from cajax._problem.families import Gaussian
+from cajax._problem.families import Family, Gaussian
 from cajax._problem.models.base import Belief, Model, Projection, never_quite_zero
-from cajax._problem.models.entangled import cheapest_move, has_plain_groups
 from cajax._problem.models.mixtures.subsets import shaped_margins
-from cajax._problem.models.pushes import Push, cheapest_level
 from cajax._problem.models.shapes import Biases, Bounds
-from cajax._problem.models.transport import Transport
+from cajax._problem.models.transport import Transport, cheapest_move, has_plain_groups
 from cajax._problem.pitfalls import Cross, Overtake, Pitfalls
 from cajax._problem.tally import Tally
+from cajax._types import Counts, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Shape, Theta, Values
 
 if TYPE_CHECKING:
     from cajax._problem.view import Snapshot
@@ -32,6 +32,56 @@ if TYPE_CHECKING:
 Estimate = Belief[PerArm]
 MAX_WORK = 20_000_000  # comparisons times the arms that each can move
 MAX_ENTANGLED = 32  # arms, for a pitfall that needs the general solver
+
+
+class Push(NamedTuple):
+    """Some arms, along the last axis, whose means must reach `level + edges`, going one `way`: 1 is up, and -1 down.
+
+    If a challenger has passed a leader at some level, then each mean near the challenger is not far below that level,
+    and each near the leader not far above it. So the hardest instance clips the averages, and only the level is sought.
+    """
+
+    arms: Numbers
+    means: Array
+    precisions: Array
+    edges: Numbers
+    way: Numbers | int
+
+    def targets(self, level: Array) -> Array:
+        return jnp.where(self.way * (level + self.edges - self.means) > 0, level + self.edges, self.means)
+
+
+def cheapest_level(family: Family, pushes: Sequence[Push], guess: Array) -> Array:
+    """That at which two opposite pushes cost least in all. Like `guess`, it has a last axis of length 1."""
+    pushes, guess = lax.stop_gradient((list(pushes), guess))  # at a minimum, only the direct effects count
+    # A trace of weight on unpulled arms picks one level where many are as good. With less, rounding slows the search.
+    total = sum(push.precisions.sum(-1, keepdims=True) for push in pushes)
+    trace = (total + 1e-20) * jnp.finfo(guess.dtype).eps ** 0.55
+    pushes = [push._replace(precisions=jnp.where(push.precisions > 0, push.precisions, trace)) for push in pushes]
+
+    def slope(level: Array, pushes: list[Push]) -> Array:
+        def of(push: Push) -> Array:
+            targets = push.targets(level)
+            slopes = (targets - push.means) / jnp.maximum(family.variance(targets), 1e-18)
+            return (push.precisions * slopes).sum(-1, keepdims=True)
+
+        return functools.reduce(jnp.add, map(of, pushes))
+
+    def first(way: int, ends: Sequence[Array | float]) -> Array:
+        """The first level, going that way, at which a push that way would move a mean that lies at its end."""
+        kinks = (
+            jnp.where(push.way == way, way * (end - push.edges), jnp.inf)
+            for push, end in zip(pushes, ends, strict=True)
+        )
+        return way * functools.reduce(jnp.minimum, (each.min(-1, keepdims=True) for each in kinks))
+
+    means, (low, high) = [push.means for push in pushes], family.means
+    bottom, top = first(1, means), first(-1, means)
+    costs_nothing, free = ~(bottom < top), jnp.clip(guess, top, bottom)
+    bottom, top = 2 * bottom - top, 2 * top - bottom  # the root is often all but at an end, and is found sooner inside
+    bottom = jnp.maximum(bottom, first(-1, [low] * 2)) if low > -jnp.inf else bottom
+    top = jnp.minimum(top, first(1, [high] * 2)) if high < jnp.inf else top
+    return increasing_root(slope, *(jnp.where(costs_nothing, free, end) for end in (bottom, top)), guess, pushes)
 
 
 class Shaped(Model[PerArm]):

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from cajax._base.checks import has_rows, not_negative, number_array, require
-from cajax._base.errors import InputError
-from cajax._base.types import Numbers, Record
+from cajax._errors import InputError
+from cajax._types import Numbers, Record
 
 MAX_RELATED = 1000  # arms that all bound one another
 MAX_FIDELITIES = 100

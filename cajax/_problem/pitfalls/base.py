@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from cajax._base.types import Index, Numbers, PerPitfall, Shape, Values
 from cajax._numerics.select import take
+from cajax._types import Index, Numbers, PerPitfall, Shape, Values
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

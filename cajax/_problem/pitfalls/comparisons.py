@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from cajax._base.checks import number
-from cajax._base.types import Numbers, PerPitfall, Values
 from cajax._numerics.select import pad_axes, take
 from cajax._problem.pitfalls.base import Comparison, Mover
+from cajax._types import Numbers, PerPitfall, Values
 
 T = TypeVar("T")
 

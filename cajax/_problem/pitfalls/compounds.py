@@ -14,11 +14,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
 from cajax._base.checks import as_numbers
-from cajax._base.errors import InputError
 from cajax._base.tracing import changed
-from cajax._base.types import Index, Numbers, PerPitfall, Shape, Values
+from cajax._errors import InputError
 from cajax._numerics.select import either, pad_axes, take
 from cajax._problem.pitfalls.base import Comparison, Pitfalls
+from cajax._types import Index, Numbers, PerPitfall, Shape, Values
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
 from cajax._base.checks import choice
-from cajax._base.errors import InputError
-from cajax._base.named import Named
-from cajax._base.types import Answer, Flag, Index, Luck, NamedAnswer, PlainAnswer, Shape, Values
+from cajax._base.parts import Named
+from cajax._errors import InputError
 from cajax._numerics.select import take
 from cajax._problem.pitfalls import Pitfalls
+from cajax._types import Answer, Flag, Index, Luck, NamedAnswer, PlainAnswer, Shape, Values
 
 MAX_PITFALLS = 1_000_000
 _DIRECTIONS = {name + ending: name for name in ("max", "min") for ending in ("", "imise", "imize")}

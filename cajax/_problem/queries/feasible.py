@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from cajax._base.checks import as_numbers, number_array
-from cajax._base.errors import InputError
-from cajax._base.types import Answer, Luck, Numbers, Shape, Values
+from cajax._errors import InputError
 from cajax._numerics.select import argmax, one_hot
 from cajax._problem.pitfalls import Apart, Cross, Either, Overtake, Pitfalls
 from cajax._problem.queries.base import Query, every
+from cajax._types import Answer, Luck, Numbers, Shape, Values
 
 
 def _limits(given: object) -> Numbers:

@@ -11,10 +11,10 @@ from jaxtyping import Array, Bool
 
 from cajax._base.checks import integer, not_negative, number
 from cajax._base.tracing import is_traced
-from cajax._base.types import Answer, Flag, Index, Luck, Numbers, Real, Shape, Values
 from cajax._numerics.select import argmax, first_true, largest, positions, ranks, take
 from cajax._problem.pitfalls import Apart, Either, Overtake, Pitfalls
 from cajax._problem.queries.base import Query, every, limit_pitfalls, require_two
+from cajax._types import Answer, Flag, Index, Luck, Numbers, Real, Shape, Values
 
 MOST_CANDIDATES = 70  # sets of m arms: enough for every choice among the four arms on each side of the cut
 

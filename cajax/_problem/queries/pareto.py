@@ -13,13 +13,13 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from cajax._base.checks import integer
-from cajax._base.errors import InputError
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Flag, Luck, Real, Values
+from cajax._errors import InputError
 from cajax._numerics.select import first_true, positions, ranks, take
 from cajax._problem.pitfalls import Apart, Either, Overtake, Pitfalls
 from cajax._problem.queries.base import Query, every, limit_pitfalls, require_two
 from cajax._problem.queries.orders import tolerance
+from cajax._types import Answer, Flag, Luck, Real, Values
 
 MAX_FRONT = 31  # a front's arms are the bits of a word
 MAX_OBJECTIVES = 8

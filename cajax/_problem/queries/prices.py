@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from cajax._base.checks import number, number_array
-from cajax._base.errors import InputError
-from cajax._base.types import Answer, Luck, Numbers, Real, Shape, Values
+from cajax._errors import InputError
 from cajax._numerics.select import argmax, positions, take
 from cajax._problem.pitfalls import Apart, Either, Overtake, Pitfalls
 from cajax._problem.queries.base import Query, every, limit_pitfalls, require_two
 from cajax._problem.queries.orders import comes_within, within
+from cajax._types import Answer, Luck, Numbers, Real, Shape, Values
 
 
 class PricedQuery(Query):

@@ -12,8 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from cajax._base.settings import Settings
-from cajax._base.tracing import shapes_of
+from cajax._base.tracing import Settings, shapes_of
 from cajax._compiler import UnsupportedError
 from cajax._simulation.replicate import Loop, Progress, Replicate, Setting, Span
 from cajax._simulation.waves import Stage, Wave

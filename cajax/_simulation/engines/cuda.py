@@ -20,8 +20,7 @@ from jaxtyping import Array, PyTree
 from cajax._compiler import Function
 from cajax._compiler.cuda import Card, CudaKernel
 from cajax._simulation.engines.base import SPAN, Signature, remembered, remembered_even_if_refused
-from cajax._simulation.engines.devices import everywhere
-from cajax._simulation.engines.tiles import SPARE, Runner, Tiles
+from cajax._simulation.engines.tiles import SPARE, Runner, Tiles, everywhere
 from cajax._simulation.replicate import Loop, Progress, Replicate, Setting, Span, unfinished
 from cajax._simulation.waves import Stage
 

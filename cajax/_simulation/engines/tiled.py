@@ -19,8 +19,7 @@ from jax import lax
 from jaxtyping import Array, Int, PyTree
 
 from cajax._simulation.engines.base import Engine, Signature
-from cajax._simulation.engines.devices import Devices, everywhere, free_bytes, on_each, split
-from cajax._simulation.engines.tiles import SPARE, Tiles
+from cajax._simulation.engines.tiles import SPARE, Devices, Tiles, everywhere, free_bytes, on_each, split
 from cajax._simulation.replicate import Progress, Replicate, RunStatus, Setting, Span
 from cajax._simulation.waves import Stage, Wave, money_left
 

@@ -11,13 +11,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import PyTree
 
-from cajax._base.types import Flag
 from cajax._learning.procedures.rule_and_stop import RuleAndStop
 from cajax._simulation.engines.base import SPAN, remembered
-from cajax._simulation.engines.devices import everywhere
-from cajax._simulation.engines.tiles import Runner, Tiles
+from cajax._simulation.engines.tiles import Runner, Tiles, everywhere
 from cajax._simulation.replicate import Loop, Progress, Replicate, Setting, Span, unfinished
 from cajax._simulation.waves import STRIDE, Stage
+from cajax._types import Flag
 
 PATIENCE, MOST_STRIDES = 128, 8  # a lane waits for a test for one step in so many of its pulls, or so many strides
 

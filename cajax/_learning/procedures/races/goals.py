@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cajax._base.types import Answer, Numbers, PerArm, Real
 from cajax._learning.procedures.base import Arms
 from cajax._numerics.select import argmax, argmin, largest, one_hot, where_tree
 from cajax._problem.queries import BeatsControl, BestArm, CheapestGood, PriceFront, Query, Threshold, TopM
+from cajax._types import Answer, Numbers, PerArm, Real
 
 Q = TypeVar("Q", bound=Query)
 Places = Int[Array, " arms"]  # 1 for an arm that is proven to be in the answer, -1 for one that is out, or 0

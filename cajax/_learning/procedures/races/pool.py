@@ -6,21 +6,21 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from cajax._base.named import behaves_as
+from cajax._base.parts import behaves_as
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Counts, Flag, Index, Luck, Numbers, PerArm, Scalar
 from cajax._learning.procedures.base import Arms, Evidence, State, Verdict
 from cajax._learning.procedures.races.goals import Goal, PerClaim, Standings, goal_for
 from cajax._learning.procedures.races.pool_bets import STAKE_WEIGHTS, bet, weighted
 from cajax._learning.procedures.rule_and_stop import WithRule
-from cajax._learning.race import Race
 from cajax._learning.rules import Recommended
+from cajax._learning.rules.base import Race
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmin, ranks, take
 from cajax._problem.instance import POOL_TIE
 from cajax._problem.pitfalls.compounds import least_slacks
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
+from cajax._types import Answer, Counts, Flag, Index, Luck, Numbers, PerArm, Scalar
 
 
 class Bets(NamedTuple):

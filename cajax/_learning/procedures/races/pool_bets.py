@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from cajax._base.types import Index, Real
 from cajax._numerics.select import take
+from cajax._types import Index, Real
 
 STAKES = np.array([0.9, 0.6, 0.3, 0.12, 0.04, 0.012])  # shares of the wealth, at the first draw
 STAKE_WEIGHTS = np.array([0.34, 0.25, 0.2, 0.1, 0.07, 0.04])

@@ -7,11 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from cajax._base.named import overridden
+from cajax._base.parts import overridden
 from cajax._base.tracing import changed
-from cajax._base.types import Answer, Counts, Flag, Index, Luck, PerArm, Real, Scalar, Sums
-from cajax._learning.procedures.base import Arms, Evidence, Procedure, State, Verdict
-from cajax._learning.procedures.races.estimates import Estimates
+from cajax._learning.procedures.base import Arms, Evidence, Procedure, State, Verdict, as_if_priced
 from cajax._learning.procedures.races.goals import Claims, Goal, Outlook, PerClaim, Sides, Standings, goal_for
 from cajax._learning.procedures.races.trial_bets import (
     CONSTANT,
@@ -22,14 +20,16 @@ from cajax._learning.procedures.races.trial_bets import (
     block_returns,
     trial_returns,
 )
-from cajax._learning.race import Race
+from cajax._learning.rules.base import Race
 from cajax._numerics.randomness import RULE, Dice
 from cajax._numerics.select import apportion, argmax, draw, one_hot, seldom, take, where_tree
-from cajax._problem.costs import as_if_priced
 from cajax._problem.families import Gaussian
-from cajax._problem.models.scores import with_squares
+from cajax._problem.models.variances import with_squares
 from cajax._problem.view import Snapshot
+from cajax._types import Answer, Counts, Flag, Index, Luck, PerArm, Real, Scalar, Sums
 
+LEAST_MEMORY, MEMORY = 40, 0.02  # the level follows about so many results, and this share of all of them
+MOST_SHRINKAGE = 2  # results' worth of the average arm
 GROWTH = 0.03  # a plan lasts until the results have grown by this share, or that share of its spend is in vain
 DOUBT = 3  # squared standard errors, which are added to each squared gap
 EVENNESS = 0.6  # at 1, all claims would be proven together. Clear ones go sooner, in case an arm is underrated
@@ -39,6 +39,53 @@ FIRST_RENEWAL, RENEWAL_GROWTH, HELD_BACK = 256, 3, 0.15
 BLOCK = 16  # the least, in trials for each arm
 NEVER = np.iinfo(np.int32).max
 LEAST_WEALTH, MOST_WEALTH = 1e-30, 1e24  # so that float32 holds it
+
+
+class Estimates(NamedTuple):
+    """They shape the odds and the bets, and no guarantee rests on them.
+
+    Each arm's rewards are taken less a `level` that all share, so that drift favours none of them.
+
+    Attributes:
+        lifts: each arm's mean above that level.
+        squares: the sum of its squared deviations.
+    """
+
+    counts: PerArm
+    lifts: PerArm
+    squares: PerArm
+    level: Scalar
+
+    @classmethod
+    def blank(cls, arms: int) -> "Estimates":
+        return cls(zeros := jnp.zeros(arms), zeros, zeros, jnp.zeros(()))
+
+    def with_result(self, arm: Index, reward: Scalar) -> "Estimates":
+        """Arm -1, or a reward of NaN, changes nothing."""
+        pulled = one_hot(arm, len(self.counts)) & ~jnp.isnan(reward)
+        surprise = jnp.where(pulled, (reward - self.level - self.lifts) * self.counts / (self.counts + 1), 0).sum()
+        moved = self.with_block(pulled.astype(self.counts.dtype), jnp.where(pulled, reward, 0), 0)
+        return moved._replace(level=self.level + surprise / (LEAST_MEMORY + MEMORY * self.counts.sum()))
+
+    def with_block(self, counts: PerArm, means: PerArm, variances: PerArm | float) -> "Estimates":
+        errors, shares = means - self.level - self.lifts, counts / jnp.maximum(self.counts + counts, 1)
+        squares = self.squares + counts * variances + self.counts * shares * errors**2
+        return self._replace(counts=self.counts + counts, lifts=self.lifts + shares * errors, squares=squares)
+
+    def means(self, variances: PerArm, blind_guess: float) -> PerArm:
+        """Those to expect next. They are drawn towards their average, as far as noise could explain their spread."""
+
+        def average(values: Array) -> Scalar:
+            return jnp.where(self.counts > 0, values, 0).sum() / jnp.maximum((self.counts > 0).sum(), 1)
+
+        usual = jnp.where(self.counts.any(), average(self.lifts), blind_guess)
+        shrinkage = variances / jnp.maximum(average((self.lifts - usual) ** 2), variances / MOST_SHRINKAGE)
+        return self.level + self.lifts + (usual - self.lifts) * shrinkage / (self.counts + shrinkage)
+
+    @property
+    def score_variances(self) -> PerArm:
+        """Those of rewards from 0 to 1, in which a fair coin counts once."""
+        return (self.squares + 0.25) / jnp.maximum(self.counts, 1)
 
 
 class Plan(NamedTuple):

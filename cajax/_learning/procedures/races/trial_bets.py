@@ -13,8 +13,8 @@ from jax import lax
 from jax.scipy.special import erf
 from jaxtyping import Array, Float
 
-from cajax._base.types import Scalar
 from cajax._learning.procedures.races.goals import PerClaim
+from cajax._types import Scalar
 
 # The gaps that are staked on, in standard deviations of a reward. Most of the wealth is on those that take some hundred
 # trials to show, and a fair part on the far smaller ones of A/B tests.

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cajax._base.types import PerArm, PerPitfall, Real, Scalar
 from cajax._numerics.linalg import dot, pivots
 from cajax._problem.models.base import glr_threshold
 from cajax._problem.models.featured import Featured, never_zero
 from cajax._problem.pitfalls import Pitfalls
+from cajax._types import PerArm, PerPitfall, Real, Scalar
 
 if TYPE_CHECKING:
     from cajax._problem.models.generalised import Generalised

@@ -15,18 +15,18 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from cajax._base.tracing import changed
-from cajax._base.types import PerArm, PerPitfall, Real
 from cajax._numerics.select import take
 from cajax._problem.families import Bernoulli, Gaussian, Poisson
-from cajax._problem.models.mixtures.events import directed_log_odds
+from cajax._problem.models.mixtures import directed_log_odds
 from cajax._problem.models.mixtures.subsets import any_set, subset_margins
 from cajax._problem.models.mixtures.tilts import kl_price, tilt_price
 from cajax._problem.models.transport import Shift
 from cajax._problem.pitfalls import Pitfalls
+from cajax._types import PerArm, PerPitfall, Real
 
 if TYPE_CHECKING:
     from cajax._problem.models.independent import Independent
-    from cajax._problem.models.scores import SteadyScores
+    from cajax._problem.models.variances import SteadyScores
     from cajax._problem.view import Snapshot, View
 
 EDGE_SHARE = 0.03  # of delta, for a test that still works when a margin leaves one arm on an edge of the family

@@ -17,12 +17,12 @@ from jax import lax
 from jaxtyping import Array, Bool
 
 from cajax._base.tracing import changed
-from cajax._base.types import Flag, Index, PerPitfall, Real, Scalar
 from cajax._numerics.select import gather_back, pad_axes, positions, take, where_tree
 from cajax._problem.families import Bernoulli, Gaussian, Poisson
-from cajax._problem.models.mixtures.events import directed_log_odds
+from cajax._problem.models.mixtures import directed_log_odds
 from cajax._problem.models.mixtures.tilts import kl_price, single_prices
 from cajax._problem.pitfalls import Pitfalls
+from cajax._types import Flag, Index, PerPitfall, Real, Scalar
 
 if TYPE_CHECKING:
     from cajax._problem.models.shaped import Shaped

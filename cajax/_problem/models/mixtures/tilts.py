@@ -16,9 +16,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from cajax._base.types import Numbers, PerPitfall
 from cajax._problem.families import Bernoulli, Family, Gaussian
 from cajax._problem.models.transport import Shift
+from cajax._types import Numbers, PerPitfall
 
 LEAST_SHAPE = 2.0
 # For any family: a Cauchy prior on the log of the KL that is bet on, and the chance of making no bet.
