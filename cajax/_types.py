@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped, UInt32
 
+T = TypeVar("T")
 Scalar = Float[Array, ""]
 Flag = Bool[Array, ""]
 Index = Int[Array, ""]

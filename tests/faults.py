@@ -171,7 +171,7 @@ FAULTS = {
     ),
     "late-results-ignored": Fault(
         "_experiment/state/by_race.py",
-        "self._checkpoints.forget_after(self.draws.enter(rows))",
+        "self._saved.forget_after(self.draws.enter(rows))",
         "self.draws.enter(rows)",
         "experiment any_history",
     ),

@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 from collections.abc import Collection, Iterable, Mapping
-from typing import TypeVar, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,7 @@ import numpy as np
 
 from cajax._base.tracing import is_traced
 from cajax._errors import InputError
-from cajax._types import Numbers
-
-T = TypeVar("T")
+from cajax._types import Numbers, T
 
 
 def as_numbers(value: object) -> Numbers:

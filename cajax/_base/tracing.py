@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-T = TypeVar("T")
+from cajax._types import T
+
 # Those that change results, and that a `with` block can set for one thread alone.
 _SCOPED: list[Any] = [jax.enable_x64, jax.threefry_partitionable, jax.default_prng_impl, jax.default_matmul_precision]
 

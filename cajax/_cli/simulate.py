@@ -28,8 +28,7 @@ from cajax._problem.instance import Instance
 from cajax._results.runs import Runs
 from cajax._results.summary import side_by_side
 from cajax._simulation.job import make_job
-from cajax._simulation.simulate import DEFAULT_REPLICATES
-from cajax._simulation.simulate import simulate as run_rule
+from cajax._simulation.simulate import DEFAULT_REPLICATES, simulate as run_rule
 from cajax._sweep.grid import refuse_repeats
 from cajax._types import Record
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,9 +17,8 @@ from cajax._compiler.jaxprs import Program, called, opened, parameters, scan_ari
 from cajax._compiler.nodes import Body, Node, UnsupportedError, border, operands
 from cajax._compiler.spellings import spelling
 from cajax._compiler.values import BOOL, INT32
-from cajax._types import Record, Shape
+from cajax._types import Record, Shape, T
 
-T = TypeVar("T")
 Types = list[tuple[Shape, np.dtype]]
 _IDENTITIES = {"copy", "device_put", "name", "optimization_barrier", "random_clone", "stop_gradient"}
 _RESHAPES = {"broadcast_in_dim", "reshape", "squeeze"}

@@ -7,7 +7,7 @@ GPU is left alone. Only what that compiler cannot take goes to XLA, on the CPU.
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,9 +17,8 @@ from jaxtyping import PyTree
 
 from cajax._base.tracing import Settings, is_traced, shapes_of
 from cajax._compiler import Function, Kernel, UnsupportedError
-from cajax._types import Numbers, Record
+from cajax._types import Numbers, Record, T
 
-T = TypeVar("T")
 XLA_BATCH = 64
 
 

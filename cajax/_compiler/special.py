@@ -1,7 +1,8 @@
 """Special functions. LLVM would call the C library for each lane in turn, so the common ones are spelled out.
 
 A CPU is set to take numbers below the normal range for zero, as in XLA. A GPU cannot be. So there `exp` gives zero in
-their place, and `log` takes them for about the least normal number."""
+their place, and `log` takes them for about the least normal number.
+"""
 
 import math
 from collections.abc import Callable, Sequence

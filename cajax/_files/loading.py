@@ -37,9 +37,6 @@ def load_instance(source: Sources, **options: object) -> Instance:
             or a built-in name such as "paper-hard". For a pool, it is whatever `read_scores` takes.
         **options: how to read a table; see [Tables](../tables.md).
 
-    Returns:
-        The instance, checked.
-
     Raises:
         InputError: with every fault of a table, by row.
     """
@@ -58,15 +55,7 @@ def _instance(source: Sources, live: bool, options: Record) -> Instance:
 
 
 def load_problem(source: Sources, **options: object) -> Problem:
-    """Read a problem for a real experiment: means are not needed, and not used.
-
-    Args:
-        source: as for `load_instance`.
-        **options: likewise.
-
-    Returns:
-        The problem, checked.
-    """
+    """As `load_instance`, for a real experiment: means are not needed, and not used."""
     table = _read(source, False, True, options)
     with blaming(_title(source)):
         return table.problem if isinstance(table, Instance) else parse_problem(table)

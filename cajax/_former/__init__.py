@@ -2,7 +2,7 @@
 
 from typing import TypeVar, cast
 
-T = TypeVar("T")
+from cajax._types import T
 
 # Release 0.1 gave the name best-challenger to the greedy rule. Its records are told apart by having no settings.
 _RENAMED = (

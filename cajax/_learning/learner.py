@@ -140,9 +140,6 @@ class Learner:
             arm: the arm that was pulled. With -1 nothing changes, which serves to idle a replicate that has stopped.
             reward: a number, or for vector rewards an array.
             cost: what the pull cost. It is needed with `cost_variances`, optional in a pool, and otherwise refused.
-
-        Returns:
-            The next state.
         """
         arm, reward = self._checked(arm, reward)
         return _tell(self._procedure, state, arm, reward, self._checked_cost(arm, cost))

@@ -1,7 +1,6 @@
 """Choosing among entries: indexing, random tie-breaks, and draws from weights."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from cajax._types import Flag, Index, Luck, Numbers, Scalar
+from cajax._types import Flag, Index, Luck, Numbers, Scalar, T
 
-T = TypeVar("T")
 PAIRWISE_RANKS = 32  # up to here, comparing all pairs beats sorting
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -19,9 +19,8 @@ from cajax._numerics.special import floats
 from cajax._problem.instance import Instance
 from cajax._problem.problem import Problem, priced, require_prices, unnamed
 from cajax._problem.view import View
-from cajax._types import Answer, Flag, Index, PerArm, PerPitfall, Real, Scalar, Theta
+from cajax._types import Answer, Flag, Index, PerArm, PerPitfall, Real, Scalar, T, Theta
 
-T = TypeVar("T")
 TOLERANCE = 1e-4
 MAX_STEPS = 100_000
 STEP = 0.4  # the log-gradients below change at most twice as fast as the log-shares
@@ -96,14 +95,7 @@ def solve(problem: Problem, theta: Theta, tolerance: Real = TOLERANCE) -> Alloca
         gradient of the rate = sum over x of q_x * gradient of D_x(w / costs)
 
     so nothing is unrolled. The shares carry no gradient, and second derivatives would miss how they move.
-
-    Args:
-        problem: the problem.
-        theta: the parameter to take for the truth.
-        tolerance: as for `cajax.optimal_allocation`. A smaller one also sharpens the gradient.
-
-    Returns:
-        The allocation, in the caller's precision.
+    `tolerance` is as for `cajax.optimal_allocation`. A smaller one also sharpens the gradient.
     """
     truth = _truth_view(problem, theta)
     fixed = held_fixed(dataclasses.replace(truth, problem=priced(problem, truth.costs)))

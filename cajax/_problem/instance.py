@@ -1,7 +1,7 @@
 """An `Instance` is a problem and the truth."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -128,9 +128,6 @@ def make_instance(
             entry for each score.
         **problem: the other arguments of `Problem`.
 
-    Returns:
-        The instance, checked.
-
     Examples:
         >>> make_instance("bernoulli", means=[0.4, 0.6], costs=[1, 5]).answer
         1
@@ -172,14 +169,10 @@ def nearest_pitfall(problem: Problem, truth: Truth) -> tuple[Pitfalls, Flag]:
     return pitfalls.pick(jnp.argmin(slacks)), slacks.min() <= TIE * jnp.abs(truth.values).max()
 
 
-class _Doubts(NamedTuple):
-    touching: Flag  # whether the truth touches a pitfall
-    tied: Bool[Array, " items"]  # the items in that tie
-    certain: Flag | bool  # whether no pitfall can be reached
-
-
 @on_host
-def _doubts(problem: Problem, truth: Truth) -> _Doubts:
+def _doubts(problem: Problem, truth: Truth) -> tuple[Flag, Bool[Array, " items"], Flag | bool]:
+    """Whether the truth touches a pitfall; the items in that tie; and whether no pitfall can be reached."""
+
     def tied_means(pitfall: Pitfalls) -> Array:
         slack, size = pitfall.slack(truth.values), truth.values.size
         tight = (each.marked(each.valid & (each.slack(truth.values) >= slack), size) for each in pitfall.comparisons)
@@ -189,7 +182,7 @@ def _doubts(problem: Problem, truth: Truth) -> _Doubts:
     tied = pitfall.apply(tied_means).reshape(len(truth.values), -1).any(1)
     # Only structure can rule a pitfall out, and projecting is slow to compile.
     certain = problem.model.structured and jnp.isinf(View.at(problem, truth.theta, jnp.ones(problem.arms)).rates).all()
-    return _Doubts(touching, tied, certain)
+    return touching, tied, certain
 
 
 def _check_truth(problem: Problem, theta: Numbers) -> None:
@@ -205,12 +198,12 @@ def _check_truth(problem: Problem, theta: Numbers) -> None:
     positive_per_arm("costs", np.atleast_1d(truth.costs), problem.arms, or_zero=problem.prices is not None)
     require("means", np.asarray(truth.values), np.isfinite(truth.values), "finite")
     problem.query.check_means(np.asarray(truth.values))
-    doubts = _doubts(problem, truth)
-    if doubts.touching:
-        tied = [names[item] for item in np.flatnonzero(doubts.tied)]
+    touching, in_the_tie, certain = _doubts(problem, truth)
+    if touching:
+        tied = [names[item] for item in np.flatnonzero(in_the_tie)]
         tie = f"arms {tied[0]} and {tied[1]} tie" if len(tied) > 1 else f"arm {''.join(tied)} lies on the level"
         raise InputError(f"the means have no unique answer: {tie}; {problem.query.tie_advice}")
-    if doubts.certain:
+    if certain:
         known = "features" if problem.model.theta_key == "theta" else "bounds"
         raise InputError(f"with these {known} no theta gives another answer, so there is nothing to find out")
 

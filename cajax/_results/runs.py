@@ -139,14 +139,7 @@ def runs_table(runs: Runs) -> pa.Table:
 
 
 def load_runs(path: FilePath) -> Runs:
-    """Read the runs that `Runs.save` wrote, or one shard of a sweep.
-
-    Args:
-        path: a Parquet file, from this release of cajax or an earlier one.
-
-    Returns:
-        The runs as they were saved.
-    """
+    """Read the runs that `Runs.save` wrote, or one shard of a sweep, from this release or an earlier one."""
     table, header = read_table(path)
 
     def answers(column: str, *outer: int) -> np.ndarray:

@@ -25,7 +25,7 @@ from cajax._simulation.checkpoints import Checkpoints
 from cajax._simulation.replicate import Setting
 from cajax._simulation.screening import screening_for
 from cajax._simulation.steps import MAX_PULLS, Growing, Step
-from cajax._simulation.worlds import World, check_source, truths_of
+from cajax._simulation.worlds import World, check_world, truths_of
 
 MAX_REPLICATES = 100_000_000
 MAX_ENTRIES = 500_000_000  # counts kept in the results
@@ -83,7 +83,7 @@ def make_job(
         raise InputError(f"simulate runs on the host, so it takes no traced numbers; {advice}")
     step, model = _step(block_growth, block_size, batch), instance.problem.model
     precision, engine = one_of("precision", precision, ("float64", "float32")), one_of("engine", engine, ENGINES)
-    check_source(instance.problem, world, in_blocks := step.move is steps.block)
+    check_world(instance.problem, world, in_blocks := step.move is steps.block)
     replicates, seed = _replicates(replicates), integer("seed", seed, 0, 2**64 - 1)
     _check_size(len(replicates), model.arms, 0)
 

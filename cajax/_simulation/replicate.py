@@ -17,7 +17,7 @@ from cajax._numerics.select import positions, where_tree
 from cajax._problem.instance import Truth
 from cajax._problem.problem import Problem
 from cajax._simulation.steps import Balance, Step, Turn, pull_group
-from cajax._simulation.worlds import Source, World, source_of
+from cajax._simulation.worlds import Environment, World, environment_of
 from cajax._types import Answer, Flag, Index, Scalar
 
 
@@ -97,7 +97,9 @@ class Replicate(eqx.Module):
         state, arms = self.setting.procedure.init(), self.setting.problem.arms
         opening = cast(Array, state.opening)
         turns = jnp.full(arms, arms, jnp.int32).at[opening].set(positions(len(opening)))
-        tally = pull_group(state.tally, self._source, Dice(self.key_data, jnp.int32(0)), turns < arms, turns, self.left)
+        tally = pull_group(
+            state.tally, self._environment, Dice(self.key_data, jnp.int32(0)), turns < arms, turns, self.left
+        )
         state, status = state._replace(tally=tally, opening=None), _status(False, True, tally.pulls == len(opening))
         return self.progress._replace(state=state.unfitted, status=status, pulls=tally.pulls)
 
@@ -129,7 +131,7 @@ class Replicate(eqx.Module):
         running = due & (status == RunStatus.RUNNING)
         verdict, judged = procedure.verdict(state, view, may_test and running)
         may_pull = running & ~verdict.ends
-        move = step.move(Turn(procedure, judged, view, self._source, dice, balance.left, may_pull, size))
+        move = step.move(Turn(procedure, judged, view, self._environment, dice, balance.left, may_pull, size))
 
         valid = move.valid | procedure.is_exhausted(state)  # there was nothing to choose, so the run is censored
         status = jnp.where(running, _status(verdict.ends, valid, move.affordable & move.valid), status)
@@ -148,8 +150,8 @@ class Replicate(eqx.Module):
         return Progress(state.unfitted, status, pulls, answer, self.setting.truth.accepts(answer))
 
     @property
-    def _source(self) -> Source:
-        return source_of(self.setting.problem, self.setting.truth, self.setting.world)
+    def _environment(self) -> Environment:
+        return environment_of(self.setting.problem, self.setting.truth, self.setting.world)
 
 
 def unfinished(loop: Loop, until: Index) -> Flag:

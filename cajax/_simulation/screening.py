@@ -168,8 +168,9 @@ class _Followed(_Rated):
 
 
 class Tangents(Stretches):
-    """A stretch fits nothing and projects nothing. Each rate follows its tangent, which the look has found.
+    """For arms with features and for compound pitfalls, where even a few exact rates are expensive.
 
+    A stretch fits nothing and projects nothing. Each rate follows its tangent, which the look has found.
     To first order, a reward raises a rate by its log-likelihood ratio between the estimate and the hardest instance.
     The mean of that is the arm's KL, as in Lemma 1.
     """

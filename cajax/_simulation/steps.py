@@ -15,7 +15,7 @@ from cajax._numerics.randomness import Dice
 from cajax._numerics.select import pad_axes, positions, where_tree
 from cajax._problem.tally import Tally
 from cajax._problem.view import Snapshot
-from cajax._simulation.worlds import Drawn, Source
+from cajax._simulation.worlds import Drawn, Environment
 from cajax._types import Flag, Index, Real, Scalar
 
 MAX_PULLS = 2**31 - 1
@@ -44,7 +44,7 @@ class Turn(NamedTuple):
     procedure: Procedure
     state: State
     view: Snapshot
-    source: Source
+    environment: Environment
     dice: Dice
     left: Scalar
     may_pull: Flag
@@ -88,9 +88,9 @@ class Step(eqx.Module):
 
 
 def one_pull(turn: Turn) -> Move:
-    procedure, state, view, source, dice, left, may, _ = turn
+    procedure, state, view, environment, dice, left, may, _ = turn
     arm, rule_state = procedure.choose(state, view, dice)
-    reward, cost = source.pull(arm, view.counts, dice)
+    reward, cost = environment.pull(arm, view.counts, dice)
     valid, affordable = (arm >= 0) & (arm < procedure.problem.arms), ~(cost > left)
     arm = jnp.where(may & valid & affordable, arm, -1)
     return Move(procedure.tell(state._replace(rule=rule_state), arm, reward, cost), cost, valid, affordable)
@@ -115,8 +115,8 @@ def batch(turn: Turn) -> Move:
 
 def block(turn: Turn) -> Move:
     """Each arm's pulls are drawn as one sum. They are cut down in proportion if their price is more than is left."""
-    procedure, state, view, source, dice, left, may, size = turn
-    drawn = cast(Drawn, source)
+    procedure, state, view, environment, dice, left, may, size = turn
+    drawn = cast(Drawn, environment)
     wanted, rule_state = procedure.choose_block(state, view, dice, size)
     counts = jnp.floor(wanted * jnp.clip(left / (wanted * drawn.truth.costs).sum(), 0, 1)).astype(jnp.int32)
     costs, valid, affordable = drawn.block_costs(counts, dice), wanted.min() >= 0, counts.max() > 0
@@ -129,9 +129,9 @@ def block(turn: Turn) -> Move:
 
 def group(turn: Turn) -> Move:
     """The pulls that a pool's race would ask for one at a time, whatever their results, in far fewer steps."""
-    procedure, state, view, source, dice, left, may, _ = turn
+    procedure, state, view, environment, dice, left, may, _ = turn
     wanted, turns = cast(PoolRace, procedure).group(state, view)
-    tally = pull_group(state.tally, source, dice, wanted & may, turns, left)
+    tally = pull_group(state.tally, environment, dice, wanted & may, turns, left)
     cost = (cast(Array, tally.paid) - cast(Array, state.tally.paid)).sum()
     return Move(procedure.refit(state, tally), cost, jnp.bool_(True), tally.pulls > state.tally.pulls)
 
@@ -147,7 +147,7 @@ def one_by_one(
     def add(i: Index, so_far: tuple[State, PyTree, Balance, Flag, Flag, Flag]) -> tuple:
         (state, notes, balance, valid, affordable, is_open), dice = so_far, turn.dice.later(i)
         arm, is_wanted, notes = choose(i, state, notes, dice)
-        reward, cost = turn.source.pull(arm, state.tally.counts, dice)
+        reward, cost = turn.environment.pull(arm, state.tally.counts, dice)
         is_open &= is_wanted
         valid &= ~is_open | (arm >= 0) & (arm < turn.procedure.problem.arms)
         affordable &= ~(is_open & (cost > balance.left))
@@ -161,12 +161,17 @@ def one_by_one(
 
 
 def pull_group(
-    tally: Tally, source: Source, dice: Dice, wanted: Bool[Array, " arms"], turns: Int[Array, " arms"], left: Scalar
+    tally: Tally,
+    environment: Environment,
+    dice: Dice,
+    wanted: Bool[Array, " arms"],
+    turns: Int[Array, " arms"],
+    left: Scalar,
 ) -> Tally:
     """The tally after one pull of each arm that is wanted, in their turns, for as long as the money lasts."""
     arms = positions(len(wanted))
-    rewards, costs = jax.vmap(lambda arm, turn: source.pull(arm, tally.counts, dice.later(turn)))(arms, turns)
+    rewards, costs = jax.vmap(lambda arm, turn: environment.pull(arm, tally.counts, dice.later(turn)))(arms, turns)
     in_turn = jnp.cumsum(jnp.zeros_like(costs).at[turns].set(wanted * costs, mode="drop"))
-    pulled, sums = wanted & (in_turn[turns] <= left), jax.vmap(source.problem.model.statistics)(rewards)
+    pulled, sums = wanted & (in_turn[turns] <= left), jax.vmap(environment.problem.model.statistics)(rewards)
     tally = tally.with_scores(jnp.where(pulled, arms, -1), rewards)
     return tally.add(pulled, jnp.where(pad_axes(pulled, sums.ndim - 1), sums, 0)).pay(pulled * costs)

@@ -88,10 +88,10 @@ class Replayed(NamedTuple):
         return jnp.asarray(recorded.scores)[arm, question], jnp.asarray(recorded.costs)[arm, question]
 
 
-Source = Drawn | Replayed
+Environment = Drawn | Replayed
 
 
-def source_of(problem: Problem, truth: Truth, world: World | None) -> Source:
+def environment_of(problem: Problem, truth: Truth, world: World | None) -> Environment:
     """Where one replicate's rewards and costs come from."""
     return Drawn(problem, truth, world) if truth.recorded is None else Replayed(problem, truth)
 
@@ -108,7 +108,7 @@ def truths_of(instance: Instance | RandomInstance, seed: int, replicates: range)
     return changed(instance.truth, order=order), order
 
 
-def check_source(problem: Problem, world: object, in_blocks: bool) -> None:
+def check_world(problem: Problem, world: object, in_blocks: bool) -> None:
     if world is not None and not isinstance(world, World):
         raise InputError(f"world must be an instance of a subclass of cajax.World, got {world!r:.60}")
     if problem.questions is not None and (world is not None or in_blocks):
@@ -120,7 +120,7 @@ def check_source(problem: Problem, world: object, in_blocks: bool) -> None:
 
 
 def draw_costs(counts: Array, means: Array, variances: Numbers, dice: Dice) -> Array:
-    """What so many pulls cost in all, when each has a gamma law with this mean and variance."""
+    """What so many pulls cost in all, when each has a gamma law with this mean and variance (Kanarios et al. 2024)."""
     random = (variances > 0) & (counts > 0)
     shapes = jnp.where(random, counts * means**2 / variances, 1)
     factors = jax.random.gamma(dice.key(), shapes, dtype=shapes.dtype) / shapes

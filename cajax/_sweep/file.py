@@ -27,14 +27,7 @@ MAX_VARIANTS = 10_000
 
 
 def load_sweep(path: FilePath) -> Sweep:
-    """Read a sweep's definition.
-
-    Args:
-        path: a TOML file, as in [Sweeps](../sweeps.md). Problem files that it names are found beside it.
-
-    Returns:
-        The sweep, ready to `run`.
-    """
+    """Read a sweep from a TOML file, as in [Sweeps](../sweeps.md). Files that it names are found beside it."""
     table = read_toml(path)
     with blaming(path):
         known_keys("key", table, KEYS)

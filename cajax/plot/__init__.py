@@ -6,7 +6,8 @@ The four figures of a paper take `results` in any of these forms:
 - a sweep's table, or any rows of it;
 - the path of a sweep's folder, or of saved runs.
 
-Labels name whatever differs between the results: the problem, the rule, the stop and delta."""
+Labels name whatever differs between the results: the problem, the rule, the stop and delta.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
@@ -48,13 +49,6 @@ def budgets(runs: Results, ax: "Axes | None" = None) -> "Axes":
     """The distribution of the budget: the share of runs that stopped within each sum, with the median in the legend.
 
     Censored runs keep a curve short of 1.
-
-    Args:
-        runs: results in any form.
-        ax: where to draw.
-
-    Returns:
-        The axes.
     """
     found = series_of(runs)
     ax = axes_or_new(ax)
@@ -87,10 +81,6 @@ def budget_against_delta(results: Results, optimum: Optima = None, ax: "Axes | N
     Args:
         results: runs at several deltas, in any form.
         optimum: an `Allocation`, or one for each problem's name. By default it is solved from the results.
-        ax: where to draw.
-
-    Returns:
-        The axes.
     """
     lines: dict[Cell, list[tuple[float, Series]]] = {}
     for series in series_of(results):
@@ -137,11 +127,8 @@ def shares_over_time(
     Args:
         results: runs with checkpoints, in any form.
         optimum: an `Allocation`, or one for each problem's name. By default it is solved from the results.
-        ax: where to draw: one for each simulation.
+        ax: one for each simulation. Several are returned as a list.
         spend: shares of the spend; otherwise, of the pulls.
-
-    Returns:
-        The axes, in a list if there are several.
     """
     found = series_with_curves(results)
     if ax is None and len(found) > MOST_PANELS:
@@ -183,13 +170,6 @@ def error_against_budget(results: Results, ax: "Axes | None" = None) -> "Axes":
     final one if it has ended by then. Without them, each simulation is one point, at its mean budget, and those that
     differ only in their cap or `horizon` are joined: that is the figure for fixed-budget rules. Where no answer was
     wrong, the logarithmic axis shows only the interval.
-
-    Args:
-        results: results in any form.
-        ax: where to draw.
-
-    Returns:
-        The axes.
     """
     lines: dict[tuple[Cell, int], list[tuple[float, int, int]]] = {}
     for number, series in enumerate(series_of(results, with_curves=True)):
@@ -243,10 +223,6 @@ def posterior_error(runs: ManyRuns, optimum: Allocation | None = None, ax: "Axes
     Args:
         runs: one `Runs` with checkpoints, or several.
         optimum: if given, a line shows its slope, which is minus the optimal rate.
-        ax: where to draw.
-
-    Returns:
-        The axes.
     """
     listed, widest = runs_of(runs), 0.0
     names = labels([series.cell for series in series_with_curves(runs)])
@@ -275,11 +251,7 @@ def allocation(
     Args:
         runs: one `Runs`, or several on one problem.
         optimum: if given, its shares are marked.
-        ax: where to draw.
         spend: shares of the spend; otherwise, of the pulls.
-
-    Returns:
-        The axes.
     """
     runs, names = runs_of(runs), labels([series.cell for series in series_of(runs)])
     ax, key = axes_or_new(ax), "spend_shares" if spend else "pull_shares"
@@ -306,10 +278,6 @@ def simplex(
     Args:
         paths: what `dynamics` gives, or several of that.
         optimum: if given, a star marks it.
-        ax: where to draw.
-
-    Returns:
-        The axes.
     """
     ax, paths = axes_or_new(ax), [paths] if isinstance(paths, Trajectory) else paths
     names, corners = paths[0].names, np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])

@@ -6,8 +6,7 @@ from collections.abc import Container, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Array as JaxArray
-from jaxtyping import Bool, PyTree, UInt8
+from jaxtyping import Array as JaxArray, Bool, PyTree, UInt8
 
 from cajax._compiler.arrays import Array, Buffer, Formula, Type
 from cajax._compiler.code import Code, Index, ravel

@@ -10,7 +10,7 @@ import numpy as np
 
 from cajax._errors import InputError, note
 from cajax._experiment.intake.results import trials_of
-from cajax._experiment.intake.tables import Observation, Results
+from cajax._experiment.intake.tables import Observation, RecordedTable
 from cajax._experiment.log.trials import DONE, NONE, Rows
 from cajax._experiment.state.by_pool import ByPool
 from cajax._experiment.state.by_race import ByRace
@@ -21,7 +21,7 @@ FEWEST_ROWS, ALIKE = 10, 0.9  # a table is suspected of being an earlier one if 
 IF_ALL_NEW = "if they are all new results, give new=True, or --new"
 
 
-def record(state: State, results: Results, all_are_new: bool) -> int:
+def record(state: State, results: RecordedTable, all_are_new: bool) -> int:
     """The number of new results."""
     table, tasks = results.rows, [change["task"] for change in state.changes("task")]
     if results.task and tasks and results.task not in tasks and not all_are_new:

@@ -27,7 +27,7 @@ from cajax._types import Record
 READING = {*gathering.READING, "successes_column", "trials_column", "period_column"} - {"cost_column"}
 MOST_COUNTED = 5_000_000  # each becomes a trial in the file
 MOST_PERIODS = 5000
-HEADINGS = "day", "date", "week", "month", "timestamp"  # these stand for `period`
+PERIOD_HEADINGS = "day", "date", "week", "month", "timestamp"  # these stand for `period`
 NO_PERIODS = "cost", "question", "epoch", "weight", "metric", "filter", "fidelity"
 BY_CHANCE = 1e-6  # that arms which had constant shares of the traffic look as if they had not
 
@@ -81,13 +81,13 @@ class Observation(NamedTuple):
     period: str = ""
 
 
-class Results(NamedTuple):
+class RecordedTable(NamedTuple):
     rows: list[Observation]
     task: str = ""  # that of some logs, whose questions' ids another task may use too
     unnamed_periods: str | None = None  # a column that may hold them
 
 
-def read_recorded(sources: Sources, problem: Problem, usual: Record, given: Record) -> Results:
+def read_recorded(sources: Sources, problem: Problem, usual: Record, given: Record) -> RecordedTable:
     """The `usual` options are those that the experiment began with. A table that cannot be read so is read without."""
     known_keys("option", given, sorted(READING))
     read = functools.partial(_outside_a_pool if problem.questions is None else _in_a_pool, sources, problem)
@@ -105,7 +105,7 @@ def read_recorded(sources: Sources, problem: Problem, usual: Record, given: Reco
     return read({key: value for key, value in usual.items() if "_column" not in key} | given)
 
 
-def _in_a_pool(sources: Sources, problem: Problem, options: Record) -> Results:
+def _in_a_pool(sources: Sources, problem: Problem, options: Record) -> RecordedTable:
     questions = list(map(str, problem.questions or ()))
     expected = Expected(problem.model.family, problem.reward_range, problem.cap, problem.names, questions)
     rows, task = gathering.gather(sources, {key: options[key] for key in gathering.READING if key in options}, expected)
@@ -118,7 +118,7 @@ def _in_a_pool(sources: Sources, problem: Problem, options: Record) -> Results:
             raise InputError(f"these weights are not the experiment's; {advice}")
     rows = rows.dropna(subset="reward")
     told = [(f"the score of {row.name!r} on {row.question!r:.60}", row.reward) for row in rows.itertuples()]
-    return Results(list(map(Observation, rows["arm"], checked_rewards(problem, told), rows["place"])), task)
+    return RecordedTable(list(map(Observation, rows["arm"], checked_rewards(problem, told), rows["place"])), task)
 
 
 def _known(given: pd.Series, labels: Sequence[str], fault: str) -> pd.Series:
@@ -130,7 +130,7 @@ def _known(given: pd.Series, labels: Sequence[str], fault: str) -> pd.Series:
     return found
 
 
-def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> Results:
+def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> RecordedTable:
     if gathering.holds_logs(source):
         raise InputError("logs are of shared questions; start an experiment with --pool or --questions")
     sheet = read_scored(cast(Source, source), ["name"], options)
@@ -150,7 +150,7 @@ def _outside_a_pool(source: Sources, problem: Problem, options: Record) -> Resul
     else:
         rows = map(Observation, arms.tolist(), _rewards(sheet, problem, name), [None] * len(arms), periods)
         results = _once_each(list(rows), sheet, problem)
-    return Results(results, "", unnamed_periods(sheet, arms, trials) if (periods == "").all() else None)
+    return RecordedTable(results, "", unnamed_periods(sheet, arms, trials) if (periods == "").all() else None)
 
 
 def _rewards(sheet: Sheet, problem: Problem, name: str) -> list:
@@ -206,8 +206,8 @@ def _positions(sheet: Sheet, column: str, labels: Sequence[object], kind: str) -
 
 
 def periods_of(sheet: Sheet, name: str) -> pd.Series:
-    """Each row's; all blank if there is no such column."""
-    if (column := sheet.column("period") or sheet.find(*HEADINGS)) is None:
+    """Each row's period, within which no mean moves; all blank if there is no such column."""
+    if (column := sheet.column("period") or sheet.find(*PERIOD_HEADINGS)) is None:
         return pd.Series("", sheet.cells.index)
     sheet.complain(sheet.is_blank(column), f"{column} is blank; fill it or delete the row", name)
     sheet.complain(sheet.is_summary(column), "this looks like a summary of other rows; delete it", column)

@@ -19,20 +19,22 @@ HALVINGS = 14
 FALSE_ALARMS = 1e-3  # the chance of a warning of drift where there is none
 
 
-class Bounds(NamedTuple):
-    """For each arm that is not retired, on the learner's scale. What is not known is NaN or infinite."""
+class Bracketed(NamedTuple):
+    """An estimate and its interval for each arm that is not retired, on the learner's scale. NaN is unknown."""
 
     values: np.ndarray
     lows: np.ndarray
     highs: np.ndarray
 
-    def within(self, lows: np.ndarray, highs: np.ndarray) -> "Bounds":
+    def within(self, lows: np.ndarray, highs: np.ndarray) -> "Bracketed":
         """With bounds that are surer than its own."""
         lows, highs = np.clip(np.fmax(self.lows, lows), lows, highs), np.clip(np.fmin(self.highs, highs), lows, highs)
-        return Bounds(np.clip(self.values, lows, highs), lows, highs)
+        return Bracketed(np.clip(self.values, lows, highs), lows, highs)
 
-    def less(self, leader: int) -> "Bounds":
-        return Bounds(self.values - self.values[leader], self.lows - self.highs[leader], self.highs - self.lows[leader])
+    def less(self, leader: int) -> "Bracketed":
+        return Bracketed(
+            self.values - self.values[leader], self.lows - self.highs[leader], self.highs - self.lows[leader]
+        )
 
 
 def highest_proven(is_proven: Callable[[np.ndarray], np.ndarray], lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
@@ -59,15 +61,15 @@ class Findings(abc.ABC, Generic[M]):
         """In words, what the means are over."""
 
     @abc.abstractmethod
-    def means(self, averages: np.ndarray) -> Bounds: ...
+    def means(self, averages: np.ndarray) -> Bracketed: ...
 
     @abc.abstractmethod
-    def differences(self, means: Bounds, leader: int) -> Bounds: ...
+    def differences(self, means: Bracketed, leader: int) -> Bracketed: ...
 
     @abc.abstractmethod
-    def warnings(self, means: Bounds, leader: int | None, differences: Bounds | None) -> Iterator[str]: ...
+    def warnings(self, means: Bracketed, leader: int | None, differences: Bracketed | None) -> Iterator[str]: ...
 
-    def ruled_out(self, means: Bounds) -> np.ndarray:
+    def ruled_out(self, means: Bracketed) -> np.ndarray:
         """The arms that are out of contention, though the procedure has yet to say so."""
         return np.zeros((), bool)
 
@@ -85,13 +87,13 @@ class OfStop(Findings[ByStop]):
 
     scope = "over many trials like these with no drift"
 
-    def means(self, averages: np.ndarray) -> Bounds:
-        return Bounds(averages, *self.method.intervals())
+    def means(self, averages: np.ndarray) -> Bracketed:
+        return Bracketed(averages, *self.method.intervals())
 
-    def differences(self, means: Bounds, leader: int) -> Bounds:
+    def differences(self, means: Bracketed, leader: int) -> Bracketed:
         return means.less(leader)
 
-    def warnings(self, means: Bounds, leader: int | None, differences: Bounds | None) -> Iterator[str]:
+    def warnings(self, means: Bracketed, leader: int | None, differences: Bracketed | None) -> Iterator[str]:
         if self.method.is_held and not self.state.decision:
             yield "no more trials are asked for, since only the results that are unknown or pending stand in the way"
         if fault := self.problem.contradiction(means.lows, means.highs):
@@ -102,7 +104,7 @@ class OfStop(Findings[ByStop]):
                 yield f"the rewards of {name} have drifted, from a mean of {shift[0]:.3g} to {shift[1]:.3g}; {advice}"
                 return
 
-    def ruled_out(self, means: Bounds) -> np.ndarray:
+    def ruled_out(self, means: Bracketed) -> np.ndarray:
         """Those that the intervals put out of the top. The stop cannot, while the leader is one with few results."""
         query = self.problem.query
         if not isinstance(query, BestArm | TopM) or self.problem.model.has_items:

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from cajax._base.tracing import changed
 from cajax._compiler.host import on_host
 from cajax._experiment.log.trials import DONE
-from cajax._experiment.reporting.findings import Bounds, Findings, highest_proven
+from cajax._experiment.reporting.findings import Bracketed, Findings, highest_proven
 from cajax._experiment.state.by_pool import ByPool, PoolScores
 from cajax._learning.procedures.races.pool import PoolRace
 from cajax._learning.procedures.races.pool_bets import are_proven
@@ -32,20 +32,22 @@ class OfPool(Findings[ByPool]):
             return "on questions like these, allowing for each arm's own randomness"
         return f"on {self._these}, in this one pass"
 
-    def means(self, averages: np.ndarray) -> Bounds:
+    def means(self, averages: np.ndarray) -> Bracketed:
         scores = self._scores
         ends = self._bounds(scores, scores.scores, scores.scores + ~scores.done, 2 * self.arms)
         surely = np.array([[0], [1]]) if self.problem.population else scores.box()
-        return Bounds(scores.comparable_means(), *ends).within(*surely)
+        return Bracketed(scores.comparable_means(), *ends).within(*surely)
 
-    def differences(self, means: Bounds, leader: int) -> Bounds:
+    def differences(self, means: Bracketed, leader: int) -> Bracketed:
         scores, pairs, events = self._scores, self._scores.against(leader), self.arms * (self.arms - 1)
         lows, highs = scores.scores, scores.scores + ~scores.done
         ends = self._bounds(pairs, (1 + lows - highs[leader]) / 2, (1 + highs - lows[leader]) / 2, events)
-        surely = np.array([[-1], [1]]) if self.problem.population else Bounds(ends[0], *scores.box()).less(leader)[1:]
-        return Bounds(*(2 * each - 1 for each in (pairs.means(), *ends))).within(*surely)
+        surely = (
+            np.array([[-1], [1]]) if self.problem.population else Bracketed(ends[0], *scores.box()).less(leader)[1:]
+        )
+        return Bracketed(*(2 * each - 1 for each in (pairs.means(), *ends))).within(*surely)
 
-    def warnings(self, means: Bounds, leader: int | None, differences: Bounds | None) -> Iterator[str]:
+    def warnings(self, means: Bracketed, leader: int | None, differences: Bracketed | None) -> Iterator[str]:
         if self.method.has_holes and self.state.verdict == "inconclusive":
             yield "some questions have to be asked again before the later scores can count, which takes more budget"
 

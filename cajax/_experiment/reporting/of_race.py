@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cajax._experiment.log.trials import NONE, PENDING, WITHDRAWN
-from cajax._experiment.reporting.findings import Bounds, Findings, highest_proven
+from cajax._experiment.reporting.findings import Bracketed, Findings, highest_proven
 from cajax._experiment.state.by_race import ByRace
 from cajax._experiment.state.ordering import frontier
 from cajax._experiment.state.state import State
@@ -46,20 +46,20 @@ class OfRace(Findings[ByRace]):
         self._odds, self._counts, self._expected = by_arm[:, 0], by_arm[:, 1], by_arm[:, 2]
         self._variances = np.asarray(race.race.problem.model.variances)
 
-    def means(self, averages: np.ndarray) -> Bounds:
+    def means(self, averages: np.ndarray) -> Bracketed:
         """Each is over the arm's own trials."""
         ends = []
         for arm, places in enumerate(self._places):
             ones = np.ones(len(places))
             own = _Trials(ones, ones, self._draws.rewards[places], 0 * ones, self._variances[arm] * ones)
             ends.append(self._bounds(own, averages[arm], 2 * self.arms, 1))
-        return Bounds(averages, *np.transpose(ends))
+        return Bracketed(averages, *np.transpose(ends))
 
-    def differences(self, means: Bounds, leader: int) -> Bounds:
+    def differences(self, means: Bracketed, leader: int) -> Bracketed:
         found = [(0, 0, 0) if arm == leader else self._difference(arm, leader) for arm in range(self.arms)]
-        return Bounds(*np.transpose(found))
+        return Bracketed(*np.transpose(found))
 
-    def warnings(self, means: Bounds, leader: int | None, differences: Bounds | None) -> Iterator[str]:
+    def warnings(self, means: Bracketed, leader: int | None, differences: Bracketed | None) -> Iterator[str]:
         if not self.state.design.prices.all() and self.state.verdict == "inconclusive":
             yield "a free arm's trials have a limit too, which a larger budget raises"
         if leader is not None and differences is not None:

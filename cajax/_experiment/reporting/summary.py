@@ -10,7 +10,7 @@ from cajax._base.parts import behaves_as
 from cajax._experiment.intake.results import detail_columns, reward_columns, trials_of
 from cajax._experiment.log.trials import DONE, STATUSES
 from cajax._experiment.reporting.cautions import warnings_for
-from cajax._experiment.reporting.findings import Bounds, Findings, OfStop
+from cajax._experiment.reporting.findings import Bracketed, Findings, OfStop
 from cajax._experiment.reporting.of_pool import OfPool
 from cajax._experiment.reporting.of_race import OfRace
 from cajax._experiment.reporting.status import Status
@@ -92,7 +92,7 @@ def _leader(problem: Problem, answer: Answer, means: np.ndarray) -> int | None:
     return int(answer) if answer.ndim == 0 and answer.dtype != bool else int(np.nanargmax(problem.query.sign * means))
 
 
-def _arms(findings: Findings, averages: np.ndarray, means: Bounds, contenders: list[str]) -> list[Record]:
+def _arms(findings: Findings, averages: np.ndarray, means: Bracketed, contenders: list[str]) -> list[Record]:
     design, accounts, rows = findings.state.design, findings.state.accounts, []
     everyone = np.stack([averages, averages * np.nan, averages * np.nan])
     everyone[:, design.arms], spans, contending = means, findings.spans(), set(contenders)
@@ -106,7 +106,7 @@ def _arms(findings: Findings, averages: np.ndarray, means: Bounds, contenders: l
     return rows
 
 
-def _differences(problem: Problem, leader: int | None, found: Bounds | None, proven: bool) -> list[Record]:
+def _differences(problem: Problem, leader: int | None, found: Bracketed | None, proven: bool) -> list[Record]:
     if leader is None or found is None:
         return []
     if proven and isinstance(query := problem.query, BestArm):  # the decision itself bounds them on one side

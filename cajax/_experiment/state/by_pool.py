@@ -9,8 +9,8 @@ from cajax._experiment.log.trials import DONE, PENDING, WITHDRAWN, Rows, Trials
 from cajax._experiment.state import steps
 from cajax._experiment.state.accounts import Accounts
 from cajax._experiment.state.design import Design
-from cajax._experiment.state.method import Decision, WithRule
-from cajax._experiment.state.ordering import Checkpoints, frontier
+from cajax._experiment.state.method import Decision, RuleMethod
+from cajax._experiment.state.ordering import SavedBets, frontier
 from cajax._learning.procedures import State
 from cajax._learning.procedures.races.pool import Bets, PoolRace
 from cajax._problem.pool import question_orders
@@ -20,7 +20,7 @@ _advance, _certain, _in_order = on_host(PoolRace.advance), on_host(PoolRace.cert
 
 
 class PoolScores(NamedTuple):
-    """A row for each arm, and a column for each place in the questions' order. No weight is above 1."""
+    """The scores so far, by arm and by place in the questions' order. No weight is above 1."""
 
     scores: np.ndarray  # 0 where there is none
     done: np.ndarray
@@ -62,7 +62,7 @@ class PoolScores(NamedTuple):
         return table @ self.weights / self.weights.sum()
 
 
-class ByPool(WithRule):
+class ByPool(RuleMethod):
     """Its tables have a row for each arm, and a column for each place in the `order` of the questions.
 
     A cell is held by its first trial that was not withdrawn. There is a new order for each arm that is added, which
@@ -83,7 +83,7 @@ class ByPool(WithRule):
         if design.standings:
             places = np.array(design.standings, np.int32)[design.arms]
             bets = bets._replace(standings=bets.standings._replace(places=places, needed=places == 0))
-        self._checkpoints = Checkpoints(bets)
+        self._saved = SavedBets(bets)
 
     def enter(self, rows: Rows) -> None:
         (statuses, rewards), (arms, places) = self.design.evidence_in(rows), self._cells(rows)
@@ -95,7 +95,7 @@ class ByPool(WithRule):
         self._holders[cells], self._pending[cells] = rows["trial"][firsts], statuses[firsts] == PENDING
         self._scores[cells] = np.where(statuses[firsts] == DONE, rewards[firsts], np.nan)
 
-        self._checkpoints.forget_after(places.min())
+        self._saved.forget_after(places.min())
         for arm in np.unique(arms):
             self._asked[arm] = free.argmax() if (free := self._holders[arm] == 0).any() else len(free)
             self._answered[arm] = frontier(self._pending[arm, : self._asked[arm]])
@@ -123,15 +123,15 @@ class ByPool(WithRule):
         return Decision(answer, self.race.proven) if is_certain else None
 
     def bets(self) -> Bets:
-        (position, bets), answered = self._checkpoints.latest, self._answered[self.design.arms]
+        (position, bets), answered = self._saved.latest, self._answered[self.design.arms]
         if bets.standings.needed.any() and (answered > position)[bets.standings.needed].all():
             bets = _advance(self.race, bets, self._active(self._scores), answered)
-            self._checkpoints.keep(int(bets.position), bets)
+            self._saved.keep(int(bets.position), bets)
         return bets
 
     def scores(self) -> PoolScores:
         rewards, holders = self._active(self._scores), self._active(self._holders)
-        recorded, weights = np.r_[False, self.trials.rows["recorded"]][holders], self._checkpoints.latest[1].weights
+        recorded, weights = np.r_[False, self.trials.rows["recorded"]][holders], self._saved.latest[1].weights
         weights = np.ones(len(self.order)) if weights is None else np.asarray(weights)
         answered = self._answered[self.design.arms]
         return PoolScores(np.nan_to_num(rewards), ~np.isnan(rewards), recorded, weights, answered)

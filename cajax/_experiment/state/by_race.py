@@ -16,7 +16,7 @@ from cajax._experiment.state import steps
 from cajax._experiment.state.accounts import LONGEST_REST, Accounts, Purse
 from cajax._experiment.state.design import Design
 from cajax._experiment.state.method import Decision, Method, Proposal, as_lists, from_lists
-from cajax._experiment.state.ordering import Checkpoints
+from cajax._experiment.state.ordering import SavedBets
 from cajax._learning.procedures import State
 from cajax._learning.procedures.races.randomised import GROWTH, Bets, Estimates, Plan, RandomisedRace
 from cajax._numerics.randomness import Dice
@@ -31,7 +31,7 @@ MOST_FREE = 100_000  # trials of a free arm, unless the budget would buy more of
 
 
 class Draws:
-    """An arm's results fill its places in turn. A recorded one has a place of its own.
+    """A place for each draw of an arm. Its results fill them in turn, and a recorded one has a place of its own.
 
     So a withdrawn trial leaves the arm's last place free, for a further trial to fill; to leave a place out would
     change the odds. That trial's `place` is the last one drawn so far. It may fill no later one, which its result
@@ -93,7 +93,7 @@ class ByRace(Method):
     def __init__(self, design: Design, trials: Trials, accounts: Accounts) -> None:
         super().__init__(design, trials, accounts)
         self.race, self.draws, self.plans = cast(RandomisedRace, design.procedure), Draws(design, trials), list[Plan]()
-        self._checkpoints, self._cached = Checkpoints(design.first_state.bets), 0
+        self._saved, self._cached = SavedBets(design.first_state.bets), 0
         self._outdated = 0  # the plans that were made before a restart
 
     def note(self, change: Record) -> None:
@@ -114,21 +114,21 @@ class ByRace(Method):
         self.plans.append(Plan._make([np.int32(change["start"]), odds, active("effort"), basis]))
 
     def enter(self, rows: Rows) -> None:
-        self._checkpoints.forget_after(self.draws.enter(rows))
+        self._saved.forget_after(self.draws.enter(rows))
 
     def bets(self) -> Bets:
         """Those on all the places up to the last known result. A later one could only lose."""
         draws = self.draws
         last = _length_to_last(draws.statuses[: draws.size] == DONE)
-        self._checkpoints.forget_after(last)
-        position, bets = self._checkpoints.latest
+        self._saved.forget_after(last)
+        position, bets = self._saved.latest
         while position < last and bets.standings.needed.any():
             following = bisect.bisect_right(self.plans, position, key=lambda plan: int(plan.start))
             end = min(position + AT_ONCE, last, *(int(plan.start) for plan in self.plans[following:][:1]))
             arms, rewards = np.zeros(AT_ONCE, np.int32), np.zeros(AT_ONCE)
             arms[: end - position], rewards[: end - position] = draws.arms[position:end], draws.rewards[position:end]
             bets = _settled(self.race, bets, self.plans[following - 1], (arms, rewards), np.int32(end))
-            self._checkpoints.keep(position := int(bets.position), bets)
+            self._saved.keep(position := int(bets.position), bets)
         return bets
 
     def judge(self) -> Decision | None:
@@ -176,7 +176,7 @@ class ByRace(Method):
             left = left - np.bincount(arms[:count], minlength=len(left))
 
     def to_cache(self) -> Record | None:
-        position, bets = self._checkpoints.latest
+        position, bets = self._saved.latest
         if abs(position - self._cached) < CACHED_EVERY:
             return None
         self._cached = position
@@ -184,9 +184,9 @@ class ByRace(Method):
 
     def recall(self, revision: int, cache: Record) -> bool:
         position = cache["position"]
-        if self._checkpoints.latest[0] < position and cache["digest"] == self._digest(position):
+        if self._saved.latest[0] < position and cache["digest"] == self._digest(position):
             self._cached = position
-            self._checkpoints.keep(position, from_lists(cache["bets"], self.design.first_state.bets))
+            self._saved.keep(position, from_lists(cache["bets"], self.design.first_state.bets))
         return True
 
     def _digest(self, position: int) -> str:

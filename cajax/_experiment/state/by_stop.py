@@ -13,7 +13,7 @@ from cajax._base.tracing import changed
 from cajax._experiment.log.trials import DONE, PENDING, WITHDRAWN, Rows
 from cajax._experiment.state import steps
 from cajax._experiment.state.accounts import UNLIMITED, Purse
-from cajax._experiment.state.method import Decision, Proposal, WithRule
+from cajax._experiment.state.method import Decision, Proposal, RuleMethod
 from cajax._experiment.state.ordering import frontier
 from cajax._learning.procedures import State, review_due
 from cajax._problem.families import Bernoulli
@@ -25,7 +25,7 @@ BITS = 300  # sums are whole multiples of 2 to the minus this, so that they are 
 MOST_CASES = 256
 
 
-class ByStop(WithRule):
+class ByStop(RuleMethod):
     """Its memory also has the totals of the first `counted` trials."""
 
     @property

@@ -137,7 +137,7 @@ def _first_state(procedure: Procedure) -> State:
 
 
 def among(problem: Problem, arms: np.ndarray) -> Problem:
-    """With fidelities, these are all the arms of some options."""
+    """The problem on just these arms. With fidelities, they are all the arms of some options."""
     table, query, each = problem_table(problem), problem.query, len(problem.fidelities or [None])
     named = arms[::each] // each
     has_own_variances = not problem.model.reward_shape or np.ndim(table.get("variances", 0)) == 2
@@ -155,7 +155,7 @@ def among(problem: Problem, arms: np.ndarray) -> Problem:
 
 
 def with_arm(problem: Problem, name: str, cost: float | None, variance: float | None, price: float | None) -> Problem:
-    """A number that is None is the one that all the other arms share."""
+    """The problem with one more arm. A number that is None is the one that all the other arms share."""
     if not isinstance(problem.model, Independent) or problem.has_shape:
         raise InputError("an arm can be added only to independent arms with no shape")
     if not isinstance(name, str) or not name.strip():

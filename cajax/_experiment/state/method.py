@@ -96,7 +96,7 @@ def from_lists(lists: list, example: PyTree) -> PyTree:
     return jax.tree.unflatten(structure, arrays)
 
 
-class WithRule(Method):
+class RuleMethod(Method):
     """A sampling rule chooses the trials."""
 
     @abc.abstractmethod

@@ -1,10 +1,11 @@
 """Counting results in the order asked, however they are told."""
 
-from typing import Generic, TypeVar
+from typing import Generic
 
 import numpy as np
 
-T = TypeVar("T")
+from cajax._types import T
+
 OVERDUE = 10  # results that have to come after a pending trial, before it is passed over as unknown
 
 
@@ -22,7 +23,7 @@ def frontier(pending: np.ndarray) -> int:
     return max(first + len(worth) - 1 - int(worth[::-1].argmax()), int(settled[-later]) if len(settled) >= later else 0)
 
 
-class Checkpoints(Generic[T]):
+class SavedBets(Generic[T]):
     """A race's bets after some numbers of places, so that a late result takes it back only about as far as it must."""
 
     def __init__(self, first: T) -> None:

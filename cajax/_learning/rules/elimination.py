@@ -1,4 +1,4 @@
-"""Rules that drop contenders for the best arm, at a level of confidence."""
+"""Rules that drop arms from the search for the best arm, at a level of confidence."""
 
 import abc
 
@@ -14,7 +14,7 @@ from cajax._problem.problem import Problem
 from cajax._problem.view import Snapshot
 from cajax._types import Answer, Flag, Index
 
-Contenders = Bool[Array, " items"]
+Survivors = Bool[Array, " items"]
 
 
 class Elimination(Rule[State]):
@@ -28,7 +28,7 @@ class Elimination(Rule[State]):
     ends_run: bool = flag_field("ends_run")
 
     @abc.abstractmethod
-    def survivors(self, state: State) -> Contenders:
+    def survivors(self, state: State) -> Survivors:
         """The arms, or items, that have not been dropped."""
 
     def check(self, problem: Problem) -> None:
@@ -41,15 +41,15 @@ class Elimination(Rule[State]):
         return self.ends_run and one_left(self.survivors(state))
 
 
-def best_survivor(view: Snapshot, survivors: Contenders) -> Index:
+def best_survivor(view: Snapshot, survivors: Survivors) -> Index:
     return argmax(jnp.where(survivors, view.values * view.problem.query.sign, -jnp.inf), view.luck)
 
 
-def one_left(survivors: Contenders) -> Flag:
+def one_left(survivors: Survivors) -> Flag:
     return survivors.sum() <= 1
 
 
-class ChernoffOverlap(Elimination[Contenders]):
+class ChernoffOverlap(Elimination[Survivors]):
     """Elimination by the square-root rule (Kanarios, Zhang and Ying 2024), for the best of independent arms.
 
     It pulls the survivor with the least sqrt(cost) * count, which is optimal for two Gaussian arms of one variance. It
@@ -71,18 +71,18 @@ class ChernoffOverlap(Elimination[Contenders]):
         require_independent(self, problem)
         super().check(problem)
 
-    def init(self, problem: Problem) -> Contenders:
+    def init(self, problem: Problem) -> Survivors:
         return jnp.ones(problem.arms, bool)
 
-    def survivors(self, state: Contenders) -> Contenders:
+    def survivors(self, state: Survivors) -> Survivors:
         return state
 
-    def on_data(self, view: Snapshot, state: Contenders) -> Contenders:
+    def on_data(self, view: Snapshot, state: Survivors) -> Survivors:
         leader = best_survivor(view, state)
         level = heuristic_threshold(view.pulls.astype(view.weights.dtype), self.delta)
         return state & (one_hot(leader, len(state)) | (view.defending(leader).rates <= level))
 
-    def select(self, view: Snapshot, state: Contenders, dice: Dice) -> tuple[Index, Contenders]:
+    def select(self, view: Snapshot, state: Survivors, dice: Dice) -> tuple[Index, Survivors]:
         nearest_pair = one_hot(view.answer, len(state)) | one_hot(argmin(view.rates, view.luck), len(state))
         in_play = jnp.where(one_left(state), nearest_pair, state)
         return argmin(jnp.where(in_play, jnp.sqrt(view.costs) * view.weights, jnp.inf), view.luck), state

@@ -13,8 +13,8 @@ from cajax._base.checks import integer, number
 from cajax._base.tracing import is_traced
 from cajax._errors import InputError
 from cajax._learning.rules.base import Rule
-from cajax._learning.rules.elimination import best_survivor, one_left
-from cajax._learning.rules.halving import Survivors, best_of, g_optimal_design, halvings, left_after
+from cajax._learning.rules.elimination import Survivors, best_survivor, one_left
+from cajax._learning.rules.halving import best_of, g_optimal_design, halvings, left_after
 from cajax._learning.rules.requirements import require_independent, require_linear, require_pairs, require_query
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmax, argmin, seldom, where_tree
@@ -76,10 +76,10 @@ class FixedHorizon(Rule[Schedule]):
         return argmax(jnp.where(state.survivors, state.quota - view.weights, -jnp.inf), view.luck), state
 
     def recommend(self, view: Snapshot, state: Schedule) -> Answer:
-        return argmax(jnp.where(state.survivors, view.means * view.problem.query.sign, -jnp.inf), view.luck)
+        return best_survivor(view, state.survivors)
 
     def is_finished(self, view: Snapshot, state: Schedule) -> Flag:
-        return state.survivors.sum() <= 1
+        return one_left(state.survivors)
 
     def _schedule(self, problem: Problem, survivors: Survivors, phase: Index, tally: Tally) -> Schedule:
         quota = self._quota(problem, survivors, phase, tally.counts).astype(jnp.int32)

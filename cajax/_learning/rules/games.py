@@ -20,7 +20,7 @@ from cajax._problem.view import Snapshot
 from cajax._types import Index, Luck, PerArm, Scalar
 
 FLOOR = 1e-6  # keeps every share positive, and so the design invertible
-MAX_ENTRIES = 40_000  # of the game's matrix, pitfalls by arms
+MAX_ENTRIES = 40_000  # of Frank-Wolfe's matrix, pitfalls by arms
 SHRINKAGE = 0.9
 
 
@@ -31,8 +31,9 @@ class Learning(NamedTuple):
 
 
 class Online(Rule[Learning]):
-    """The learner plays exponential weights on its summed gains, at a temperature set by a summed `scale`.
+    """An online learner picks the spend shares, and nature replies with a hardest instance.
 
+    The learner plays exponential weights on its summed gains, at a temperature set by a summed `scale`.
     A round's gains are KL for each unit of cost, times what the round spends: so regret is in information.
     """
 

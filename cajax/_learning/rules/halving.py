@@ -7,11 +7,11 @@ from typing import NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool
 
 from cajax._base.checks import integer
 from cajax._errors import InputError
 from cajax._learning.rules.base import Rule
+from cajax._learning.rules.elimination import Survivors
 from cajax._learning.rules.requirements import require_independent, require_linear, require_pairs, require_query
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import argmax, normalise, ranks, seldom
@@ -23,7 +23,6 @@ from cajax._problem.view import Snapshot
 from cajax._types import Index, PerArm
 
 DESIGN_STEPS = 200
-Survivors = Bool[Array, " arms"]
 
 
 def halvings(problem: Problem) -> int:
@@ -62,7 +61,7 @@ class Phase(NamedTuple):
 
 
 class Doubling(Rule[Phase]):
-    """With d the number of unknowns, an epoch has ceil(log2 d) equal phases.
+    """Each epoch starts afresh. With d the number of unknowns, it has ceil(log2 d) equal phases.
 
     Phase r follows a design on the survivors, fits on its own pulls alone, and keeps ceil(d / 2^r) arms.
     """

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 from cajax._base.tracing import is_traced
 from cajax._errors import InputError
 from cajax._learning.rules.base import Rule
-from cajax._learning.rules.elimination import Contenders, Elimination, one_left
+from cajax._learning.rules.elimination import Elimination, Survivors, one_left
 from cajax._learning.rules.requirements import require_fidelities
 from cajax._learning.rules.tracking import repay
 from cajax._numerics.randomness import Dice
@@ -62,7 +62,7 @@ class MFGrad(Rule[Gradients]):
 
 
 class Ladder(NamedTuple):
-    survivors: Contenders
+    survivors: Survivors
     fidelity: Index
     quota: Index  # each survivor's count there, at the end of this round
     caution: Scalar  # a multiple of the level
@@ -104,7 +104,7 @@ class IISE(Elimination[Ladder]):
     def init(self, problem: Problem) -> Ladder:
         return Ladder(jnp.ones(problem.model.rank, bool), jnp.int32(0), jnp.int32(1), jnp.ones(()))
 
-    def survivors(self, state: Ladder) -> Contenders:
+    def survivors(self, state: Ladder) -> Survivors:
         return state.survivors
 
     def on_data(self, view: Snapshot, state: Ladder) -> Ladder:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from cajax._base.checks import number
 from cajax._base.tracing import changed
 from cajax._errors import InputError
-from cajax._learning.rules.elimination import Contenders, Elimination, one_left
+from cajax._learning.rules.elimination import Elimination, Survivors, one_left
 from cajax._learning.rules.requirements import require_linear
 from cajax._numerics.linalg import dot
 from cajax._numerics.randomness import Dice
@@ -37,7 +37,7 @@ MOST_TRIALS = 1_000_000  # each round of XY-Adaptive tries every arm on every pa
 
 
 class Phase(NamedTuple, Generic[Plan]):
-    survivors: Contenders
+    survivors: Survivors
     number: Index  # from 1; the opening is phase 0, and drops nothing
     before: Tally
     plan: Plan
@@ -59,7 +59,7 @@ class PhasedElimination(Elimination[Phase[Plan]]):
     def _opening_plan(self, problem: Problem) -> Plan: ...
 
     @abc.abstractmethod
-    def _plan(self, view: Snapshot, last: Phase[Plan], survivors: Contenders, number: Index) -> Plan:
+    def _plan(self, view: Snapshot, last: Phase[Plan], survivors: Survivors, number: Index) -> Plan:
         """The plan of the phase that follows `last`."""
 
     @abc.abstractmethod
@@ -78,7 +78,7 @@ class PhasedElimination(Elimination[Phase[Plan]]):
         everyone = jnp.ones(count_items(problem), bool)
         return Phase(everyone, jnp.int32(0), problem.model.no_data(), self._opening_plan(problem))
 
-    def survivors(self, state: Phase[Plan]) -> Contenders:
+    def survivors(self, state: Phase[Plan]) -> Survivors:
         return state.survivors
 
     def on_data(self, view: Snapshot, state: Phase[Plan]) -> Phase[Plan]:
@@ -92,7 +92,7 @@ class PhasedElimination(Elimination[Phase[Plan]]):
             survivors, number = survivors | again, jnp.where(again, 1, number)
         return Phase(survivors, number, view.tally, self._plan(view, last, survivors, number))
 
-    def _beaten(self, view: Snapshot, phase: Phase[Plan]) -> Contenders:
+    def _beaten(self, view: Snapshot, phase: Phase[Plan]) -> Survivors:
         model, pairs = self._model(view.problem), all_pairs(view.problem)
         belief = model.fit(view.tally.since(phase.before))
         leads, variances = pairs.slack(model.values(belief.theta)), model.contrast_variances(belief, pairs)
@@ -112,7 +112,7 @@ def all_pairs(problem: Problem) -> Overtake:
     return Overtake(challenger=items[None], leader=items[:, None], sign=problem.query.sign)
 
 
-def gap_variances(problem: Problem, model: Linear, belief: Estimate, survivors: Contenders) -> PerPair:
+def gap_variances(problem: Problem, model: Linear, belief: Estimate, survivors: Survivors) -> PerPair:
     """The variance of the estimated gap between each two survivors; zero for the other pairs."""
     return jnp.where(survivors[:, None] & survivors, model.contrast_variances(belief, all_pairs(problem)), 0)
 
@@ -162,7 +162,7 @@ class RAGE(PhasedElimination[Batch]):
     def _opening_plan(self, problem: Problem) -> Batch:
         return Batch(normalise(jnp.ones(problem.arms)), jnp.zeros(()))
 
-    def _plan(self, view: Snapshot, last: Phase[Batch], survivors: Contenders, number: Index) -> Batch:
+    def _plan(self, view: Snapshot, last: Phase[Batch], survivors: Survivors, number: Index) -> Batch:
         design, rho = self._design(view, survivors)
         for_accuracy = 8 * 4.0 ** (number - 1) * rho * (1 + ROUNDING_LOSS) * self._level(view.problem, number)
         for_rounding = 2 / ROUNDING_LOSS * (design > 0).sum()
@@ -174,7 +174,7 @@ class RAGE(PhasedElimination[Batch]):
     def _level(self, problem: Problem, number: Index) -> Scalar:
         return jnp.log(2 * (count_items(problem) * number.astype(float)) ** 2) - jnp.log(self.delta)
 
-    def _design(self, view: Snapshot, survivors: Contenders) -> tuple[PerArm, Scalar]:
+    def _design(self, view: Snapshot, survivors: Survivors) -> tuple[PerArm, Scalar]:
         """The XY-optimal design and its largest variance, by Frank-Wolfe from equal shares."""
         problem, model = view.problem, self._model(view.problem)
 
@@ -243,7 +243,7 @@ class XYAdaptive(PhasedElimination[Scalar]):
         rank = problem.model.rank
         return jnp.asarray(1 / (rank * (rank + 1) + 1), float)
 
-    def _plan(self, view: Snapshot, last: Phase[Scalar], survivors: Contenders, number: Index) -> Scalar:
+    def _plan(self, view: Snapshot, last: Phase[Scalar], survivors: Survivors, number: Index) -> Scalar:
         return jnp.where(number == 1, self._opening_plan(view.problem), self._rho_over_n(view, last))
 
     def _is_complete(self, view: Snapshot, phase: Phase[Scalar]) -> Flag:

@@ -64,6 +64,6 @@ def repay(owed: PerArm, forced: Index, luck: Luck | None) -> tuple[Index, PerArm
 
 
 def track(tracking: Tracking, view: Snapshot, target: PerArm, owed: PerArm) -> tuple[Index, PerArm]:
-    """C-tracking follows the sum of all targets so far, and D-tracking the latest. Neither starves an arm."""
+    """Garivier and Kaufmann's C-tracking follows the sum of all targets so far, and D-tracking the latest."""
     owed = owed + target if tracking == "c" else view.pulls.astype(target.dtype) * target - view.weights
     return repay(owed, starved_arm(view), view.luck)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cajax._base.checks import as_numbers, number_array
 from cajax._base.parts import overridden
+from cajax._base.tracing import is_traced
 from cajax._errors import InputError
 from cajax._numerics.randomness import Dice
 from cajax._numerics.select import pad_axes, positions, take
@@ -284,6 +285,8 @@ class Model(eqx.Module, Generic[Geometry]):
         theta = number_array(self.theta_key, theta, len(self.theta_shape))
         if theta.shape != self.theta_shape:
             raise InputError(f"{self.theta_key} has the shape {theta.shape}, and the problem {self.theta_shape}")
+        if self.theta_key == "means" and not is_traced(theta):
+            self.family.check("means", np.asarray(theta))
         return theta
 
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -31,12 +31,11 @@ from cajax._problem.models.transport import (
 )
 from cajax._problem.pitfalls import Apart, Overtake, Pitfalls
 from cajax._problem.tally import Tally
-from cajax._types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, Theta, Values
+from cajax._types import Flag, Index, Numbers, PerArm, PerPitfall, Real, Record, Scalar, T, Theta, Values
 
 if TYPE_CHECKING:
     from cajax._problem.view import Snapshot
 
-T = TypeVar("T")
 Estimate = Belief[Array | None]
 _CONVEX = "gaussian, bernoulli, bounded and poisson"
 _is_entangled = on_host(is_entangled)
@@ -150,12 +149,6 @@ class Independent(Model[Array | None]):
 
     def mixture_margins(self, view: "Snapshot", delta: Real, costs: PerArm) -> PerPitfall:
         return independent_margins(view, delta, costs)
-
-    def check(self, theta: object) -> Numbers:
-        means = super().check(theta)
-        if not is_traced(means):
-            self.family.check("means", np.asarray(means))
-        return means
 
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:
         for kind in pitfalls.kinds:

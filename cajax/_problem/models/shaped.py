@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from cajax._base.checks import has_rows, number_array
-from cajax._base.tracing import changed, is_traced
+from cajax._base.tracing import changed
 from cajax._errors import InputError
 from cajax._numerics.randomness import Dice
 from cajax._numerics.roots import increasing_root
@@ -197,10 +197,7 @@ class Shaped(Model[PerArm]):
                 wanted = f"{self.rank} options at {self.group} fidelities"
                 raise InputError(f"means has the shape {theta.shape}, for {wanted}")
             theta = theta.ravel()
-        means = super().check(theta)
-        if not is_traced(means):
-            self.family.check("means", np.asarray(means))
-        return means
+        return super().check(theta)
 
     def check_pitfalls(self, pitfalls: Pitfalls) -> None:
         for kind in pitfalls.kinds:

@@ -1,6 +1,7 @@
 """Where independent means must move for a pitfall to come about, at the least cost in weighted KL.
 
-That least cost is what the literature calls the transportation cost."""
+That least cost is what the literature calls the transportation cost.
+"""
 
 import dataclasses
 import math

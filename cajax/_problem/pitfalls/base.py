@@ -13,9 +13,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from cajax._numerics.select import take
-from cajax._types import Index, Numbers, PerPitfall, Shape, Values
+from cajax._types import Index, Numbers, PerPitfall, Shape, T, Values
 
-T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,9 +11,7 @@ from jaxtyping import Array, ArrayLike
 from cajax._base.checks import number
 from cajax._numerics.select import pad_axes, take
 from cajax._problem.pitfalls.base import Comparison, Mover
-from cajax._types import Numbers, PerPitfall, Values
-
-T = TypeVar("T")
+from cajax._types import Numbers, PerPitfall, T, Values
 
 
 class Overtake(Comparison):

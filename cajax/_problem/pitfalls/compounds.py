@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import equinox as eqx
 import jax
@@ -18,9 +18,7 @@ from cajax._base.tracing import changed
 from cajax._errors import InputError
 from cajax._numerics.select import either, pad_axes, take
 from cajax._problem.pitfalls.base import Comparison, Pitfalls
-from cajax._types import Index, Numbers, PerPitfall, Shape, Values
-
-T = TypeVar("T")
+from cajax._types import Index, Numbers, PerPitfall, Shape, T, Values
 
 
 def _parts(given: object) -> Comparison | tuple[Comparison, ...]:

@@ -5,7 +5,7 @@ import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import TypeVar, cast
+from typing import cast
 
 import equinox as eqx
 import jax
@@ -16,8 +16,8 @@ from cajax._base.tracing import Settings, shapes_of
 from cajax._compiler import UnsupportedError
 from cajax._simulation.replicate import Loop, Progress, Replicate, Setting, Span
 from cajax._simulation.waves import Stage, Wave
+from cajax._types import T
 
-T = TypeVar("T")
 SPAN = Span(*[jax.ShapeDtypeStruct((), np.int32)] * 2)
 
 

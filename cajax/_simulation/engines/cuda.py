@@ -20,7 +20,7 @@ from jaxtyping import Array, PyTree
 from cajax._compiler import Function
 from cajax._compiler.cuda import Card, CudaKernel
 from cajax._simulation.engines.base import SPAN, Signature, remembered, remembered_even_if_refused
-from cajax._simulation.engines.tiles import SPARE, Runner, Tiles, everywhere
+from cajax._simulation.engines.tiles import SPARE, TileRunner, Tiles, everywhere
 from cajax._simulation.replicate import Loop, Progress, Replicate, Setting, Span, unfinished
 from cajax._simulation.waves import Stage
 
@@ -84,7 +84,7 @@ class CudaTiles(Tiles):
     def programs(self, stage: Stage, width: int) -> list[jax.stages.Compiled]:
         return [remembered(_compile, self, part, width) for part in PARTS[stage]]
 
-    def runner(self, shared: Setting, interrupt: ctypes.c_bool) -> Runner:
+    def runner(self, shared: Setting, interrupt: ctypes.c_bool) -> TileRunner:
         return _Runner(self, shared, interrupt)
 
 

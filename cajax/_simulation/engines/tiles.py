@@ -21,7 +21,7 @@ Devices: TypeAlias = tuple[jax.Device, ...]
 AXIS = "replicates"
 CPU_BYTES = 2**26  # a CPU reports no limit, and gains nothing from more
 GUESSED_BYTES = 2**32  # which almost any GPU has. A tile that does not fit is halved
-Runner: TypeAlias = Callable[[Stage, Span, Replicate], Progress]  # it takes one tile through a stage
+TileRunner: TypeAlias = Callable[[Stage, Span, Replicate], Progress]  # it takes one tile through a stage
 SPARE = -1  # the status of a lane that only fills up its tile
 CPU_WIDTHS = 16, 2**10  # least and most
 ACCELERATOR_WIDTHS = 2**9, 2**18
@@ -103,7 +103,7 @@ class Tiles(abc.ABC):
         """Those that take `width` lanes on each device through a stage."""
 
     @abc.abstractmethod
-    def runner(self, shared: Setting, interrupt: ctypes.c_bool) -> Runner:
+    def runner(self, shared: Setting, interrupt: ctypes.c_bool) -> TileRunner:
         """For one wave. Once `interrupt` is set, its results no longer matter."""
 
     @property

@@ -13,7 +13,7 @@ from jaxtyping import PyTree
 
 from cajax._learning.procedures.rule_and_stop import RuleAndStop
 from cajax._simulation.engines.base import SPAN, remembered
-from cajax._simulation.engines.tiles import Runner, Tiles, everywhere
+from cajax._simulation.engines.tiles import TileRunner, Tiles, everywhere
 from cajax._simulation.replicate import Loop, Progress, Replicate, Setting, Span, unfinished
 from cajax._simulation.waves import STRIDE, Stage
 from cajax._types import Flag
@@ -27,7 +27,7 @@ class XlaTiles(Tiles):
     def programs(self, stage: Stage, width: int) -> list[jax.stages.Compiled]:
         return [remembered(_compile, self, stage, width)]
 
-    def runner(self, shared: Setting, interrupt: ctypes.c_bool) -> Runner:
+    def runner(self, shared: Setting, interrupt: ctypes.c_bool) -> TileRunner:
         numbers = jax.device_put(eqx.filter(shared, eqx.is_array), everywhere(self.devices))
 
         def run(stage: Stage, span: Span, tile: Replicate) -> Progress:
