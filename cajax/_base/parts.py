@@ -1,15 +1,11 @@
 """Families, queries, rules and stops, which users choose by name: what they override, and their settings as data."""
 
-import ast
-import contextlib
 import dataclasses
 import hashlib
-import inspect
 import itertools
 import pkgutil
 import re
 import sys
-import textwrap
 import tomllib
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar, cast
@@ -17,6 +13,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import equinox as eqx
 
 from cajax._base.checks import choice, known_keys
+from cajax._base.sources import digest_of_code
 from cajax._errors import InputError
 from cajax._types import Record
 
@@ -81,14 +78,9 @@ def settings_of(part: Any) -> Record:
 
 
 def settings_and_code_of(part: Any) -> Record:
-    """For a class of the user's, also a digest of those methods whose source can be found, without its comments."""
+    """For a class of the user's, also a digest of its code."""
     own = [kind for kind in type(part).__mro__ if kind.__module__.partition(".")[0] not in _LIBRARIES]
-    sources = []
-    for method in (each for kind in own for each in vars(kind).values() if inspect.isfunction(each)):
-        with contextlib.suppress(OSError, SyntaxError):
-            if method.__module__ in {kind.__module__ for kind in own}:
-                sources.append(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(method)))))
-    return settings_of(part) | ({"code": hashlib.sha256("".join(sorted(sources)).encode()).hexdigest()} if own else {})
+    return settings_of(part) | ({"code": digest_of_code(own)} if own else {})
 
 
 def describe(thing: Any, fields_of: Callable[[Any], Record] = settings_of) -> Any:

@@ -1,4 +1,6 @@
+import contextlib
 import dataclasses
+import importlib
 import json
 import os
 import random
@@ -263,3 +265,40 @@ def test_a_sweep_does_not_go_on_with_an_edited_rule(tmp_path):
     assert run(2, "return 1/view.costs  # the same").equals(first)
     with pytest.raises(cx.InputError, match="other rules"):
         run(3, "return view.costs")
+
+
+RULE_WITH_HELPERS = """
+import jax
+import cajax as cx
+import helpers_of_a_rule as helpers
+
+POWER, costs, view = 1, "the name of an attribute", "the name of an argument"
+KEY = jax.random.key(0)
+
+@jax.jit
+def cheapness(prices):
+    return helpers.inverse(prices) ** POWER
+
+class Mine(cx.Rule):
+    def propensities(self, view, dice):
+        return cheapness(view.costs) + jax.random.uniform(KEY)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "goes_on"),
+    [("= 1,", "= 2,", False), ("**", "*", False), ("1 /", "0.5 /", False), ("the name of", "still", True)],
+)
+def test_a_sweep_notices_an_edit_to_what_a_rule_uses(tmp_path, monkeypatch, old, new, goes_on):
+    def run(version, edit):
+        (helpers := tmp_path / f"helpers_{version}.py").write_text(edit("def inverse(x):\n    return 1 / x\n"))
+        (path := tmp_path / f"rule_{version}.py").write_text(edit(RULE_WITH_HELPERS))
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setitem(sys.modules, "helpers_of_a_rule", importlib.import_module(helpers.stem))
+        del sys.modules[helpers.stem]
+        sweep = cx.Sweep({"pair": cx.make_instance("bernoulli", means=[0.1, 0.9])}, [runpy.run_path(path)["Mine"]()])
+        return dataclasses.replace(sweep, replicates=2).run(tmp_path / "out", progress=False)
+
+    first = run(1, lambda source: source)
+    with contextlib.nullcontext() if goes_on else pytest.raises(cx.InputError, match="other rules"):
+        assert run(2, lambda source: source.replace(old, new)).equals(first)
