@@ -1,1 +1,1 @@
-"""What every layer uses: errors and checks, array types, and names and descriptions of parts."""
+"""What every layer uses: checks of input, labels and parts as data, tracing, and safe writing."""

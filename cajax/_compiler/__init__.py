@@ -5,8 +5,8 @@ whole function becomes one piece of code. On a CPU each scalar is a vector of la
 
 1. `graph` turns the jaxpr into `nodes`, and `function` finds which of them all lanes share.
 2. `schedule` chooses which nodes to store. The others are fused into the loops that read them.
-3. `emitter` walks the schedule, and `lowerings` write each node as `arrays` of `values` in LLVM's `code`, to suit a
-   `target`. `memory` says who may overwrite an array.
+3. `emitter` walks the schedule, and `lowerings` write each node as `arrays` of `values` in LLVM's `code`.
+   `memory` says who may overwrite an array.
 4. `kernel` adds the loop over the lanes, and `machine` has LLVM make the machine code. `cuda` does both for a GPU.
 """
 

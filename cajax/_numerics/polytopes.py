@@ -15,7 +15,7 @@ from cajax._types import Flag, Index, Scalar
 Rows = Float[Array, "n d"]
 PerRow = Float[Array, " n"]
 Shift = Float[Array, " d"]
-FREE = -1
+FREE = -1  # in place of a row, for a way that no row holds
 
 
 def least_shift(slacks: PerRow, rows: Rows, moves: Rows) -> tuple[Float[Array, " d"], Scalar, Scalar]:

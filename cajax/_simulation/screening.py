@@ -34,8 +34,8 @@ from cajax._simulation.steps import Move, Turn, one_by_one
 from cajax._types import Flag, Index, PerPitfall, Record, Scalar
 
 LONGEST = 1024  # pulls in a stretch
-MANY_ARMS = 48
-FOLLOWED = 8  # by their tangents. Few pitfalls ever hold up a run at once
+MANY_ARMS = 48  # with fewer independent arms, screening does not pay
+FOLLOWED = 8  # pitfalls, by their tangents. Few ever hold up a run at once
 MOST_FEATURES = 24  # with more, fitting a linear model afresh at each look costs more than the stretch saves
 
 

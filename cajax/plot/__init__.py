@@ -40,9 +40,19 @@ from cajax.plot._series import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_POINTS = 2000
-MOST_PANELS = 24
-MOST_ARMS = 20
+__all__ = [
+    "allocation",
+    "budget_against_delta",
+    "budgets",
+    "error_against_budget",
+    "posterior_error",
+    "shares_over_time",
+    "simplex",
+]
+
+MOST_POINTS = 2000  # on a curve of budgets
+MOST_PANELS = 24  # in one figure
+MOST_ARMS = 20  # whose shares are drawn
 
 
 def budgets(runs: Results, ax: "Axes | None" = None) -> "Axes":

@@ -15,7 +15,7 @@ from cajax._problem.queries import BestArm, TopM
 from cajax._types import Answer, Record
 
 M = TypeVar("M", bound=Method)
-HALVINGS = 14
+HALVINGS = 14  # of a search by bisection
 FALSE_ALARMS = 1e-3  # the chance of a warning of drift where there is none
 
 

@@ -21,7 +21,7 @@ from cajax._types import Index, Luck, PerArm, Scalar
 
 FLOOR = 1e-6  # keeps every share positive, and so the design invertible
 MAX_ENTRIES = 40_000  # of Frank-Wolfe's matrix, pitfalls by arms
-SHRINKAGE = 0.9
+SHRINKAGE = 0.9  # the power of the pulls at which Frank-Wolfe narrows in on the hardest pitfalls
 
 
 class Learning(NamedTuple):

@@ -22,6 +22,8 @@ from cajax._simulation.replicate import Progress, Replicate, Setting, Span
 
 # A card's thread is far slower than a CPU's, so with fewer replicates than either of these the CPU is quicker.
 LEAST_FOR_A_CARD, LEAST_FOR_EACH_THREAD = 1000, 64
+
+# A rehearsal.
 LANES = BLOCK + 8  # on each card: more than one block of threads, and not a whole number of warps
 PULLS = 3 * FIRST_PULLS  # so that the chunk is cut
 AMPLE = 1e30  # money
