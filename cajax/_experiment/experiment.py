@@ -367,7 +367,7 @@ class Experiment:
 
     def export(self) -> pd.DataFrame:
         """A row for each trial. Where they apply, it has `question`, `fidelity`, `recorded` and `amended_from`."""
-        from cajax._experiment.reporting.summary import table_of_trials
+        from cajax._experiment.reporting.export import table_of_trials
 
         with self._journal.begin(writes=False) as state:
             return table_of_trials(state)

@@ -1,6 +1,7 @@
 """`Experiment.run` makes one call for each trial, and loses no result, on any executor and however it ends."""
 
 import asyncio
+import contextlib
 import functools
 import itertools
 import os
@@ -9,7 +10,7 @@ import sys
 import threading
 import time
 import uuid
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, InvalidStateError, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -72,10 +73,11 @@ class Silent(Executor):
     def submit(self, function, *arguments):
         def call():
             time.sleep(0.05 * (arguments[-1] != "1"))
-            try:
-                future.set_result(function(*arguments))
-            except ZeroDivisionError as error:
-                future.set_exception(error)
+            with contextlib.suppress(InvalidStateError):  # it was cancelled meanwhile
+                try:
+                    future.set_result(function(*arguments))
+                except ZeroDivisionError as error:
+                    future.set_exception(error)
 
         future = Future()
         threading.Thread(target=call).start()

@@ -1,13 +1,11 @@
-"""From an experiment's state to its status, with what it has proven in a sentence; and to a table of its trials."""
+"""From an experiment's state to its status, with what it has proven in a sentence."""
 
 from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
-import pandas as pd
 
 from cajax._base.parts import behaves_as
-from cajax._experiment.intake.results import detail_columns, reward_columns, trials_of
 from cajax._experiment.log.trials import DONE, STATUSES
 from cajax._experiment.reporting.cautions import warnings_for
 from cajax._experiment.reporting.findings import Bracketed, Findings, OfStop
@@ -183,16 +181,3 @@ def _finding(problem: Problem, answer: NamedAnswer) -> str:
     else:
         condition = "beat every cheaper one, at the listed prices,"
     return f"the arms that {condition} are: {names}"
-
-
-def table_of_trials(state: State) -> pd.DataFrame:
-    problem, rows = state.design.problem, state.trials.rows
-    labels = [(t.number, t.name, *t.details.values()) for t in trials_of(problem, rows)]
-    table = pd.DataFrame(labels, columns=["trial", "name", *detail_columns(problem)])
-    table["status"], columns = np.take(STATUSES, rows["status"]).tolist(), reward_columns(problem)
-    table[columns], table["cost"] = rows["reward"].reshape(-1, len(columns)).copy(), rows["cost"].copy()
-    if rows["recorded"].any():
-        table["recorded"] = rows["recorded"].copy()
-    if firsts := {each["trial"]: each["from"]["reward"] for each in state.changes("amend")[::-1]}:
-        table["amended_from"] = table["trial"].map({t: "cancelled" if r is None else r for t, r in firsts.items()})
-    return table
