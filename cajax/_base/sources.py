@@ -30,9 +30,8 @@ def digest_of_code(classes: Sequence[type]) -> str:
     texts, seen = set(), set()
     while pending:
         name, thing = pending.pop()
-        function = inspect.unwrap(
-            thing.fget if isinstance(thing, property) and thing.fget else thing
-        )  # as from `jax.jit`
+        wrapped: Any = thing.fget if isinstance(thing, property) else thing
+        function = inspect.unwrap(wrapped)  # as from `jax.jit`
         if _is_constant(thing):
             texts.add(f"{name} = {thing.tolist() if eqx.is_array(thing) else thing!r}")
         elif inspect.isfunction(function) and function not in seen and is_users(function):

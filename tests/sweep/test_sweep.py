@@ -296,8 +296,9 @@ def test_a_sweep_notices_an_edit_to_what_a_rule_uses(tmp_path, monkeypatch, old,
         monkeypatch.syspath_prepend(tmp_path)
         monkeypatch.setitem(sys.modules, "helpers_of_a_rule", importlib.import_module(helpers.stem))
         del sys.modules[helpers.stem]
-        sweep = cx.Sweep({"pair": cx.make_instance("bernoulli", means=[0.1, 0.9])}, [runpy.run_path(path)["Mine"]()])
-        return dataclasses.replace(sweep, replicates=2).run(tmp_path / "out", progress=False)
+        rule = runpy.run_path(str(path))["Mine"]()
+        sweep = cx.Sweep({"pair": cx.make_instance("bernoulli", means=[0.1, 0.9])}, [rule], replicates=2)
+        return sweep.run(tmp_path / "out", progress=False)
 
     first = run(1, lambda source: source)
     with contextlib.nullcontext() if goes_on else pytest.raises(cx.InputError, match="other rules"):
